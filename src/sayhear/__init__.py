@@ -1,4 +1,4 @@
-"""Train, score and run speech recognisers. The names in `__all__` are public; every module is internal."""
+"""Train, score and run speech recognisers and voices. The names in `__all__` are public; every module is internal."""
 
 from __future__ import annotations
 
@@ -7,12 +7,23 @@ from typing import TYPE_CHECKING, Any
 
 from sayhear.api import check, demo, evaluate, export, import_model, load, pack, train
 from sayhear.errors import SayhearError
-from sayhear.results import DemoResult, DryRun, Evaluation, TrainResult, Transcript, Word
+from sayhear.results import (
+    DemoResult,
+    DryRun,
+    Evaluation,
+    SpokenFile,
+    SpokenWord,
+    TrainResult,
+    Transcript,
+    VoiceEvaluation,
+    Word,
+)
 
 if TYPE_CHECKING:
     from sayhear.data.report import CheckReport
     from sayhear.data.shards import PackResult
     from sayhear.inference.recognizer import Recognizer
+    from sayhear.inference.voice import Speech, Voice
 
 __version__ = "0.1.0"
 __all__ = [
@@ -23,8 +34,13 @@ __all__ = [
     "PackResult",
     "Recognizer",
     "SayhearError",
+    "Speech",
+    "SpokenFile",
+    "SpokenWord",
     "TrainResult",
     "Transcript",
+    "Voice",
+    "VoiceEvaluation",
     "Word",
     "check",
     "demo",
@@ -37,6 +53,7 @@ __all__ = [
 ]
 
 _IMPORTED_ON_USE = {"CheckReport": "data.report", "PackResult": "data.shards", "Recognizer": "inference.recognizer"}
+_IMPORTED_ON_USE |= {"Speech": "inference.voice", "Voice": "inference.voice"}
 
 
 def __getattr__(name: str) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from sayhear.arguments import Data, Overrides, PathLike, paths_of
 from sayhear.errors import SayhearError
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from sayhear.data.report import CheckReport
     from sayhear.data.shards import PackResult
     from sayhear.inference.recognizer import Recognizer
+    from sayhear.inference.voice import Voice
 
 
 def _read(data: Data) -> Corpus:
@@ -25,18 +26,17 @@ def _read(data: Data) -> Corpus:
     return read_corpus(paths_of(data))
 
 
-def load(model: PathLike, *, device: str | None = None) -> Recognizer:
-    """Open a model or run folder, a `.nemo` file, a fairseq checkpoint, or a Hugging Face folder or name.
+def load(
+    model: PathLike, *, device: str | None = None, vocoder: PathLike | None = None, lexicon: PathLike | None = None
+) -> Any:
+    """A `Recognizer` or a `Voice`, whichever the model is. The device is a GPU if there is one.
 
-    The device is a GPU if there is one.
+    `model` is a model or run folder, a `.nemo` file, a fairseq or Coqui checkpoint, or a Hugging Face folder or name.
+    A voice may be given a HiFi-GAN `vocoder`, and a `lexicon` file that adds to its own.
     """
-    from sayhear.inference.recognizer import Recognizer
-    from sayhear.nn.device import choose_device
-    from sayhear.workflows.models import open_model
+    from sayhear.workflows import load as workflow
 
-    chosen = choose_device(device)
-    network, tokenizer = open_model(model)
-    return Recognizer(network.to(chosen), tokenizer)
+    return workflow.load(model, device, vocoder, lexicon)
 
 
 def import_model(source: PathLike, out: PathLike) -> Path:
@@ -84,7 +84,7 @@ def train(
     overrides: Overrides = (),
     dry_run: bool = False,
 ) -> TrainResult | DryRun:
-    """Train or fine-tune from a preset's name, a recipe or a NeMo config. The same call again resumes.
+    """Train or fine-tune from a preset's name, a recipe, or a NeMo or Coqui config. The same call again resumes.
 
     `overrides` are "KEY=VALUE" strings, or a mapping from dotted keys to values.
     """
@@ -98,22 +98,42 @@ def train(
 
 
 def evaluate(
-    model: PathLike | Recognizer,
+    model: PathLike | Recognizer | Voice,
     data: Data,
     *,
+    judge: PathLike | Recognizer | None = None,
+    vocoder: PathLike | None = None,
+    speaker: str | None = None,
     case: bool = False,
     punctuation: bool = False,
     worst: int = 10,
     device: str | None = None,
 ) -> Evaluation:
-    """WER and CER, with the `worst` utterances. Case and punctuation count only if asked for."""
+    """WER and CER, with the `worst` utterances. Case and punctuation count only if asked for.
+
+    A voice speaks the corpus's texts to the recogniser `judge`, and the result is a `VoiceEvaluation`.
+    """
+    from sayhear.inference.voice import Voice
     from sayhear.workflows import evaluate as workflow
+    from sayhear.workflows import load as loading
 
     if isinstance(model, str | os.PathLike):
-        model = load(model, device=device)
-    elif device is not None:
-        raise SayhearError("device: the model is already loaded; give the device to sayhear.load")
-    return workflow.evaluate(model, _read(data), case=case, punctuation=punctuation, worst=worst)
+        model = loading.load(model, device, vocoder)
+    elif device is not None or vocoder is not None:
+        raise SayhearError("the model is already loaded; give the device or the vocoder to sayhear.load")
+    if not isinstance(model, Voice):
+        if judge is not None or speaker is not None:
+            raise SayhearError(
+                "--judge and --speaker are for scoring a voice, and this is a recogniser; leave them out"
+            )
+        return workflow.evaluate(model, _read(data), case=case, punctuation=punctuation, worst=worst)
+    if judge is None or isinstance(judge, Voice):
+        raise SayhearError("a voice is scored by a recogniser that listens to it; add --judge RECOGNISER")
+    if isinstance(judge, str | os.PathLike):
+        judge = loading.load_recognizer(judge, device)
+    return workflow.evaluate_voice(
+        model, judge, _read(data), speaker=speaker, case=case, punctuation=punctuation, worst=worst
+    )
 
 
 def check(

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, StrictBool, field_validator, model_validator
 
 from sayhear.data.config import DataConfig
 from sayhear.models.ctc import CtcConfig
+from sayhear.models.glow_tts import GlowConfig
 from sayhear.nn.span_mask import MaskingConfig
 from sayhear.nn.spec_augment import SpecAugmentConfig
 from sayhear.schema import Config
 from sayhear.tasks.contrastive import ContrastiveConfig
 from sayhear.tasks.ctc import HeadOnlyConfig, LossConfig
+from sayhear.tasks.tts import FlowTrainingConfig
+from sayhear.tasks.voice_samples import SamplesConfig
 from sayhear.text.normalize import TextConfig
+from sayhear.text.reading.cleaners import Cleaner
+from sayhear.text.reading.reader import Mode, Symbol, Units
 from sayhear.text.tokenizers import TokenizerConfig
 from sayhear.training.config import TrainerConfig
 from sayhear.training.optimizers import OptimizerConfig
@@ -30,28 +35,20 @@ class HoldOutConfig(Config):
     max_seconds: PositiveFloat = 1800.0
 
 
-class Recipe(Config):
+class BaseRecipe(Config):
+    """The settings that every task has."""
+
     format_version: Literal[1] = 1
-    task: Literal["ctc", "contrastive"] = "ctc"
+    task: str
     name: str = "run"
     out: str | None = None
     seed: int = Field(0, ge=0, lt=2**63)
     init: str | None = None
-
-    model: CtcConfig | None = None  # None: that of `init`
-    model_changes: dict[str, Any] = Field(default_factory=dict)  # to that of `init`
-    tokenizer: TokenizerConfig = TokenizerConfig()
-    text: TextConfig = TextConfig()
-    spec_augment: SpecAugmentConfig = SpecAugmentConfig()
-    masking: MaskingConfig = MaskingConfig()
-    loss: LossConfig = LossConfig()
-    head_only: HeadOnlyConfig = HeadOnlyConfig()
-    contrastive: ContrastiveConfig = ContrastiveConfig()
+    model_changes: dict[str, Any] = Field(default_factory=dict)  # to the model of `init`
 
     data: DataConfig = DataConfig()
     valid: DataConfig = DataConfig()
     test: DataConfig = DataConfig()
-    hold_out: HoldOutConfig = HoldOutConfig()
 
     optimizer: OptimizerConfig = OptimizerConfig()
     schedule: ScheduleConfig = ScheduleConfig()
@@ -62,18 +59,97 @@ class Recipe(Config):
         return self.task != "contrastive"
 
     @model_validator(mode="after")
+    def _one_model(self) -> Self:
+        if getattr(self, "model", None) and self.model_changes:
+            raise ValueError("model_changes apply to the model of --init, but model is given whole; remove one")
+        return self
+
+
+class Recipe(BaseRecipe):
+    """For a recogniser, or for pre-training one."""
+
+    task: Literal["ctc", "contrastive"] = "ctc"
+    model: CtcConfig | None = None  # None: that of `init`
+    tokenizer: TokenizerConfig = TokenizerConfig()
+    text: TextConfig = TextConfig()
+    spec_augment: SpecAugmentConfig = SpecAugmentConfig()
+    masking: MaskingConfig = MaskingConfig()
+    loss: LossConfig = LossConfig()
+    head_only: HeadOnlyConfig = HeadOnlyConfig()
+    contrastive: ContrastiveConfig = ContrastiveConfig()
+    hold_out: HoldOutConfig = HoldOutConfig()
+
+    @model_validator(mode="after")
     def _all_apply(self) -> Self:
         foreign = [name for task, names in _TASK_SECTIONS.items() if task != self.task for name in names]
         if given := [name for name in foreign if getattr(self, name) != Recipe.model_fields[name].default]:
             raise ValueError(f"the task '{self.task}' takes no {' or '.join(given)}; remove it")
-        if self.model and self.model_changes:
-            raise ValueError("model_changes apply to the model of --init, but model is given whole; remove one")
         if self.model and not self.init and self.tokenizer.reuse != "auto":
             raise ValueError("tokenizer.reuse is about a trained model's vocabulary; add --init MODEL")
         if self.task == "contrastive" and not self.masking.time_prob:
             raise ValueError("pre-training learns from masked frames; set masking.time_prob, such as 0.65")
         if self.task == "contrastive" and self.trainer.monitor in ("wer", "cer"):
             raise ValueError(f"pre-training has no {self.trainer.monitor} to monitor; set trainer.monitor to loss")
+        if str(self.trainer.monitor).endswith("_loss"):
+            raise ValueError(f"only a voice has a {self.trainer.monitor} to monitor; set trainer.monitor to loss")
+        return self
+
+
+class VoiceTextConfig(Config):
+    """How a voice reads. What is None follows the voice of `init`, or else suits a new voice and its corpus."""
+
+    language: str | None = None
+    units: Units | None = None
+    mode: Mode | None = None
+    cleaner: Cleaner | None = None
+    lexicon: str | None = None  # a file
+    symbols: tuple[Symbol, ...] | None = None
+    unknown: Literal["add", "delete", "skip"] | None = None  # None: delete if `symbols` are given, else add
+    # True is a symbol of its own with a standard name.
+    blank: StrictBool | Symbol | None = None
+    start: StrictBool | Symbol | None = None
+    end: StrictBool | Symbol | None = None
+
+
+class SpeakersConfig(Config):
+    learn: bool | None = None  # a vector for each speaker; None: as `init` does, or else if the corpus has several
+    vectors: tuple[str, ...] = ()  # files that give each clip's d-vector
+
+    @field_validator("vectors", mode="before")
+    @classmethod
+    def _from_one_file(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value or ()
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if self.learn and self.vectors:
+            raise ValueError("speakers' vectors are either learned or given; remove one of the two keys")
+        return self
+
+
+class VoiceHoldOutConfig(Config):
+    """Which share of the training clips validates the run when `valid` has no sources. It is at least one."""
+
+    share: float = Field(0.02, ge=0, le=1)
+    max_clips: PositiveInt | None = 100
+
+
+class VoiceRecipe(BaseRecipe):
+    task: Literal["tts"]
+    model: GlowConfig | None = None  # None: that of `init`
+    text: VoiceTextConfig = VoiceTextConfig()
+    speakers: SpeakersConfig = SpeakersConfig()
+    flow: FlowTrainingConfig = FlowTrainingConfig()
+    samples: SamplesConfig = SamplesConfig()
+    judge: str | None = None  # a recogniser that listens to the validation texts
+    hold_out: VoiceHoldOutConfig = VoiceHoldOutConfig()
+
+    @model_validator(mode="after")
+    def _all_apply(self) -> Self:
+        if self.trainer.monitor in ("wer", "cer") and not self.judge:
+            raise ValueError(f"a voice has a {self.trainer.monitor} only with a judge; add judge=RECOGNISER")
+        if self.hold_out.share == 1 and not self.hold_out.max_clips:
+            raise ValueError("hold_out would take every clip; lower its share, or give max_clips")
         return self
 
 

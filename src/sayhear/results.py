@@ -31,6 +31,22 @@ class Transcript(_Result):
 
 
 @dataclass(frozen=True)
+class SpokenWord:
+    word: str
+    start: float
+    end: float
+
+
+@dataclass(frozen=True)
+class SpokenFile(_Result):
+    audio: Path
+    seconds: float
+    sample_rate: int
+    words: list[SpokenWord]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
 class ScoredUtterance:
     id: str
     audio: str
@@ -52,6 +68,13 @@ class Evaluation(_Result):
     utterances: int
     worst: list[ScoredUtterance]
     left_out: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class VoiceEvaluation(Evaluation):
+    """What the judge heard of the voice, and beside it of the real recordings of the same texts."""
+
+    recordings: Evaluation
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,8 @@ def test_every_optimizer_fits_a_linear_map(name):
     torch.manual_seed(0)
     layer, x = torch.nn.Linear(6, 9), torch.randn(64, 6)
     y = x @ torch.randn(6, 9) * 0.3
-    optimizer = build_optimizer(OptimizerConfig(name=name, lr={"adadelta": 10, "sgd": 0.5}.get(name, 0.03)), layer)
+    rate = {"adadelta": 10, "sgd": 0.5, "radam": 0.1}.get(name, 0.03)
+    optimizer = build_optimizer(OptimizerConfig(name=name, lr=rate), layer)
     losses = []
     for _ in range(120):
         optimizer.zero_grad()
@@ -53,7 +54,7 @@ def test_every_optimizer_fits_a_linear_map(name):
     assert losses[-1] < 0.1 * losses[0]
 
 
-@given(rows=st.integers(1, 24), extra=st.integers(0, 24), scale=st.sampled_from([1e-6, 1.0, 1e4]))
+@given(rows=st.integers(1, 24), extra=st.integers(0, 24), scale=st.sampled_from([1e-20, 1e-10, 1e-6, 1.0, 1e4]))
 def test_orthogonalize_comes_close_to_the_svd(rows, extra, scale):
     torch.manual_seed(rows)
     u, _, vh = torch.linalg.svd(torch.randn(2, rows, rows + extra), full_matrices=False)
@@ -79,6 +80,10 @@ def test_schedules_match_nemo(shared):
         ({"shape": "polynomial", "power": 2, "num_steps": 10}, {5: 0.25, 50: 0}),
         ({"shape": "inverse_sqrt", "warmup_steps": 3}, {3: 1, 15: 0.5}),
         ({"shape": "square"}, {50: 0.25}),
+        ({"shape": "noam_peak", "warmup_steps": 4}, {0: 0.25, 3: 1, 15: 0.5}),
+        ({"shape": "stepwise", "decay": 0.5}, {0: 1, 1: 0.5, 3: 0.125}),
+        ({"shape": "stepwise", "decay": 0.5, "every_steps": 10}, {9: 1, 10: 0.5, 29: 0.25}),
+        ({"shape": "stepwise", "decay": 0.1, "milestones": [3, 50]}, {2: 1, 3: 0.1, 49: 0.1, 50: 0.01}),
         ({"shape": "noam", "model_width": 4, "warmup_steps": 25}, {5: 0.02, 25: 0.1, 100: 0.05}),
     ],
 )
@@ -95,7 +100,8 @@ def test_schedules_worked_by_hand(settings, expected):
     timed=st.booleans(),
 )
 def test_the_stated_peak_is_the_highest_rate_used(shape, warmup, total, fit, timed):
-    config = ScheduleConfig(shape=shape, warmup_steps=warmup, fit=fit, model_width=4 if shape == "noam" else None)
+    needed = {"noam": {"model_width": 4}, "stepwise": {"decay": 0.9}}.get(shape, {})
+    config = ScheduleConfig(shape=shape, warmup_steps=warmup, fit=fit, **needed)
     schedule = Schedule.of(config, 1.0, total, timed)
     assert schedule.peak == max(map(schedule.rate, range(total)))
     assert schedule.warmup == warmup if not fit else schedule.warmup < max(total, 2)

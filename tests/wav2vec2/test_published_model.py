@@ -7,7 +7,7 @@ import pytest
 
 import sayhear
 from sayhear import SayhearError
-from sayhear.espeak import Espeak
+from sayhear.espeak import espeak
 from sayhear.formats.huggingface.hub import download
 
 NAME = "facebook/wav2vec2-base-960h"
@@ -23,7 +23,7 @@ def model():
 
 
 def test_it_transcribes_speech_alone_and_in_a_batch(model):
-    texts, voice = ["we will see you in the morning", "the little girl went to the house and opened the door"], Espeak()
+    texts, voice = ["we will see you in the morning", "the little girl went to the house and opened the door"], espeak()
     clips = [(np.pad(voice.speak(text, "en-us", 150, 50), 4000), voice.sample_rate) for text in texts]
     assert [heard.text for heard in model.transcribe(clips)] == [text.upper() for text in texts]
     assert model.symbols[:6] == ("", "<s>", "</s>", "<unk>", " ", "E")

@@ -2,7 +2,7 @@
 
 from sayhear.audio.reading import audio_seconds, open_audio, read_audio, read_channels, resample, to_mono
 from sayhear.audio.source import AudioError, AudioSource, Decoder, Samples
-from sayhear.audio.writing import lossless_bytes, write_audio
+from sayhear.audio.writing import audio_writer, lossless_bytes, write_audio
 
 __all__ = [
     "AudioError",
@@ -10,6 +10,7 @@ __all__ = [
     "Decoder",
     "Samples",
     "audio_seconds",
+    "audio_writer",
     "lossless_bytes",
     "open_audio",
     "read_audio",

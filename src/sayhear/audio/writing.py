@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -21,36 +23,60 @@ _ENCODINGS = {
 }
 # libsndfile's Vorbis encoder takes a whole write onto the stack.
 _WRITE_SAMPLES = 1 << 16
+_LARGEST_WAV_BYTES = 2**32 - 1024
+
+
+def _append(file: soundfile.SoundFile, samples: np.ndarray) -> None:
+    for start in range(0, len(samples), _WRITE_SAMPLES):
+        file.write(samples[start : start + _WRITE_SAMPLES])
 
 
 def _encode(samples: np.ndarray, rate: int, container: str, encoding: str) -> bytes:
     content = io.BytesIO()
     channels = 1 if samples.ndim == 1 else samples.shape[1]
     with soundfile.SoundFile(content, "w", rate, channels, encoding, format=container) as file:
-        for start in range(0, len(samples), _WRITE_SAMPLES):
-            file.write(samples[start : start + _WRITE_SAMPLES])
+        _append(file, samples)
     return content.getvalue()
+
+
+@contextmanager
+def audio_writer(path: Path, rate: int, channels: int = 1) -> Iterator[Callable[[Samples], None]]:
+    """Yield a function that appends samples. The file appears, whole, once the block ends well."""
+    if path.suffix.lower() not in _ENCODINGS:
+        raise SayhearError(f"{path}: cannot write this format; end the name with {', '.join(_ENCODINGS)}")
+    container, encoding = _ENCODINGS[path.suffix.lower()]
+
+    def write(samples: Samples) -> None:
+        if not np.isfinite(samples).all():
+            raise SayhearError(f"{path}: not written, because the samples hold NaN or infinite values")
+        if container == "WAV" and 2 * channels * (file.frames + len(samples)) > _LARGEST_WAV_BYTES:
+            raise SayhearError(f"{path}: a WAV file cannot hold over 4 GB; write a .flac instead")
+        values: np.ndarray = np.clip(np.asarray(samples, np.float32), -1, 1)
+        if encoding == "PCM_16":
+            values = np.minimum(np.rint(values * 32768), 32767).astype(np.int16)
+        _append(file, values)
+
+    try:
+        _encode(np.zeros((0, channels), np.int16), rate, container, encoding)
+    except soundfile.SoundFileError:
+        raise SayhearError(f"{path}: this format cannot hold {rate} Hz; write a .wav instead") from None
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with (
+            files.replacing(path) as partial,
+            partial.open("w+b", buffering=0) as raw,
+            soundfile.SoundFile(raw.fileno(), "w", rate, channels, encoding, format=container, closefd=False) as file,
+        ):
+            yield write
+    except (OSError, soundfile.SoundFileError) as error:
+        why = error.strerror if isinstance(error, OSError) else error
+        raise SayhearError(f"{path}: cannot be written ({why}); choose another place") from None
 
 
 def write_audio(path: str | Path, samples: Samples, rate: int) -> None:
     """Write in the format that the extension names. Samples beyond full scale are clipped."""
-    path = Path(path)
-    if path.suffix.lower() not in _ENCODINGS:
-        raise SayhearError(f"{path}: cannot write this format; end the name with {', '.join(_ENCODINGS)}")
-    if not np.isfinite(samples).all():
-        raise SayhearError(f"{path}: not written, because the samples hold NaN or infinite values")
-    container, encoding = _ENCODINGS[path.suffix.lower()]
-    values: np.ndarray = np.clip(np.asarray(samples, np.float32), -1, 1)
-    if encoding == "PCM_16":
-        values = np.minimum(np.rint(values * 32768), 32767).astype(np.int16)
-    try:
-        content = _encode(values, rate, container, encoding)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        files.write_bytes(path, content)
-    except soundfile.SoundFileError:
-        raise SayhearError(f"{path}: this format cannot hold {rate} Hz; write a .wav instead") from None
-    except OSError as error:
-        raise SayhearError(f"{path}: cannot be written ({error.strerror}); choose another place") from None
+    with audio_writer(Path(path), rate, 1 if samples.ndim == 1 else samples.shape[1]) as write:
+        write(samples)
 
 
 def lossless_bytes(samples: Samples, rate: int) -> tuple[bytes, str]:

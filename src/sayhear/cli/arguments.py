@@ -13,7 +13,7 @@ from sayhear.errors import SayhearError, suggest
 
 Command = Callable[[Namespace], int]
 
-_MODEL = "a model or run folder, a .nemo file, a fairseq checkpoint, or a Hugging Face folder or name"
+_MODEL = "a model or run folder, a .nemo file, a fairseq or Coqui checkpoint, or a Hugging Face folder or name"
 _DATA = "a corpus in any format: a listing, a folder, or several joined by commas"
 _OVERRIDES = "change a key of the recipe; +KEY=VALUE adds one and ~KEY deletes one"
 
@@ -25,6 +25,11 @@ class _Parser(ArgumentParser):
 
 def _device(parser: ArgumentParser) -> None:
     parser.add_argument("--device", metavar="D", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+
+
+def _voice(parser: ArgumentParser) -> None:
+    parser.add_argument("--vocoder", metavar="MODEL", help="a HiFi-GAN that makes the sound (default: Griffin-Lim)")
+    parser.add_argument("--speaker", metavar="NAME", help="who speaks, if the voice has several")
 
 
 def _demo(parser: ArgumentParser) -> None:
@@ -43,7 +48,9 @@ def _check(parser: ArgumentParser) -> None:
 
 def _train(parser: ArgumentParser) -> None:
     presets = ", ".join(sorted(path.stem for path in (Path(sayhear.__file__).parent / "presets").glob("*.yaml")))
-    parser.add_argument("recipe", metavar="RECIPE", help=f"a sayhear or NeMo YAML file, or a preset: {presets}")
+    parser.add_argument(
+        "recipe", metavar="RECIPE", help=f"a sayhear or NeMo YAML file, a Coqui JSON file, or a preset: {presets}"
+    )
     parser.add_argument("overrides", nargs="*", default=[], metavar="KEY=VALUE", help=_OVERRIDES)
     parser.add_argument("--data", action="append", help=_DATA)
     parser.add_argument("--valid", action="append", metavar="DATA", help="validate on this (default: hold some out)")
@@ -60,6 +67,8 @@ def _train(parser: ArgumentParser) -> None:
 def _evaluate(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=_MODEL)
     parser.add_argument("data", nargs="+", metavar="DATA", help=_DATA)
+    parser.add_argument("--judge", metavar="MODEL", help="for a voice: the recogniser that listens to it")
+    _voice(parser)
     parser.add_argument("--case", action="store_true", help="count differences in letter case")
     parser.add_argument("--punctuation", action="store_true", help="count differences in punctuation")
     parser.add_argument("--worst", type=int, default=10, metavar="N", help="utterances to show (default: 10)")
@@ -70,6 +79,19 @@ def _transcribe(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=_MODEL)
     parser.add_argument("audio", nargs="+", metavar="AUDIO", help="audio files")
     parser.add_argument("--format", choices=("text", "json"), default="text", help="json has word times")
+    _device(parser)
+
+
+def _speak(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a voice: a model or run folder, or a Coqui checkpoint")
+    parser.add_argument("text", nargs="?", metavar="TEXT", help="what to say; - or nothing reads standard input")
+    parser.add_argument("--file", metavar="TEXTFILE", help="say what this file holds")
+    parser.add_argument("--out", required=True, metavar="FILE", help="a .wav, .flac, .mp3, .ogg or .opus file")
+    _voice(parser)
+    parser.add_argument("--speed", type=float, default=1.0, metavar="X", help="2 is twice as fast (default: 1)")
+    parser.add_argument("--temperature", type=float, metavar="T", help="0 is most even (default: the voice's own)")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="another gives another take (default: 0)")
+    parser.add_argument("--lexicon", metavar="FILE", help="pronunciations, on top of the voice's own")
     _device(parser)
 
 
@@ -94,8 +116,9 @@ _COMMANDS: dict[str, tuple[str, Callable[[ArgumentParser], None], Command]] = {
     "demo": ("make a small corpus, train, score and transcribe, with no download", _demo, commands.demo),
     "check": ("find every problem in a corpus before training", _check, commands.check),
     "train": ("train or fine-tune a model; the same command again resumes", _train, commands.train),
-    "evaluate": ("measure WER and CER on a corpus", _evaluate, commands.evaluate),
+    "evaluate": ("measure WER and CER of a recogniser or a voice", _evaluate, commands.evaluate),
     "transcribe": ("turn speech into text", _transcribe, commands.transcribe),
+    "speak": ("turn text into speech", _speak, commands.speak),
     "import": ("write a foreign checkpoint as a model folder", _import, commands.import_model),
     "export": ("write a model for another tool", _export, commands.export),
     "pack": ("write a corpus as tar shards", _pack, commands.pack),
@@ -103,7 +126,7 @@ _COMMANDS: dict[str, tuple[str, Callable[[ArgumentParser], None], Command]] = {
 
 
 def parse(arguments: Sequence[str]) -> tuple[Command, Namespace]:
-    root = _Parser(prog="sayhear", description="Train, score and run speech recognisers.")
+    root = _Parser(prog="sayhear", description="Train, score and run speech recognisers and voices.")
     root.add_argument("--version", action="version", version=f"sayhear {sayhear.__version__}")
     group = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
     parsers = {}

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from sayhear import api, console
+from sayhear.cli.texts import text_to_speak
 from sayhear.errors import SayhearError
-from sayhear.results import DryRun, TrainResult
+from sayhear.results import DryRun, TrainResult, VoiceEvaluation
 
 _SOME_FAILED = 1
 
@@ -108,6 +109,8 @@ def train(options: Namespace) -> int:
             f"Validation: accuracy {metrics['accuracy']:.1%} (chance {metrics['chance']:.1%}), "
             f"codebook perplexity {metrics['perplexity']:.0f}."
         )
+    if "likelihood_loss" in metrics:
+        scores.append(f"Validation: loss {metrics['loss']:.3f}. Samples: {result.run / 'samples'}")
     _show(options, result.to_json(), _trained(result), *scores, f"Model: {result.model}")
     return 0
 
@@ -116,6 +119,9 @@ def evaluate(options: Namespace) -> int:
     result = api.evaluate(
         options.model,
         options.data,
+        judge=options.judge,
+        vocoder=options.vocoder,
+        speaker=options.speaker,
         case=options.case,
         punctuation=options.punctuation,
         worst=options.worst,
@@ -126,6 +132,8 @@ def evaluate(options: Namespace) -> int:
         f"{result.errors:,} errors in {result.words:,} words of {result.utterances:,} utterances: "
         f"{result.substitutions:,} substitutions, {result.deletions:,} deletions, {result.insertions:,} insertions",
     ]
+    if isinstance(result, VoiceEvaluation):
+        lines[0] += f"  (the real recordings: WER {result.recordings.wer:.2%}  CER {result.recordings.cer:.2%})"
     for worst in result.worst:
         entry = [f"{worst.id}: {worst.errors} errors", f"  said:  {worst.reference}", f"  heard: {worst.hypothesis}"]
         lines += ["", *map(_one_line, entry)]
@@ -134,8 +142,10 @@ def evaluate(options: Namespace) -> int:
 
 
 def transcribe(options: Namespace) -> int:
+    from sayhear.workflows.load import load_recognizer
+
     options.json |= options.format == "json"
-    recognizer = api.load(options.model, device=options.device)
+    recognizer = load_recognizer(options.model, options.device)
     results, failures = [], []
     for path in options.audio:
         try:
@@ -154,6 +164,17 @@ def transcribe(options: Namespace) -> int:
     if options.json:
         _show(options, results)
     return _SOME_FAILED if failures else 0
+
+
+def speak(options: Namespace) -> int:
+    with text_to_speak(options.text, options.file) as text:
+        from sayhear.workflows.load import load_voice
+
+        voice = load_voice(options.model, options.device, options.vocoder, options.lexicon)
+        settings = {name: getattr(options, name) for name in ("speed", "temperature", "speaker", "seed")}
+        result = voice.speak_to(options.out, text, **settings)
+    _show(options, result.to_json(), f"Wrote {result.seconds:,.1f} s to {result.audio}")
+    return 0
 
 
 def import_model(options: Namespace) -> int:

@@ -30,15 +30,27 @@ class Bucket(Config):
     batch_size: int | None = Field(None, ge=1)
 
 
+class Balance(Config):
+    """Draw clips so that every speaker, language or tenth of the range of lengths is heard alike; each is a weight."""
+
+    speaker: float = Field(0.0, ge=0)
+    language: float = Field(0.0, ge=0)
+    length: float = Field(0.0, ge=0)
+
+
 class DataConfig(Config):
     sources: tuple[Source, ...] = ()
     temperature: float = Field(1.0, gt=0)  # shares are raised to 1/temperature: above 1 favours small sources
+    balance: Balance = Balance()
     skip_unlisted: bool = False  # tolerate tar members that the manifest lacks
     parse_line: Callable[[str], Mapping[str, Any]] | None = Field(None, exclude=True)
 
     min_seconds: float | None = Field(None, ge=0)
     max_seconds: float | None = Field(None, gt=0)
     max_clips: int | None = Field(None, ge=1)
+    min_characters: int | None = Field(None, ge=0)
+    max_characters: int | None = Field(None, ge=1)
+    skip_speakers: tuple[str, ...] = ()
     channel: int | None = Field(None, ge=0)  # None: the mean of all channels
     trim_silence: SilenceTrim | None = None
 

@@ -175,6 +175,10 @@ class Corpus:
         return self._strings["speaker"]
 
     @property
+    def languages(self) -> Sequence[str]:
+        return self._strings["language"]
+
+    @property
     def has_text(self) -> npt.NDArray[np.bool_]:
         return ~self._strings["text"].is_none()
 

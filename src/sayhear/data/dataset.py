@@ -74,6 +74,16 @@ def _filtered(corpora: list[Corpus], config: DataConfig) -> Dataset:
         leave_out(corpus.seconds < config.min_seconds, f"for being shorter than {config.min_seconds:g} s")
     if config.max_seconds is not None:
         leave_out(corpus.seconds > config.max_seconds, f"for being longer than {config.max_seconds:g} s")
+    if config.min_characters or config.max_characters:
+        characters = np.fromiter((len(text or "") for text in corpus.texts), np.int64, len(corpus))
+        if least := config.min_characters:
+            leave_out(kept & (characters < least), f"for having under {least:,} characters")
+        if most := config.max_characters:
+            leave_out(kept & (characters > most), f"for having over {most:,} characters")
+    if skipped := set(config.skip_speakers):
+        leave_out(kept & np.fromiter(map(skipped.__contains__, corpus.speakers), bool), "for their speakers")
+        if absent := sorted(skipped.difference(corpus.speakers)):
+            reasons.append(f"has no speaker {', '.join(absent)} to leave out")
     if config.max_clips is not None:
         leave_out(kept & (kept.cumsum() > config.max_clips), f"to keep only the first {config.max_clips:,}")
 

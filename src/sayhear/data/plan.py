@@ -23,6 +23,7 @@ _Seconds = npt.NDArray[np.float64]
 
 # Clips are sorted by their duration times up to 1 + this, so neighbours change from epoch to epoch.
 _JITTER = 0.06
+_LENGTH_CLASSES = 10
 
 
 class Plan(Sequence[Rows]):
@@ -126,10 +127,11 @@ def plan_epoch(dataset: Dataset, seed: int, epoch: int) -> Plan:
     # Pools, by (source, bucket), are what a batch is drawn from. Source -1 is all that may be mixed.
     pools: dict[tuple[int, int], list[_Draw]] = {}
     passes = _passes(dataset)
-    for source, bucket, rows in _cells(dataset, seconds):
+    favours, favour_of_row = np.unique(_favour(dataset), return_inverse=True)
+    for source, bucket, favour, rows in _cells(dataset, seconds, favour_of_row):
         apart = config.source_order != "mixed" or _source_batch_size(config, source)
-        phase = np.random.default_rng([seed % 2**64, source, bucket, 2]).integers(len(rows))
-        draw = _draw(rows, max(1, round(len(rows) * passes[source])), int(phase), epoch)
+        phase = np.random.default_rng([seed % 2**64, source, bucket, 2 + favour]).integers(len(rows))
+        draw = _draw(rows, max(1, round(len(rows) * passes[source] * favours[favour])), int(phase), epoch)
         pools.setdefault((source if apart else -1, bucket), []).append(draw)
 
     by_source: dict[int, list[Plan]] = {}
@@ -170,13 +172,30 @@ def _passes(dataset: Dataset) -> _Seconds:
     return passes
 
 
-def _cells(dataset: Dataset, seconds: _Seconds) -> Iterator[tuple[int, int, Rows]]:
-    """The rows of each source in each bucket, longest first."""
+def _favour(dataset: Dataset) -> _Seconds:
+    """How often each clip is drawn for the sake of balance, against the average clip."""
+    corpus, balance = dataset.corpus, dataset.config.balance
+    weights = np.zeros(len(corpus))
+    for kind, weight in balance.model_dump().items():
+        if weight:
+            if kind == "length":
+                groups = np.digitize(corpus.seconds, np.histogram_bin_edges(corpus.seconds, _LENGTH_CLASSES)[1:-1])
+            else:
+                names = corpus.speakers if kind == "speaker" else corpus.languages
+                groups = np.unique(list(names), return_inverse=True)[1]
+            rarity = 1 / np.bincount(groups)[groups]
+            weights += weight * rarity / np.linalg.norm(rarity)
+    return weights / weights.mean() if weights.any() else weights + 1
+
+
+def _cells(dataset: Dataset, seconds: _Seconds, favour: Rows) -> Iterator[tuple[int, int, int, Rows]]:
+    """The rows of each source in each bucket that are favoured alike, longest first."""
     edges = [bucket.max_seconds for bucket in dataset.config.buckets]
     cell = dataset.source_index.astype(np.int64) * (len(edges) + 1) + np.searchsorted(edges, seconds)
+    cell = cell * (classes := int(favour.max()) + 1) + favour
     order = np.lexsort((-seconds, cell))
     for rows in np.split(order, np.flatnonzero(np.diff(cell[order])) + 1):
-        yield *divmod(int(cell[rows[0]]), len(edges) + 1), rows
+        yield *divmod(int(cell[rows[0]]) // classes, len(edges) + 1), int(favour[rows[0]]), rows
 
 
 def _draw(rows: Rows, count: int, phase: int, epoch: int) -> _Draw:

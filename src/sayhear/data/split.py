@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 import numpy as np
 import numpy.typing as npt
 
@@ -35,6 +37,20 @@ def hold_out(dataset: Dataset, share: float, max_seconds: float, seed: int) -> t
                 f"{dataset.corpus.name}: has too few clips to hold one out for validation; add clips or give --valid"
             )
         held[spare[seconds[spare].argmin()]] = True
+    return dataset.select(~held), dataset.select(held)
+
+
+def hold_out_clips(dataset: Dataset, count: int) -> tuple[Dataset, Dataset]:
+    """Split off up to `count` clips, leaving one of every speaker and source: (train, valid).
+
+    They are the same in every run and, for one speaker, those that Coqui holds out of the same listing.
+    """
+    groups = list(zip(dataset.corpus.speakers, dataset.source_index.tolist(), strict=True))
+    left, held = Counter(groups), np.zeros(len(dataset), bool)
+    for row in np.random.RandomState(0).permutation(len(dataset)).tolist():
+        if count and left[groups[row]] > 1:
+            held[row], count = True, count - 1
+            left[groups[row]] -= 1
     return dataset.select(~held), dataset.select(held)
 
 

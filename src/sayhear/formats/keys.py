@@ -30,7 +30,7 @@ class Section:
 
     def __init__(self, values: Mapping[str, Any], path: str, findings: Findings) -> None:
         self.values, self.path, self.findings = values, path, findings
-        self._known: set[str] = set()
+        self.known: set[str] = set()
 
     def key(self, name: str) -> str:
         return ".".join(part for part in (self.path, name) if part)
@@ -46,7 +46,7 @@ class Section:
 
     def given(self, name: str) -> bool:
         """Whether the key holds a value: it is there, not null and not `???`."""
-        self._known.add(name)
+        self.known.add(name)
         return self.values.get(name) is not None and not self.is_placeholder(name)
 
     def take(self, name: str, kind: Any, default: Any = None, *, fillable: bool = False) -> Any:
@@ -103,9 +103,9 @@ class Section:
             return None
 
     def unasked(self) -> set[str]:
-        return self.values.keys() - self._known
+        return self.values.keys() - self.known
 
     def finish(self) -> None:
         for name in self.values:
-            if name not in self._known:
-                self.error(str(name), f"unknown key; {suggest(name, self._known)}")
+            if name not in self.known:
+                self.error(str(name), f"unknown key; {suggest(name, self.known)}")

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal, overload
+from typing import Any, Literal, TypeVar, overload
 
 import torch
 from pydantic import ValidationError
+from torch import nn
 
 from sayhear.errors import SayhearError, error_list
 from sayhear.files import write_bytes
@@ -30,18 +33,21 @@ class _TokenizerEntry(Config):
     tight_punctuation: bool = True
 
 
-class _Description(Config):
+class Description(Config):
     format: Literal["sayhear-model"]
     format_version: int
 
 
-class _Recogniser(_Description):
+D = TypeVar("D", bound=Description)
+
+
+class _Recogniser(Description):
     task: Literal["ctc"]
     model: CtcConfig
     tokenizer: _TokenizerEntry
 
 
-class _Pretrained(_Description):
+class _Pretrained(Description):
     task: Literal["contrastive"]
     model: PretrainedConfig
 
@@ -62,11 +68,51 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
     return content
 
 
+def stored_task(folder: Path) -> object:
+    return read_versioned(folder / DESCRIPTION, FORMAT_VERSION).get("task")
+
+
+def read_description(folder: Path, kind: type[D]) -> D:
+    try:
+        return kind.model_validate(read_versioned(folder / DESCRIPTION, FORMAT_VERSION))
+    except ValidationError as error:
+        raise error_list(folder / DESCRIPTION, [f"{k}: {v}" for k, v in explain(kind, error)]) from None
+
+
+def write_folder(folder: Path, description: Description, model: nn.Module) -> None:
+    """The description goes last, as it is what marks the folder as a model."""
+    folder.mkdir(parents=True, exist_ok=True)
+    write_tensors(folder / WEIGHTS, model.state_dict())
+    write_bytes(folder / DESCRIPTION, description.model_dump_json(indent=2).encode() + b"\n")
+
+
+def fill_from_folder(model: nn.Module, folder: Path) -> None:
+    tensors, _ = read_tensors(folder / WEIGHTS)
+    if faults := misfits(tensors, model.state_dict()):
+        raise SayhearError(
+            f"{folder / WEIGHTS}: does not fit its folder: {faults}; use the files that were saved together"
+        )
+    require_finite(tensors, folder / WEIGHTS)
+    model.load_state_dict(tensors)
+    model.eval()
+
+
+@contextmanager
+def building(source: object, seed: int = 0) -> Iterator[None]:
+    """Make an untrained model in here, which does not disturb the caller's random numbers."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        try:
+            yield
+        except (RuntimeError, MemoryError) as error:
+            raise SayhearError(f"{source}: the model cannot be built ({error}); make it smaller") from None
+
+
 def save_model(folder: Path, model: Model, tokenizer: Tokenizer | None) -> None:
-    """Write or refresh a model folder. The description goes last, as it is what marks the folder as a model."""
+    """Write or refresh a model folder."""
     folder.mkdir(parents=True, exist_ok=True)
     common = {"format": "sayhear-model", "format_version": FORMAT_VERSION, "model": model.config}
-    description: _Description
+    description: Description
     if tokenizer is None:
         description = _Pretrained.model_validate(common | {"task": "contrastive"})
     else:
@@ -75,8 +121,7 @@ def save_model(folder: Path, model: Model, tokenizer: Tokenizer | None) -> None:
             write_bytes(folder / name, content)
         entry = _TokenizerEntry(kind=tokenizer.kind, files=list(files), tight_punctuation=tokenizer.tight_punctuation)
         description = _Recogniser.model_validate(common | {"task": "ctc", "tokenizer": entry})
-    write_tensors(folder / WEIGHTS, model.state_dict())
-    write_bytes(folder / DESCRIPTION, description.model_dump_json(indent=2).encode() + b"\n")
+    write_folder(folder, description, model)
 
 
 def _load_tokenizer(folder: Path, entry: _TokenizerEntry) -> Tokenizer:
@@ -90,23 +135,15 @@ def _load_tokenizer(folder: Path, entry: _TokenizerEntry) -> Tokenizer:
 
 
 def load_model(folder: Path) -> Stored:
-    content = read_versioned(folder / DESCRIPTION, FORMAT_VERSION)
-    kind: type[_Recogniser | _Pretrained] = _Pretrained if content.get("task") == "contrastive" else _Recogniser
-    try:
-        description = kind.model_validate(content)
-    except ValidationError as error:
-        raise error_list(folder / DESCRIPTION, [f"{k}: {v}" for k, v in explain(kind, error)]) from None
-    tokenizer = _load_tokenizer(folder, description.tokenizer) if isinstance(description, _Recogniser) else None
-    tensors, _ = read_tensors(folder / WEIGHTS)
-    model = blank_model(description.model, tokenizer, folder / DESCRIPTION)
-    if faults := misfits(tensors, model.state_dict()):
-        raise SayhearError(
-            f"{folder / WEIGHTS}: does not fit {DESCRIPTION} and the tokenizer: {faults}; "
-            "use the files that were saved together"
-        )
-    require_finite(tensors, folder / WEIGHTS)
-    model.load_state_dict(tensors)
-    return model.eval(), tokenizer
+    model: Model
+    if stored_task(folder) == "contrastive":
+        model, tokenizer = blank_model(read_description(folder, _Pretrained).model, None, folder / DESCRIPTION), None
+    else:
+        description = read_description(folder, _Recogniser)
+        tokenizer = _load_tokenizer(folder, description.tokenizer)
+        model = blank_model(description.model, tokenizer, folder / DESCRIPTION)
+    fill_from_folder(model, folder)
+    return model, tokenizer
 
 
 @overload
@@ -120,13 +157,8 @@ def blank_model(
 def blank_model(
     config: CtcConfig | PretrainedConfig, tokenizer: Tokenizer | None, source: object, seed: int = 0
 ) -> Model:
-    """An untrained model. Making it does not disturb the caller's random numbers."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        try:
-            if isinstance(config, PretrainedConfig):
-                return PretrainedModel(config)
-            assert tokenizer is not None
-            return CtcModel(config, len(tokenizer.symbols))
-        except (RuntimeError, MemoryError) as error:
-            raise SayhearError(f"{source}: the model cannot be built ({error}); make it smaller") from None
+    with building(source, seed):
+        if isinstance(config, PretrainedConfig):
+            return PretrainedModel(config)
+        assert tokenizer is not None
+        return CtcModel(config, len(tokenizer.symbols))

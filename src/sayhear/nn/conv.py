@@ -32,12 +32,26 @@ def plain_conv(
 
 
 def along_width(
-    x: Tensor, weight: Tensor, padding: int, stride: int = 1, groups: int = 1, bias: Tensor | None = None
+    x: Tensor,
+    weight: Tensor,
+    padding: int,
+    stride: int = 1,
+    groups: int = 1,
+    bias: Tensor | None = None,
+    dilation: int = 1,
 ) -> Tensor:
     """(batch, time, channels) already is a channels-last image one row high, so nothing is copied."""
     image = x.unsqueeze(1).permute(0, 3, 1, 2)
-    y = F.conv2d(image, weight.unsqueeze(2), bias, (1, stride), (0, padding), 1, groups)
+    y = F.conv2d(image, weight.unsqueeze(2), bias, (1, stride), (0, padding), (1, dilation), groups)
     return y.permute(0, 2, 3, 1).squeeze(1)
+
+
+def _in_float32(x: Tensor) -> bool:
+    return x.device.type == "cpu" and not torch.is_autocast_enabled("cpu")
+
+
+def _suits_onednn(weight: Tensor) -> bool:
+    return weight.numel() >= _LARGE_WEIGHT and _convolving_is_quicker()
 
 
 def _convolving_is_quicker() -> bool:
@@ -47,8 +61,7 @@ def _convolving_is_quicker() -> bool:
 
 def pointwise(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear` on (batch, time, channels)."""
-    in_float32 = x.device.type == "cpu" and not torch.is_autocast_enabled("cpu")
-    if in_float32 and weight.numel() >= _LARGE_WEIGHT and _convolving_is_quicker():
+    if _in_float32(x) and _suits_onednn(weight):
         return along_width(x.contiguous(), weight[:, :, None], 0, bias=bias)
     return F.linear(x, weight, bias)
 
@@ -56,6 +69,49 @@ def pointwise(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 class Pointwise(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         return pointwise(input, self.weight, self.bias)
+
+
+class _ByTaps(torch.autograd.Function):
+    """A convolution as one matrix product for each tap, over all clips laid end to end with zeros between them.
+
+    oneDNN builds a new kernel for every new batch shape, which for a narrow layer takes as long as using it.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, dilation: int) -> Tensor:
+        reach = dilation * (weight.shape[2] - 1)
+        rows, taps = F.pad(x, (0, 0, reach // 2, reach - reach // 2)).flatten(0, 1), weight.mT.contiguous()
+        y, count = x.new_empty(len(rows), len(weight)), len(rows) - reach
+        y[:count] = bias
+        for tap in range(weight.shape[2]):
+            y[:count].addmm_(rows[tap * dilation :][:count], taps[:, tap].T)
+        ctx.save_for_backward(rows, taps)
+        ctx.dilation, ctx.reach = dilation, reach
+        return y.view(len(x), -1, len(weight))[:, : x.shape[1]]
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+        (rows, taps), (batch, frames, _) = ctx.saved_tensors, grad.shape
+        count = len(rows) - ctx.reach
+        grad = F.pad(grad, (0, 0, 0, ctx.reach)).flatten(0, 1)[:count]
+        grad_rows, grad_taps = torch.zeros_like(rows), []
+        for tap in range(taps.shape[1]):
+            grad_rows[tap * ctx.dilation :][:count].addmm_(grad, taps[:, tap])
+            grad_taps.append(grad.T @ rows[tap * ctx.dilation :][:count])
+        grad_x = grad_rows.view(batch, frames + ctx.reach, -1)[:, ctx.reach // 2 :][:, :frames]
+        return grad_x, torch.stack(grad_taps, 2), grad.sum(0), None
+
+
+def same_length(x: Tensor, weight: Tensor, bias: Tensor, dilation: int = 1, groups: int = 1) -> Tensor:
+    """A convolution with a bias that keeps the length. An even kernel looks further ahead than back."""
+    reach = dilation * (weight.shape[2] - 1)
+    if not reach and groups == 1:
+        return pointwise(x, weight.squeeze(2), bias)
+    if groups == 1 and _in_float32(x) and not _suits_onednn(weight):
+        y: Tensor = _ByTaps.apply(x, weight, bias, dilation)  # type: ignore[no-untyped-call]
+        return y
+    x = F.pad(x, (0, 0, 0, 1)) if reach % 2 else x.contiguous()
+    return along_width(x, weight, reach // 2, 1, groups, bias, dilation)
 
 
 class _Depthwise(torch.autograd.Function):

@@ -21,7 +21,7 @@ class MelConfig(Config):
     window_samples: PositiveInt = 400
     hop_samples: PositiveInt = 160
     fft_samples: int = Field(512, gt=1, le=65536)
-    window: Literal["hann", "hamming", "blackman", "bartlett", "none"] = "hann"
+    window: Literal["hann", "periodic_hann", "hamming", "blackman", "bartlett", "none"] = "hann"
     preemphasis: float = 0.97
     low_hz: NonNegativeFloat = 0.0
     high_hz: PositiveFloat | None = None
@@ -80,6 +80,8 @@ def mel_filters(config: MelConfig) -> Tensor:
 def _window(config: MelConfig) -> Tensor:
     if config.window == "none":
         return torch.ones(config.window_samples)
+    if config.window == "periodic_hann":
+        return torch.hann_window(config.window_samples)
     window: Tensor = getattr(torch, f"{config.window}_window")(config.window_samples, periodic=False)
     return window
 
@@ -130,7 +132,7 @@ class MelFeatures(nn.Module):
     def forward(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         config = self.config
         with torch.autocast(samples.device.type, enabled=False):
-            features = self._spectrum(self._prepare(samples.float(), lengths)) @ self.filters.T
+            features = self._spectrum(self._prepare(samples.to(self.window.dtype), lengths)) @ self.filters.T
             if config.log == "add":
                 features = features.add_(config.log_floor).log_()
             elif config.log == "clamp":

@@ -21,7 +21,7 @@ from sayhear.models.wav2vec2.quantizer import Quantized
 from sayhear.nn.dropout import Rate, dropout
 from sayhear.nn.span_mask import MaskingConfig, Spans, hide, step_rng, time_spans
 from sayhear.schema import Config
-from sayhear.tasks.base import Batch, Loss, Position, Tallies
+from sayhear.tasks.base import Batch, Loss, Position, Tallies, Task
 
 Negatives = npt.NDArray[np.int64]
 
@@ -84,7 +84,8 @@ def _perplexity(usage: Tensor) -> Tensor:
     return (-(usage * (usage + 1e-12).log()).sum(1)).exp().sum()
 
 
-class ContrastiveTask:
+class ContrastiveTask(Task):
+    model: PretrainedModel
     monitor = "loss"
 
     def __init__(self, model: PretrainedModel, config: ContrastiveConfig, masking: MaskingConfig) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, Self
 
@@ -20,7 +19,7 @@ from sayhear.models.ctc import CtcModel
 from sayhear.nn.span_mask import MaskingConfig, hide, step_rng, time_spans
 from sayhear.nn.spec_augment import SpecAugmentConfig, spec_augment
 from sayhear.schema import Config
-from sayhear.tasks.base import Batch, Loss, Position, Tallies
+from sayhear.tasks.base import Batch, Loss, Position, Tallies, Task, error_figures
 from sayhear.text.targets import TargetEncoder
 from sayhear.text.tokenizers import Tokenizer
 
@@ -46,7 +45,8 @@ class HeadOnlyConfig(Config):
         return self.steps or int((self.share or 0) * total)
 
 
-class CtcTask:
+class CtcTask(Task):
+    model: CtcModel
     monitor = "cer"
 
     def __init__(
@@ -78,13 +78,7 @@ class CtcTask:
 
     def figures(self, tallies: Tallies) -> dict[str, float]:
         figures = {"loss": tallies["loss"] / tallies["count"]} if tallies.get("count") else {}
-        if "words" in tallies:
-            counts = ErrorCounts(**{field.name: int(tallies[field.name]) for field in dataclasses.fields(ErrorCounts)})
-            figures |= {"wer": counts.wer, "cer": counts.cer}
-        return figures
-
-    def alarms(self, figures: Mapping[str, float]) -> dict[str, str]:
-        return {}
+        return figures | error_figures(tallies)
 
     def save(self, folder: Path) -> None:
         save_model(folder, self.model, self.tokenizer)

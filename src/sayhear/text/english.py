@@ -82,7 +82,7 @@ def cardinal(written: str) -> str:
     return words or _SMALL[0]
 
 
-def _ordinal(digits: str) -> str:
+def ordinal(digits: str) -> str:
     words = cardinal(digits)
     last = re.split("[ -]", words)[-1]
     return words.removesuffix(last) + _IRREGULAR_ORDINALS.get(last, re.sub("y$", "ie", last) + "th")
@@ -109,8 +109,8 @@ def _spell_numbers(words: list[str]) -> list[str]:
         elif not leading_groups and (clock := _CLOCK.match(word)):
             minute = cardinal(clock["minute"]) if int(clock["minute"]) else ""
             spoken += [cardinal(clock["hour"]), minute, clock["half"] or ""]
-        elif not leading_groups and (ordinal := _ORDINAL.match(word)):
-            spoken.append(_ordinal(ordinal[1]))
+        elif not leading_groups and (rank := _ORDINAL.match(word)):
+            spoken.append(ordinal(rank[1]))
         elif _THOUSANDS_GROUP.fullmatch(following):  # as in "12 500"
             leading_groups += word
         else:

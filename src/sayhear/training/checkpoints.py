@@ -1,4 +1,4 @@
-"""Checkpoints: the last two, to resume from, and the best ones. Each is one safetensors file."""
+"""Checkpoints: the last ones, to resume from, and the best ones. Each is one safetensors file."""
 
 from __future__ import annotations
 
@@ -15,7 +15,6 @@ from sayhear.inference.weights import misfits, read_tensors, write_tensors
 from sayhear.training.precision import LossScale
 
 FORMAT_VERSION = 1
-_KEEP_LAST = 2
 
 
 class Score(BaseModel):
@@ -42,8 +41,8 @@ def _part(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
 
 
 class Checkpoints:
-    def __init__(self, folder: Path, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
-        self._folder, self._model, self._optimizer = folder, model, optimizer
+    def __init__(self, folder: Path, model: nn.Module, optimizer: torch.optim.Optimizer, keep_last: int = 2) -> None:
+        self._folder, self._model, self._optimizer, self._keep_last = folder, model, optimizer, keep_last
 
     def _path(self, kind: str, step: int) -> Path:
         return self._folder / f"{kind}-{step:08}.safetensors"
@@ -70,7 +69,7 @@ class Checkpoints:
         }
         self._write("last", state, moments)
         kept = {self._path("best", score.step) for score in state.best}
-        kept.update([path for path in self._all("last") if path <= self._path("last", state.step)][-_KEEP_LAST:])
+        kept.update([path for path in self._all("last") if path <= self._path("last", state.step)][-self._keep_last :])
         for path in {*self._all("last"), *self._all("best")} - kept:
             path.unlink()
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal, Self
 
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from sayhear.schema import Config
 from sayhear.training.precision import LossScaleConfig, PrecisionName
@@ -38,7 +38,8 @@ class TrainerConfig(Config):
     log_every_steps: PositiveInt = 10
     tensorboard: bool = True
 
-    monitor: Literal["loss", "wer", "cer"] | None = None
+    monitor: Literal["loss", "wer", "cer", "likelihood_loss", "duration_loss"] | None = None
+    keep_last: int = Field(2, ge=2)  # so that there is one to go back to if the newest is damaged
     keep_best: NonNegativeInt | None = 1  # None: all
     final_weights: Literal["auto", "best", "last"] = "auto"
     device: str = "auto"

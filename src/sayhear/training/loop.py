@@ -43,7 +43,8 @@ class Job:
     precision: Precision = Precision()
 
     def schedule_for(self, total: int) -> Schedule:
-        return Schedule.of(self.schedule, self.optimizer.lr, total, timed=self.config.minutes is not None)
+        timed = self.config.minutes is not None
+        return Schedule.of(self.schedule, self.optimizer.lr, total, timed, self.train.steps_per_epoch)
 
 
 def _shown(figures: dict[str, float]) -> str:
@@ -64,7 +65,7 @@ class Trainer:
         self._monitor = job.config.monitor or job.task.monitor
         self._steps = step_limit(job.config, job.train.steps_per_epoch) or math.inf
         self._optimizer = build_optimizer(job.optimizer, self._model)
-        self._checkpoints = Checkpoints(run / "checkpoints", self._model, self._optimizer)
+        self._checkpoints = Checkpoints(run / "checkpoints", self._model, self._optimizer, job.config.keep_last)
         self.state: State = self._checkpoints.resume()
         self._saved_step, self._saved_at = self.state.step, time.monotonic()
         self._failed_in_a_row, self._validation_timed = 0, False
@@ -154,6 +155,7 @@ class Trainer:
         started = time.monotonic()
         self._validate()
         self._save()
+        self._job.task.illustrate(self._run, self.state.step, self.state.step / self._job.train.steps_per_epoch)
         self._length.closing_seconds, self._validation_timed = 1.2 * (time.monotonic() - started), True
 
     def _step(self, batches: list[Batch], total: int) -> None:
@@ -279,7 +281,8 @@ class Trainer:
             return None
         best, latest = (score.figures.get(self._monitor, math.inf) for score in (state.best[0], state.latest))
         # On a few clips a lead is mostly chance, and the weights that have trained longer are the better bet.
-        return state.best[0] if rule == "best" or best < latest * (1 - self._job.valid.clips**-0.5) else None
+        lead = abs(latest) * self._job.valid.clips**-0.5 if math.isfinite(latest) else 0
+        return state.best[0] if rule == "best" or best < latest - lead else None
 
     def _publish(self, keep: bool = False) -> dict[str, float]:
         """Bring `run/model` up to date and return its figures. With `keep`, the task's model takes its weights."""

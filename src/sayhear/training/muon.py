@@ -20,6 +20,8 @@ def orthogonalize(matrices: Tensor) -> Tensor:
     Each Newton-Schulz round multiplies by a polynomial of the Gram matrix. Tracking that small square matrix,
     and touching the wide one only at the start and the end, halves the work for feed-forward layers.
     """
+    # The norm below sums fourth powers, which for a faint gradient would underflow and bound nothing.
+    matrices = matrices / matrices.abs().amax((1, 2), keepdim=True).clamp(min=1e-30)
     gram = matrices @ matrices.mT
     scale = torch.linalg.matrix_norm(gram, keepdim=True).clamp(min=1e-20)  # bounds the largest eigenvalue
     gram = gram / scale

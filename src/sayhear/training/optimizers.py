@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
@@ -15,11 +17,13 @@ from sayhear.training.novograd import NovoGrad
 
 Decay = Annotated[float, Field(ge=0, lt=1)]
 
+_NOT_HIDDEN = re.compile(r"^(head|quantizer|mean|log_deviation|speakers|encoder\.embedding)\b|\.mixing$|\.distance_")
 _ADAM = ("betas", "eps", "weight_decay", "amsgrad")
 # Each optimizer with the settings that it takes beside the rate. One left unset has the optimizer's default.
 _OPTIMIZERS: dict[str, tuple[Callable[..., torch.optim.Optimizer], tuple[str, ...]]] = {
     "adamw": (torch.optim.AdamW, _ADAM),
     "adam": (torch.optim.Adam, _ADAM),
+    "radam": (functools.partial(torch.optim.RAdam, decoupled_weight_decay=True, foreach=True), _ADAM[:3]),
     "muon": (Muon, ("betas", "eps", "weight_decay", "momentum")),
     "novograd": (NovoGrad, (*_ADAM, "grad_averaging", "luc", "luc_trust", "luc_eps")),
     "sgd": (torch.optim.SGD, ("weight_decay", "momentum", "dampening", "nesterov")),
@@ -31,7 +35,9 @@ _OPTIMIZERS: dict[str, tuple[Callable[..., torch.optim.Optimizer], tuple[str, ..
 
 
 class OptimizerConfig(Config):
-    name: Literal["adamw", "adam", "muon", "novograd", "sgd", "adadelta", "adagrad", "adamax", "rmsprop"] = "adamw"
+    name: Literal["adamw", "adam", "radam", "muon", "novograd", "sgd", "adadelta", "adagrad", "adamax", "rmsprop"] = (
+        "adamw"
+    )
     lr: float = Field(1e-3, gt=0, le=1e30)  # an update must fit float32
     weight_decay: NonNegativeFloat | None = None
     betas: tuple[Decay, Decay] | None = None
@@ -66,9 +72,8 @@ class OptimizerConfig(Config):
 def build_optimizer(config: OptimizerConfig, model: nn.Module) -> torch.optim.Optimizer:
     named = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
     if config.name == "muon":
-        # Muon is for hidden layers that mix channels: not for depthwise kernels, nor for the rows of the output.
-        outputs = ("head.", "quantizer.")
-        hidden = {name for name, w in named.items() if w.ndim > 1 and w.shape[1] > 1 and not name.startswith(outputs)}
+        # Muon is for hidden layers that mix channels: not for depthwise kernels, tables or the rows of an output.
+        hidden = {name for name, w in named.items() if w.ndim > 1 and w.shape[1] > 1 and not _NOT_HIDDEN.search(name)}
         matrices = [weight for name, weight in named.items() if name in hidden]
         others = [weight for name, weight in named.items() if name not in hidden]
         return Muon(matrices, others, lr=config.lr, **config.settings)

@@ -23,7 +23,7 @@ class ScheduleConfig(Config):
 
     shape: Literal[
         "constant", "linear", "cosine", "polynomial", "sqrt", "square", "inverse_sqrt", "inverse_power", "noam",
-        "poly", "exp",
+        "noam_peak", "stepwise", "poly", "exp",
     ] = "constant"  # fmt: skip
     warmup_steps: NonNegativeInt | None = None
     warmup_share: Share | None = None
@@ -36,10 +36,13 @@ class ScheduleConfig(Config):
     initial_lr_scale: Share | None = None
     final_lr_scale: Share | None = None
     decay: float | None = Field(None, gt=0, le=1)  # for each step of "exp"; None: what reaches the final rate
+    every_steps: PositiveInt | None = None  # "stepwise" decays this often,
+    milestones: tuple[PositiveInt, ...] | None = None  # or at these steps; with neither, at every one
     drop_after_hold: bool = False  # "poly" decays as if it had begun to with the hold
     model_width: PositiveInt | None = None
     decay_from_start: bool = False
     num_steps: PositiveInt | None = None  # where the decay ends, if not with the run
+    per_epoch: bool = False  # lengths count epochs, and the rate changes only between them
     fit: bool = True
 
     @model_validator(mode="after")
@@ -55,7 +58,9 @@ class ScheduleConfig(Config):
             ("a power", self.power, ("polynomial", "inverse_power", "poly")),
             ("initial_lr_scale", self.initial_lr_scale, _SCALED),
             ("final_lr_scale", self.final_lr_scale, _SCALED),
-            ("decay", self.decay, ("exp",)),
+            ("decay", self.decay, ("exp", "stepwise")),
+            ("every_steps", self.every_steps, ("stepwise",)),
+            ("milestones", self.milestones, ("stepwise",)),
             ("a model width", self.model_width, ("noam",)),
         ):
             if value and self.shape not in shapes:
@@ -68,7 +73,11 @@ class ScheduleConfig(Config):
             raise ValueError("an exponential decay never reaches 0; give final_lr_scale, such as 0.05, or decay")
         if self.shape == "noam" and not self.model_width:
             raise ValueError("the Noam schedule needs the model's width; add it")
-        if self.shape == "inverse_power" and not (self.warmup_steps or self.warmup_share):
+        if self.shape == "stepwise" and (not self.decay or (self.every_steps and self.milestones)):
+            raise ValueError("a stepwise decay needs decay, and at most one of every_steps and milestones; set them")
+        if self.per_epoch and self.shape in ("noam", *_SCALED):
+            raise ValueError(f"the shape '{self.shape}' counts only steps; set per_epoch to false")
+        if self.shape in ("inverse_power", "noam_peak") and not (self.warmup_steps or self.warmup_share):
             raise ValueError("this schedule decays relative to its warm-up; give it one")
         return self
 
@@ -86,23 +95,30 @@ class Schedule:
     tail: int
     asked_warmup: int
     squeezed: bool
+    unit: int  # updates to each of the config's steps
 
     @classmethod
-    def of(cls, config: ScheduleConfig, lr: float, total: int, timed: bool = False) -> Schedule:
+    def of(cls, config: ScheduleConfig, lr: float, total: int, timed: bool = False, epoch_steps: int = 1) -> Schedule:
         """Phases in steps are squeezed if the warm-up could never end, or if the run is `timed` and short."""
-        steps = (config.warmup_steps, config.hold_steps, config.tail_steps)
+        unit = epoch_steps if config.per_epoch else 1
+        steps = [count and count * unit for count in (config.warmup_steps, config.hold_steps, config.tail_steps)]
         shares = (config.warmup_share, config.hold_share, config.tail_share)
-        end = total if timed and config.fit else config.num_steps or total
+        end = total if timed and config.fit else (config.num_steps or 0) * unit or total
         asked = [count or int((share or 0) * end) for count, share in zip(steps, shares, strict=True)]
         scale = 1.0
         if config.fit and (fixed := sum(count or 0 for count in steps)) and (timed or (steps[0] or 0) >= total):
             scale = min(1.0, _FITTED_PHASES * total / fixed, _FITTED_WARMUP * total / (steps[0] or 1e-9))
         warmup, hold, tail = (math.ceil(n * scale) if count else n for n, count in zip(asked, steps, strict=True))
-        return cls(config, lr, total, end, warmup, hold, tail, asked[0], scale < 1)
+        return cls(config, lr, total, end, warmup, hold, tail, asked[0], scale < 1, unit)
 
     def rate(self, step: int) -> float:
         """The rate of the update that follows `step` finished ones."""
         config, warmup = self.config, self.warmup
+        stair = 1 if self.squeezed else self.unit
+        step -= step % stair
+        if config.shape == "noam_peak":
+            share = (step + stair) / max(warmup, 1)
+            return self.lr * share if share <= 1 else max(self.lr / math.sqrt(share), config.min_lr)
         if config.shape == "noam":
             # The peak is that of the warm-up as it was asked for, however it has been squeezed since.
             now, top = max(step, 1), max(warmup, 1)
@@ -139,6 +155,12 @@ class Schedule:
         match config.shape:
             case "constant":
                 return self.lr
+            case "stepwise":
+                past = (step - self.warmup) // self.unit
+                drops = past // (config.every_steps or 1)
+                if config.milestones:
+                    drops = sum(past >= at for at in config.milestones)
+                return max(floor, self.lr * math.pow(config.decay or 1, drops))
             case "inverse_sqrt":
                 return self.lr * math.sqrt((self.warmup + 1) / (step + 1))
             case "inverse_power":

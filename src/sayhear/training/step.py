@@ -48,6 +48,8 @@ def update(
 ) -> Update:
     """Accumulate over `batches` and step. If the loss or gradient is not finite, the model stays as it was."""
     weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+    seed_torch(seed, position.step)
+    task.begin_step(batches)
     statistics = [(buffer, buffer.clone()) for buffer in task.model.buffers()]
     tallies: Counter[str] = Counter()
     totals, count = [], 0.0

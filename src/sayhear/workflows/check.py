@@ -7,10 +7,10 @@ from sayhear.data.dataset import Dataset, read_source
 from sayhear.data.report import CheckReport
 from sayhear.errors import SayhearError
 from sayhear.workflows.prepare import assemble, known_steps, make_job, schedule_warnings
-from sayhear.workflows.recipes import LoadedRecipe
+from sayhear.workflows.recipes import AnyRecipe
 
 
-def check_against(loaded: LoadedRecipe) -> CheckReport:
+def check_against(loaded: AnyRecipe) -> CheckReport:
     recipe, config = loaded.recipe, loaded.recipe.data
     [source] = config.sources
     corpus = verify(read_source(source, config, need_text=recipe.needs_text))
@@ -25,6 +25,6 @@ def check_against(loaded: LoadedRecipe) -> CheckReport:
         except SayhearError as error:
             warnings.append(str(error))
         else:
-            job = make_job(recipe, task, used, lambda clip, fault: None, warnings)
+            job = make_job(recipe, task, used, lambda problem: None, warnings)
             warnings += used.warnings + schedule_warnings(loaded, job, known_steps(job))
     return CheckReport.of(dataset.corpus, (), loaded.warnings + warnings)

@@ -13,7 +13,7 @@ import numpy as np
 from sayhear import console
 from sayhear.audio import resample, write_audio
 from sayhear.data.readers import read_corpus
-from sayhear.espeak import Espeak
+from sayhear.espeak import espeak
 from sayhear.files import new_folder
 from sayhear.inference.recognizer import Recognizer
 from sayhear.nn.device import choose_device
@@ -46,7 +46,7 @@ _SPLITS = {
 
 
 def _speak_corpus(folder: Path) -> None:
-    espeak, choice, noise = Espeak(), random.Random(0), np.random.default_rng(0)
+    engine, choice, noise = espeak(), random.Random(0), np.random.default_rng(0)
     (folder / "audio").mkdir(parents=True)
     for split, (voices, clips) in _SPLITS.items():
         lines = []
@@ -55,7 +55,7 @@ def _speak_corpus(folder: Path) -> None:
                 text = " ".join(choice.choices(_WORDS, k=choice.randint(1, 5)))
                 accent, speed, pitch = (choice.choice(_ACCENTS), choice.randint(140, 190), choice.randint(30, 70))
                 spoken = resample(
-                    espeak.speak(text, f"{accent}+{voice}", speed, pitch), espeak.sample_rate, _SAMPLE_RATE
+                    engine.speak(text, f"{accent}+{voice}", speed, pitch), engine.sample_rate, _SAMPLE_RATE
                 )
                 samples = np.pad(spoken, [choice.randint(800, 2400) for _ in range(2)]) * 0.8
                 samples += noise.standard_normal(len(samples), np.float32) * 0.001

@@ -10,14 +10,21 @@ from sayhear.errors import SayhearError, suggest
 from sayhear.files import new_folder
 from sayhear.formats.huggingface.save import save_huggingface
 from sayhear.inference.folder import save_model
-from sayhear.workflows.models import open_stored
+from sayhear.inference.voice import StoredVoice
+from sayhear.inference.voice_folder import save_vocoder, save_voice
+from sayhear.workflows.models import open_any, open_stored
 
 _WRITERS = {"huggingface": save_huggingface}
 
 
 def import_model(source: PathLike, out: Path) -> None:
     with new_folder(out) as scratch:
-        save_model(scratch, *open_stored(source))
+        if isinstance(model := open_any(source), tuple):
+            save_model(scratch, *model)
+        elif isinstance(model, StoredVoice):
+            save_voice(scratch, model)
+        else:
+            save_vocoder(scratch, model)
 
 
 def export(source: PathLike, to: str, out: Path) -> None:

@@ -16,7 +16,7 @@ from sayhear.models.wav2vec2 import (
     TransformerConfig,
     WaveformConfig,
 )
-from sayhear.recipe import differences
+from sayhear.recipe import Recipe, differences
 from sayhear.schema import explain
 from sayhear.text.tokenizers import Tokenizer
 from sayhear.workflows.models import open_stored
@@ -27,7 +27,7 @@ _TRAINING_ONLY = {"dither", "narrowband_prob", "narrowband_hz", "dropout", "grad
 _HARMLESS_TO_WEIGHTS = ("dropout", "init", "layer_drop", "checkpointing")
 
 
-def _changed(old: CtcConfig, loaded: LoadedRecipe) -> CtcConfig:
+def _changed(old: CtcConfig, loaded: LoadedRecipe[Recipe]) -> CtcConfig:
     """The old model with the recipe's `model_changes`."""
     try:
         return CtcConfig.model_validate(yaml_config.merged(old.model_dump(), loaded.recipe.model_changes))
@@ -39,7 +39,7 @@ def _changed(old: CtcConfig, loaded: LoadedRecipe) -> CtcConfig:
         raise error_list(source, mistakes) from None
 
 
-def _misfit(loaded: LoadedRecipe, faults: str) -> SayhearError:
+def _misfit(loaded: LoadedRecipe[Recipe], faults: str) -> SayhearError:
     recipe, fix = loaded.recipe, f"add {loaded.prefix}model=null"
     if recipe.model is None:
         fix = "remove the model keys that change it"
@@ -50,7 +50,7 @@ def _misfit(loaded: LoadedRecipe, faults: str) -> SayhearError:
     )
 
 
-def _config_after(old_model: Model, loaded: LoadedRecipe, notes: list[str]) -> CtcConfig:
+def _config_after(old_model: Model, loaded: LoadedRecipe[Recipe], notes: list[str]) -> CtcConfig:
     """The recipe's model, but with the features that the old weights were trained on."""
     old = old_model.config
     if isinstance(old, PretrainedConfig):
@@ -69,14 +69,14 @@ def _config_after(old_model: Model, loaded: LoadedRecipe, notes: list[str]) -> C
     return new.model_copy(update={"features": features, "blank_position": old.blank_position})
 
 
-def _carry_network(old: Model, new: Model, loaded: LoadedRecipe) -> None:
+def _carry_network(old: Model, new: Model, loaded: LoadedRecipe[Recipe]) -> None:
     if faults := misfits(old.encoder.state_dict(), new.encoder.state_dict()):
         raise _misfit(loaded, faults)
     new.features.load_state_dict(new.features.state_dict() | old.features.state_dict())  # a mask may be new
     new.encoder.load_state_dict(old.encoder.state_dict())
 
 
-def initial_model(loaded: LoadedRecipe, texts: Texts) -> tuple[CtcModel, Tokenizer, list[str]]:
+def initial_model(loaded: LoadedRecipe[Recipe], texts: Texts) -> tuple[CtcModel, Tokenizer, list[str]]:
     """A recogniser, its tokenizer, and what the user should know about them."""
     recipe = loaded.recipe
     if recipe.init is None:
@@ -115,7 +115,7 @@ def _wav2vec2_parts(config: CtcConfig | PretrainedConfig, source: object) -> tup
     return config.features, config.encoder
 
 
-def model_to_pretrain(loaded: LoadedRecipe) -> tuple[PretrainedModel, list[str]]:
+def model_to_pretrain(loaded: LoadedRecipe[Recipe]) -> tuple[PretrainedModel, list[str]]:
     """A new model, or that of `--init` with its quantiser if it has the one asked for; and notes on it."""
     recipe, notes = loaded.recipe, list[str]()
     old = None if recipe.init is None else open_stored(recipe.init)[0]

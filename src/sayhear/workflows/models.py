@@ -9,33 +9,53 @@ from pathlib import Path
 from sayhear import console
 from sayhear.data.readers.archives import is_tar
 from sayhear.errors import SayhearError
+from sayhear.espeak import espeak
+from sayhear.formats.coqui.checkpoint import is_coqui_checkpoint, is_coqui_folder, load_coqui, load_coqui_folder
 from sayhear.formats.fairseq import load_fairseq
 from sayhear.formats.huggingface import hub
 from sayhear.formats.huggingface.config import CONFIG
 from sayhear.formats.huggingface.load import load_huggingface, weights_file
 from sayhear.formats.nemo.checkpoint import load_nemo
 from sayhear.formats.pickles import is_torch_file, read_checkpoint
-from sayhear.inference.folder import DESCRIPTION, WEIGHTS, Stored, load_model
+from sayhear.inference.folder import DESCRIPTION, WEIGHTS, Stored, load_model, stored_task
+from sayhear.inference.voice import StoredVoice
+from sayhear.inference.voice_folder import load_vocoder, load_voice
 from sayhear.inference.weights import read_tensors
 from sayhear.models.ctc import CtcModel
+from sayhear.models.hifigan import HifiGan
 from sayhear.text.tokenizers import Tokenizer
 
+AnyModel = Stored | StoredVoice | HifiGan
+
 _GZIP = b"\x1f\x8b"
-_WHAT_IS_A_MODEL = "give a model or run folder, a .nemo file, a fairseq checkpoint, or a Hugging Face folder or name"
+_WHAT_IS_A_MODEL = (
+    "give a model or run folder, a .nemo file, a fairseq or Coqui checkpoint, or a Hugging Face folder or name"
+)
 
 
-def _open_folder(path: Path) -> tuple[Stored, list[str]]:
+def _open_own(folder: Path) -> tuple[AnyModel, list[str]]:
+    if (task := stored_task(folder)) != "tts":
+        return (load_vocoder if task == "vocoder" else load_model)(folder), []
+    voice = load_voice(folder)
+    if (version := voice.reading.espeak_version) and version != espeak().version:
+        return voice, [
+            f"was trained with espeak-ng {version}, and {espeak().version} may pronounce some words otherwise"
+        ]
+    return voice, []
+
+
+def _open_folder(path: Path) -> tuple[AnyModel, list[str]]:
     for folder in (path, path / "model", path / "run" / "model"):
         if (folder / DESCRIPTION).is_file():
-            return load_model(folder), []
+            return _open_own(folder)
     if (path / "recipe.yaml").exists():
         raise SayhearError(f"{path}: this run has not saved a model yet; run its train command again")
     if (path / CONFIG).is_file():
-        return load_huggingface(path)
+        return load_coqui_folder(path) if is_coqui_folder(path) else load_huggingface(path)
     raise SayhearError(f"{path}: holds no {DESCRIPTION} or {CONFIG}; {_WHAT_IS_A_MODEL}")
 
 
-def _open_file(path: Path) -> tuple[Stored, list[str]]:
+def _open_file(path: Path) -> tuple[AnyModel, list[str]]:
     ours = path.name == WEIGHTS and path.with_name(DESCRIPTION).is_file()
     if ours or (path == weights_file(path.parent) and path.with_name(CONFIG).is_file()):
         return _open_folder(path.parent)
@@ -45,14 +65,14 @@ def _open_file(path: Path) -> tuple[Stored, list[str]]:
         model, tokenizer, warnings = load_nemo(path)
         return (model, tokenizer), warnings
     if is_torch_file(head):
-        return load_fairseq(path, read_checkpoint(path))
+        content = read_checkpoint(path)
+        return load_coqui(path, content) if is_coqui_checkpoint(content) else load_fairseq(path, content)
     if head[8:10] == b'{"' and head[5:8] == bytes(3):  # safetensors: a length in eight bytes, then JSON
         return load_fairseq(path, read_tensors(path)[0])
     raise SayhearError(f"{path}: is damaged or no model; {_WHAT_IS_A_MODEL}")
 
 
-def open_stored(source: str | os.PathLike[str]) -> Stored:
-    """A recogniser with its tokenizer, or a model that is only pre-trained."""
+def open_any(source: str | os.PathLike[str]) -> AnyModel:
     path = Path(source)
     if path.is_dir():
         stored, warnings = _open_folder(path)
@@ -67,9 +87,41 @@ def open_stored(source: str | os.PathLike[str]) -> Stored:
     return stored
 
 
+def wrong_kind(source: object, model: AnyModel, wanted: str) -> SayhearError:
+    if isinstance(model, StoredVoice):
+        kind, use = "a voice", "use it with `sayhear speak`, or fine-tune it with `sayhear train voice-small --init`"
+    elif isinstance(model, HifiGan):
+        kind, use = "a vocoder", "give it to `sayhear speak` as --vocoder"
+    else:
+        kind, use = "a recogniser", "use it with `sayhear transcribe`, or as a voice's --judge"
+    return SayhearError(f"{source}: is {kind}, not {wanted}; {use}")
+
+
+def open_voice(source: str | os.PathLike[str]) -> StoredVoice:
+    if not isinstance(model := open_any(source), StoredVoice):
+        raise wrong_kind(source, model, "a voice")
+    return model
+
+
+def open_vocoder(source: str | os.PathLike[str]) -> HifiGan:
+    if not isinstance(model := open_any(source), HifiGan):
+        raise wrong_kind(source, model, "a vocoder")
+    return model
+
+
+def open_stored(source: str | os.PathLike[str]) -> Stored:
+    """A recogniser with its tokenizer, or a model that is only pre-trained."""
+    if not isinstance(model := open_any(source), tuple):
+        raise wrong_kind(source, model, "a recogniser")
+    return model
+
+
 def open_model(source: str | os.PathLike[str]) -> tuple[CtcModel, Tokenizer]:
-    """A recogniser."""
-    model, tokenizer = open_stored(source)
+    return as_recogniser(source, open_stored(source))
+
+
+def as_recogniser(source: str | os.PathLike[str], stored: Stored) -> tuple[CtcModel, Tokenizer]:
+    model, tokenizer = stored
     if not isinstance(model, CtcModel) or tokenizer is None:
         raise SayhearError(
             f"{source}: is only pre-trained, so it cannot write text yet; fine-tune it with "

@@ -7,28 +7,33 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from sayhear.data.config import DataConfig
-from sayhear.data.corpus import Clip, Corpus, Problem
+from sayhear.data.corpus import Corpus, Problem
 from sayhear.data.dataset import Dataset, open_dataset
 from sayhear.data.loader import Loader
-from sayhear.data.split import hold_out
+from sayhear.data.split import hold_out, hold_out_clips
 from sayhear.errors import SayhearError
+from sayhear.inference.recognizer import Recognizer
 from sayhear.nn.device import choose_device
-from sayhear.recipe import Recipe
+from sayhear.recipe import Recipe, VoiceRecipe
 from sayhear.tasks.contrastive import ContrastiveTask
 from sayhear.tasks.ctc import CtcTask
+from sayhear.tasks.tts import TtsTask
 from sayhear.text.targets import TargetEncoder
 from sayhear.training.feed import TrainFeed, ValidFeed
 from sayhear.training.length import step_limit
 from sayhear.training.loop import Job
 from sayhear.training.precision import LossScaleConfig, choose_precision
 from sayhear.workflows.initial_model import initial_model, model_to_pretrain
-from sayhear.workflows.recipes import LoadedRecipe
+from sayhear.workflows.models import open_model
+from sayhear.workflows.recipes import AnyRecipe, LoadedRecipe
 from sayhear.workflows.screening import screen
+from sayhear.workflows.voice_task import choose_sentences, screen_for_voice, voice_task
 
-OnSkip = Callable[[Clip, str], None]
-AnyTask = CtcTask | ContrastiveTask
+Report = Callable[[Problem], None]  # takes a clip that has to be skipped once the run is under way
+AnyTask = CtcTask | ContrastiveTask | TtsTask
 
 _ENOUGH_SECONDS_FROM_SCRATCH, _ENOUGH_SECONDS_TO_FINE_TUNE = 600, 60
 _ENOUGH_SECONDS_TO_PRETRAIN, _FEWEST_FRAMES_TO_PRETRAIN = 3600, 4
@@ -59,12 +64,15 @@ def left_out(problems: Sequence[Problem], name: str, usable: int) -> list[str]:
     return notes
 
 
-def assemble(loaded: LoadedRecipe, dataset: Dataset) -> tuple[AnyTask, Dataset, list[str]]:
+def assemble(loaded: AnyRecipe, dataset: Dataset) -> tuple[AnyTask, Dataset, list[str]]:
     """The task for this data, the clips that it can learn from (with the rest as problems), and warnings."""
-    return _recognising(loaded, dataset) if loaded.recipe.needs_text else _pretraining(loaded, dataset)
+    if isinstance(loaded.recipe, VoiceRecipe):
+        return voice_task(cast(LoadedRecipe[VoiceRecipe], loaded), dataset)
+    make = _recognising if loaded.recipe.needs_text else _pretraining
+    return make(cast(LoadedRecipe[Recipe], loaded), dataset)
 
 
-def _pretraining(loaded: LoadedRecipe, dataset: Dataset) -> tuple[ContrastiveTask, Dataset, list[str]]:
+def _pretraining(loaded: LoadedRecipe[Recipe], dataset: Dataset) -> tuple[ContrastiveTask, Dataset, list[str]]:
     recipe, corpus = loaded.recipe, dataset.corpus
     model, warnings = model_to_pretrain(loaded)
     features = model.config.features
@@ -79,7 +87,7 @@ def _pretraining(loaded: LoadedRecipe, dataset: Dataset) -> tuple[ContrastiveTas
     return ContrastiveTask(model, recipe.contrastive, recipe.masking), dataset, warnings
 
 
-def _recognising(loaded: LoadedRecipe, dataset: Dataset) -> tuple[CtcTask, Dataset, list[str]]:
+def _recognising(loaded: LoadedRecipe[Recipe], dataset: Dataset) -> tuple[CtcTask, Dataset, list[str]]:
     recipe = loaded.recipe
     dataset.corpus.require_text()
     model, tokenizer, warnings = initial_model(loaded, dataset.corpus.texts)
@@ -99,36 +107,54 @@ def _recognising(loaded: LoadedRecipe, dataset: Dataset) -> tuple[CtcTask, Datas
     return task, dataset, warnings
 
 
-def _in_pieces(recipe: Recipe, dataset: Dataset) -> Dataset:
+def _in_pieces(recipe: Recipe | VoiceRecipe, dataset: Dataset) -> Dataset:
     """Without transcripts, long recordings can be cut anywhere."""
-    return dataset if recipe.needs_text else dataset.cut(recipe.contrastive.max_seconds)
+    return (
+        dataset if isinstance(recipe, VoiceRecipe) or recipe.needs_text else dataset.cut(recipe.contrastive.max_seconds)
+    )
 
 
-def _held_out(recipe: Recipe, dataset: Dataset, warnings: list[str]) -> tuple[Dataset, Dataset | None]:
+def _held_out(recipe: Recipe | VoiceRecipe, dataset: Dataset, warnings: list[str]) -> tuple[Dataset, Dataset | None]:
     if recipe.valid.sources or recipe.hold_out.share == 0 or recipe.trainer.valid_batches == 0:
         return dataset, None
-    if len(dataset) == len(set(dataset.source_index.tolist())):
+    valid = None
+    if isinstance(recipe, VoiceRecipe):
+        count = min(int(recipe.hold_out.share * len(dataset)), recipe.hold_out.max_clips or len(dataset))
+        train, valid = hold_out_clips(dataset, max(count, 1))
+        if len(valid) > len(train):
+            warnings.append(f"{len(valid):,} of {len(dataset):,} clips are held out to validate; hold out fewer")
+    elif len(dataset) > len(set(dataset.source_index.tolist())):
+        train, valid = hold_out(dataset, recipe.hold_out.share, recipe.hold_out.max_seconds, recipe.seed)
+    if not valid:
         warnings.append("there are too few clips to hold one out, so the run is not validated")
         return dataset, None
-    train, valid = hold_out(dataset, recipe.hold_out.share, recipe.hold_out.max_seconds, recipe.seed)
     same_audio = {"channel": dataset.config.channel, "trim_silence": dataset.config.trim_silence}
     valid = Dataset.of(valid.corpus, recipe.valid.model_copy(update=same_audio))
     warnings += valid.warnings
     return train, valid
 
 
-def make_job(recipe: Recipe, task: AnyTask, dataset: Dataset, on_skip: OnSkip, warnings: list[str]) -> Job:
+def _loader(dataset: Dataset, task: AnyTask, seed: int, report: Report) -> Loader:
+    return Loader(
+        dataset,
+        task.model.sample_rate,
+        seed,
+        on_skip=lambda clip, fault: report(Problem(clip.file, clip.line, "unreadable-audio", fault)),
+    )
+
+
+def make_job(recipe: Recipe | VoiceRecipe, task: AnyTask, dataset: Dataset, report: Report, warnings: list[str]) -> Job:
     """Split off validation clips if the recipe names none, and plan the epoch."""
     train, valid = _held_out(recipe, _in_pieces(recipe, dataset), warnings)
-    config, rate = recipe.trainer, task.model.sample_rate
+    config = recipe.trainer
     feed = TrainFeed(
-        train, Loader(train, rate, recipe.seed, on_skip=on_skip), recipe.seed, config.accumulate, config.epoch_batches
+        train, _loader(train, task, recipe.seed, report), recipe.seed, config.accumulate, config.epoch_batches
     )
-    valid_feed = valid and ValidFeed(valid, Loader(valid, rate, recipe.seed, on_skip=on_skip), config.valid_batches)
+    valid_feed = valid and ValidFeed(valid, _loader(valid, task, recipe.seed, report), config.valid_batches)
     return Job(task, feed, valid_feed or None, config, recipe.optimizer, recipe.schedule, recipe.seed)
 
 
-def schedule_warnings(loaded: LoadedRecipe, job: Job, total: int | None) -> list[str]:
+def schedule_warnings(loaded: AnyRecipe, job: Job, total: int | None) -> list[str]:
     """What is amiss with the schedule in a run of `total` steps, or of a length not yet known."""
     config, literal = job.schedule, f"{loaded.prefix}schedule.fit=false"
     if total is None:
@@ -148,7 +174,7 @@ def schedule_warnings(loaded: LoadedRecipe, job: Job, total: int | None) -> list
         return [f"the warm-up takes {schedule.warmup / total:.0%} of the run; shorten it or train for longer"]
     if config.shape in ("poly", "exp") and schedule.hold and schedule.warmup + schedule.hold >= total:
         return ["the hold lasts to the end of the run, so the rate never decays; shorten it or train for longer"]
-    if (loaded.recipe.head_only.steps or 0) >= total:
+    if isinstance(loaded.recipe, Recipe) and (loaded.recipe.head_only.steps or 0) >= total:
         return ["head_only.steps covers the whole run, so only the head is trained; lower it or train for longer"]
     if schedule.end != total:
         return [f"the schedule ends at step {schedule.end:,}, but the run at {total:,}; remove its own length"]
@@ -179,7 +205,18 @@ def _dataset_warnings(dataset: Dataset) -> list[str]:
     return [*corpus.warnings, *dataset.warnings, *left_out(corpus.problems, corpus.name, len(corpus))]
 
 
-def prepare(loaded: LoadedRecipe, on_skip: OnSkip) -> Prepared:
+def _watch_voice(loaded: LoadedRecipe[VoiceRecipe], task: TtsTask, job: Job, report: Report) -> list[str]:
+    """Give a voice its test sentences and its judge; return warnings on them."""
+    task.report = report
+    if (judge := loaded.recipe.judge) is not None:
+        if job.valid is None and not loaded.recipe.test.sources:
+            raise SayhearError("judge: listens to the validation texts, but there are none; add --valid DATA")
+        model, tokenizer = open_model(judge)
+        task.judge = Recognizer(model.to(task.model.device), tokenizer)
+    return choose_sentences(loaded, task, (job.valid or job.train).dataset)
+
+
+def prepare(loaded: AnyRecipe, report: Report) -> Prepared:
     recipe = loaded.recipe
     device = choose_device(recipe.trainer.device)
     task, dataset, notes = assemble(loaded, open_dataset(recipe.data, need_text=recipe.needs_text))
@@ -188,7 +225,7 @@ def prepare(loaded: LoadedRecipe, on_skip: OnSkip) -> Prepared:
         raise SayhearError("no clip is left to train on. " + "\n".join(warnings[len(loaded.warnings) :]))
     task.model.to(device)
     precision, notes = choose_precision(recipe.trainer.precision, recipe.trainer.force_precision, device, loaded.prefix)
-    job = dataclasses.replace(make_job(recipe, task, dataset, on_skip, warnings), precision=precision)
+    job = dataclasses.replace(make_job(recipe, task, dataset, report, warnings), precision=precision)
     warnings += notes
     if recipe.trainer.loss_scale != LossScaleConfig() and not precision.needs_scaling:
         warnings.append(f"trainer.loss_scale has no effect, as the run is in {precision.name} and only fp16 is scaled")
@@ -197,6 +234,11 @@ def prepare(loaded: LoadedRecipe, on_skip: OnSkip) -> Prepared:
         split = open_dataset(config, need_text=recipe.needs_text)
         if recipe.needs_text:
             split.corpus.require_text()
+        if isinstance(task, TtsTask):
+            split, notes = screen_for_voice(cast(LoadedRecipe[VoiceRecipe], loaded), task, split, training=False)
+            warnings.extend(notes)
+            if not len(split):
+                raise SayhearError(f"{split.corpus.name}: no clip is left to score. {split.corpus.problems[-1]}")
         problems.extend(split.corpus.problems)
         warnings.extend(_dataset_warnings(split))
         if shared := _also_in(split.corpus, dataset.corpus):
@@ -204,11 +246,13 @@ def prepare(loaded: LoadedRecipe, on_skip: OnSkip) -> Prepared:
         if config.augment:
             warnings.append(f"{split.corpus.name}: is not augmented, as scores are measured on the clips as they are")
         split = _in_pieces(recipe, split)
-        return ValidFeed(split, Loader(split, task.model.sample_rate, recipe.seed, on_skip=on_skip), batches)
+        return ValidFeed(split, _loader(split, task, recipe.seed, report), batches)
 
     if recipe.valid.sources and recipe.trainer.valid_batches == 0:
         warnings.append("the validation corpus is not used, as the limit on its batches is 0")
     elif recipe.valid.sources:
         job = dataclasses.replace(job, valid=scored(recipe.valid, recipe.trainer.valid_batches))
+    if isinstance(task, TtsTask):
+        warnings += _watch_voice(cast(LoadedRecipe[VoiceRecipe], loaded), task, job, report)
     test = scored(recipe.test, None) if recipe.test.sources else None
     return Prepared(task, job, test, len(dataset), problems, list(dict.fromkeys(warnings)))

@@ -7,7 +7,7 @@ import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from pydantic import ValidationError
 
@@ -15,12 +15,17 @@ from sayhear import yaml_config
 from sayhear.arguments import Data, Overrides, PathLike, paths_of
 from sayhear.data.readers.archives import is_tar
 from sayhear.errors import SayhearError, error_list, suggest
+from sayhear.formats.coqui import config as coqui
+from sayhear.formats.coqui.checkpoint import is_coqui_config
+from sayhear.formats.coqui.files import looks_like_json, parse_json
 from sayhear.formats.keys import Findings
 from sayhear.formats.nemo.config import is_nemo_config, read_config
-from sayhear.recipe import Recipe
+from sayhear.recipe import Recipe, VoiceRecipe
 from sayhear.schema import explain
 from sayhear.training.config import LENGTH_KEYS
 from sayhear.yaml_config import Tree
+
+R = TypeVar("R", bound=Recipe | VoiceRecipe, covariant=True)
 
 _TARS_KEY = "model.train_ds.tarred_audio_filepaths"
 _PRESETS = Path(__file__).parents[1] / "presets"
@@ -47,6 +52,11 @@ class Options:
             found.append("--steps and --minutes both set the length of the run; give one")
         return found
 
+    def given(self) -> set[str]:
+        """What a foreign config need not say, as the command does."""
+        paths = {key for key in ("data", "valid", "init", "out") if getattr(self, key) is not None}
+        return paths | ({"length"} if self.steps or self.minutes else set())
+
     def changes(self, tars: Any) -> Tree:
         trainer: Tree = {"save_every_steps": self.save_every, "device": self.device}
         trainer = {key: value for key, value in trainer.items() if value is not None}
@@ -64,12 +74,15 @@ class Options:
 
 
 @dataclass(frozen=True)
-class LoadedRecipe:
-    recipe: Recipe
+class LoadedRecipe(Generic[R]):
+    recipe: R
     source: str
     warnings: list[str] = field(default_factory=list)
     ignored: dict[str, str] = field(default_factory=dict)  # a foreign key -> why it has no effect
     prefix: str = ""  # what an override needs before one of the recipe's own keys
+
+
+AnyRecipe = LoadedRecipe[Recipe | VoiceRecipe]
 
 
 def preset_names() -> list[str]:
@@ -139,26 +152,22 @@ def _read(path: Path, source: str) -> tuple[str, Tree]:
     if re.search(rb'"audio_filepath"\s*:', head):
         raise SayhearError(f"{source}: is a corpus, not a recipe; use `train asr-small --data`")
     text = yaml_config.read_text(path)
+    if looks_like_json(text) and re.search(r'"model"\s*:\s*"', text):
+        return text, parse_json(text, source)
     return text, yaml_config.parse(text, source)
 
 
 def _from_nemo(tree: Tree, text: str, name: str, options: Options, overridden: list[str], findings: Findings) -> Tree:
-    given = {key for key in ("data", "valid", "init") if getattr(options, key) is not None}
-    own = tree["sayhear"] if isinstance(tree.get("sayhear"), dict) else {}
-    given |= {"length"} if options.steps or options.minutes else set()
-    recipe = _laid_over(read_config(tree, text, name, given, findings), own)
+    recipe = read_config(tree, text, name, options.given() - {"out"}, findings)
     # Tars in the file belong to its own manifest, but tars on the command line go with --data.
     if options.data is not None and _TARS_KEY in overridden and _TARS_KEY in findings.ignored:
         for key in (_TARS_KEY, "model.train_ds.is_tarred"):
             findings.ignored.pop(key, None)
         recipe["tars"] = tree["model"]["train_ds"]["tarred_audio_filepaths"]
-    findings.warnings += [
-        f"{key}: has no effect, as {why}" for key, why in findings.ignored.items() if key in overridden
-    ]
     return recipe
 
 
-def load_recipe(recipe: PathLike, options: Options, overrides: Overrides = ()) -> LoadedRecipe:
+def load_recipe(recipe: PathLike, options: Options, overrides: Overrides = ()) -> AnyRecipe:
     """Every mistake in the config, the options and the overrides is raised at once."""
     path, source = _find(recipe), os.fspath(recipe)
     overrides = [overrides] if isinstance(overrides, str) else overrides
@@ -166,36 +175,47 @@ def load_recipe(recipe: PathLike, options: Options, overrides: Overrides = ()) -
     findings = Findings(errors=options.mistakes())
     if findings.errors:
         options = dataclasses.replace(options, steps=1, minutes=None, save_every=None)  # to find the rest too
-    if foreign := is_nemo_config(tree):
+    own_recipe = tree.get("task") == "tts" or "base" in tree  # a voice has a `model.decoder`, as NeMo's models do
+    from_coqui = is_coqui_config(tree) and not own_recipe
+    if foreign := from_coqui or (is_nemo_config(tree) and not own_recipe):
         if tree.get("hydra"):
             tree["hydra"] = "its own settings"  # which use resolvers of its own
     else:
         yaml_config.apply_overrides(changes := Tree(), overrides)
         tree = _rivals_cleared(_over_base(tree, findings.errors), changes)
-        if options.init is not None and tree.get("task") == "contrastive" and path.parent == _PRESETS:
+        if options.init is not None and tree.get("task") in ("contrastive", "tts") and path.parent == _PRESETS:
             tree["model"] = None  # a preset's shape is only for starting from nothing
     findings.errors += yaml_config.apply_overrides(tree, overrides)
-    tree, mistakes = yaml_config.resolve(tree, source)
-    findings.errors += mistakes
+    if not from_coqui:  # which has no references
+        tree, mistakes = yaml_config.resolve(tree, source)
+        findings.errors += mistakes
 
     prefix, tars, own_sections = "", None, None
     if foreign:
         overridden = [override.lstrip("+~").partition("=")[0] for override in overrides]
-        own = tree.get("sayhear")
-        tree = _from_nemo(tree, text, path.stem, options, overridden, findings)
+        own = tree["sayhear"] if isinstance(tree.get("sayhear"), dict) else {}
+        if from_coqui:
+            tree = coqui.read_config(tree, path, options.given(), overridden, findings)
+        else:
+            tree = _from_nemo(tree, text, path.stem, options, overridden, findings)
+        tree = _laid_over(tree, own)
+        findings.warnings += [
+            f"{key}: has no effect, as {why}" for key, why in findings.ignored.items() if key in overridden
+        ]
         prefix, tars = "sayhear.", tree.pop("tars", None)
         if findings.errors:  # the sections that failed are absent, so only the user's own keys can be judged
-            own_sections = set(own) if isinstance(own, dict) else set()
+            own_sections = set(own)
 
     tree = _with_model_changes(yaml_config.merged({"name": path.stem} | tree, options.changes(tars)))
     missing = _placeholders(tree)
     findings.errors += [f"{prefix}{key}: a value is required; add {prefix}{key}=VALUE" for key in missing]
+    kind = VoiceRecipe if tree.get("task") == "tts" else Recipe
     try:
-        parsed = Recipe.model_validate(tree)
+        parsed: Recipe | VoiceRecipe = kind.model_validate(tree)
     except ValidationError as error:
         findings.errors += [
             f"{prefix}{key}: {why}" if key else why
-            for key, why in explain(Recipe, error)
+            for key, why in explain(kind, error)
             if key not in missing and (own_sections is None or key.partition(".")[0] in own_sections)
         ]
     if tree.get("model") is None and not tree.get("init") and own_sections is None:

@@ -17,7 +17,7 @@ from sayhear.data.corpus import Problem
 from sayhear.errors import SayhearError
 from sayhear.files import write_bytes
 from sayhear.inference.folder import read_versioned
-from sayhear.recipe import Recipe, differences
+from sayhear.recipe import BaseRecipe, differences
 from sayhear.training.loop import Job
 
 MARKER, PROBLEMS = "run.json", "problems.jsonl"
@@ -27,18 +27,32 @@ _FORMAT, FORMAT_VERSION = "sayhear-run", 1
 # where things lie. The corpora themselves are compared by content.
 _SPLIT: Any = {"sources": {"__all__": {"path", "tars"}}, "workers": True, "cache_megabytes": True}
 _FREE_TO_CHANGE: Any = {
-    **dict.fromkeys(("name", "out", "init", "test", "valid"), True),
+    **dict.fromkeys(("name", "out", "init", "test", "valid", "samples", "judge"), True),
+    "model": {"speech"},
+    "model_changes": {"speech"},
+    "text": {"lexicon"},
+    "speakers": {"vectors"},
     "data": _SPLIT,
     "tokenizer": {"path"},
     "trainer": {
-        *("steps", "epochs", "minutes", "device", "tensorboard", "keep_best", "final_weights", "log_every_steps"),
+        *(
+            "steps",
+            "epochs",
+            "minutes",
+            "device",
+            "tensorboard",
+            "keep_best",
+            "keep_last",
+            "final_weights",
+            "log_every_steps",
+        ),
         *("validate_every_steps", "validate_every_epochs", "save_every_steps", "save_every_minutes"),
         *("validations", "precision", "force_precision", "loss_scale"),
     },
 }
 
 
-def identity(recipe: Recipe, job: Job, start: str) -> dict[str, Any]:
+def identity(recipe: BaseRecipe, job: Job, start: str) -> dict[str, Any]:
     """What must stay the same for a run to be resumed. `start` is a hash of the model that it starts from."""
     return recipe.model_dump(mode="json", exclude=_FREE_TO_CHANGE) | {
         "the training corpus": job.train.dataset.corpus.fingerprint()[:16],
@@ -89,7 +103,7 @@ def _require_own(folder: Path, wanted: dict[str, Any], problems: Sequence[Proble
         )
 
 
-def choose_folder(recipe: Recipe, wanted: dict[str, Any], problems: Sequence[Problem]) -> Path:
+def choose_folder(recipe: BaseRecipe, wanted: dict[str, Any], problems: Sequence[Problem]) -> Path:
     """The folder that the recipe names, or else the first of runs/NAME, runs/NAME-2, ... that will do."""
     if recipe.out is not None:
         _require_own(Path(recipe.out), wanted, problems)
@@ -133,7 +147,7 @@ def enter(folder: Path, wanted: dict[str, Any]) -> Iterator[None]:
         yield
 
 
-def describe(folder: Path, recipe: Recipe, problems: Sequence[Problem]) -> None:
+def describe(folder: Path, recipe: BaseRecipe, problems: Sequence[Problem]) -> None:
     write_bytes(folder / "recipe.yaml", yaml_config.dump(recipe.model_dump(mode="json", exclude={"out"})).encode())
     write_bytes(folder / PROBLEMS, "".join(map(_line, problems)).encode())
 

@@ -7,19 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from sayhear import console
-from sayhear.data.corpus import Clip, Problem
+from sayhear.data.corpus import Problem
 from sayhear.nn.device import tuned_for_training
 from sayhear.results import DryRun, TrainResult
 from sayhear.tasks.ctc import CtcTask
+from sayhear.tasks.tts import TtsTask
 from sayhear.training.loop import Trainer
 from sayhear.training.speed import steps_in_time
 from sayhear.training.validation import validate
 from sayhear.workflows import run_folder
 from sayhear.workflows.prepare import AnyTask, Prepared, known_steps, prepare, schedule_warnings
-from sayhear.workflows.recipes import LoadedRecipe
+from sayhear.workflows.recipes import AnyRecipe
 
 
 def _symbols(task: AnyTask) -> list[str]:
+    if isinstance(task, TtsTask):
+        return list(task.voice.reading.symbols)
     return list(task.tokenizer.symbols) if isinstance(task, CtcTask) else []
 
 
@@ -30,19 +33,21 @@ def _parameters(task: AnyTask) -> int:
 def _start_hash(task: AnyTask, fine_tuned: bool) -> str:
     """Of the vocabulary, and of weights that come from a file. Drawn ones follow from the seed."""
     digest = hashlib.sha256(ascii(_symbols(task)).encode())
+    if isinstance(task, TtsTask):  # a lexicon is compared by what it says, not by where it lies
+        digest.update(ascii((task.voice.reading.model_dump(exclude={"espeak_version"}), task.voice.speakers)).encode())
     for tensor in task.model.encoder.state_dict().values() if fine_tuned else ():
         digest.update(tensor.cpu().numpy().tobytes())
     return digest.hexdigest()
 
 
-def _claim(loaded: LoadedRecipe, prepared: Prepared) -> tuple[Path, dict[str, Any]]:
+def _claim(loaded: AnyRecipe, prepared: Prepared) -> tuple[Path, dict[str, Any]]:
     """The folder that this run may use, and what identifies the run."""
     start = _start_hash(prepared.task, fine_tuned=loaded.recipe.init is not None)
     identity = run_folder.identity(loaded.recipe, prepared.job, start)
     return run_folder.choose_folder(loaded.recipe, identity, prepared.problems), identity
 
 
-def _announce(loaded: LoadedRecipe, prepared: Prepared, warnings: list[str]) -> None:
+def _announce(loaded: AnyRecipe, prepared: Prepared, warnings: list[str]) -> None:
     for warning in warnings:
         console.warn(warning)
     job, task = prepared.job, prepared.task
@@ -50,6 +55,10 @@ def _announce(loaded: LoadedRecipe, prepared: Prepared, warnings: list[str]) -> 
     valid = f"{job.valid.clips:,} to validate" if job.valid else "none to validate"
     held_out = " (held out)" if job.valid and not loaded.recipe.valid.sources else ""
     symbols = f" {len(_symbols(task))} symbols ({task.tokenizer.kind})," if isinstance(task, CtcTask) else ""
+    if isinstance(task, TtsTask):
+        reading, speakers = task.voice.reading, len(task.voice.speakers)
+        symbols = f" {len(reading.symbols)} symbols ({' '.join(filter(None, (reading.language, reading.units)))}),"
+        symbols += f" {speakers} speakers," * (speakers > 1)
     console.say(
         f"{loaded.recipe.name}: {_parameters(task):,} parameters,{symbols} on {task.model.device} "
         f"in {job.precision.name}. {len(corpus):,} clips "
@@ -57,12 +66,12 @@ def _announce(loaded: LoadedRecipe, prepared: Prepared, warnings: list[str]) -> 
     )
 
 
-def dry_run(loaded: LoadedRecipe) -> DryRun:
+def dry_run(loaded: AnyRecipe) -> DryRun:
     """Nothing is written and no audio is decoded."""
     if loaded.recipe.out is not None:
         run_folder.refuse_foreign(Path(loaded.recipe.out))
     with tuned_for_training():
-        prepared = prepare(loaded, lambda clip, fault: None)
+        prepared = prepare(loaded, lambda problem: None)
         job = prepared.job
         folder, _ = _claim(loaded, prepared)
         steps = known_steps(job) or steps_in_time(job)
@@ -89,16 +98,16 @@ def dry_run(loaded: LoadedRecipe) -> DryRun:
     )
 
 
-def train(loaded: LoadedRecipe, started: float) -> TrainResult:
+def train(loaded: AnyRecipe, started: float) -> TrainResult:
     """`started` is when the call began, on the monotonic clock: a time limit counts from there."""
     recipe = loaded.recipe
     if recipe.out is not None:
         run_folder.refuse_foreign(Path(recipe.out))
 
-    def on_skip(clip: Clip, fault: str) -> None:
-        warnings.append(f"skipped {fault}")
+    def on_skip(problem: Problem) -> None:
+        warnings.append(f"skipped {problem.message}")
         console.warn(warnings[-1])
-        run_folder.add_problem(folder, Problem(clip.file, clip.line, "unreadable-audio", fault))
+        run_folder.add_problem(folder, problem)
 
     with tuned_for_training():
         prepared = prepare(loaded, on_skip)

@@ -1,0 +1,1 @@
+"""Coqui TTS: Glow-TTS configs and checkpoints, and HiFi-GAN vocoders."""

@@ -1,0 +1,186 @@
+"""Coqui's checkpoints: a Glow-TTS voice or a HiFi-GAN vocoder, as a `.pth` file or as its run folder."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from sayhear.errors import SayhearError, error_list
+from sayhear.formats.coqui.audio import read_audio
+from sayhear.formats.coqui.files import find_file, read_json
+from sayhear.formats.coqui.network import our_weights, read_network
+from sayhear.formats.coqui.speakers import ClipVectors, read_names
+from sayhear.formats.coqui.text import COMBINING_TILDE, read_text
+from sayhear.formats.keys import Findings, Section
+from sayhear.formats.pickles import is_state_dict, read_checkpoint
+from sayhear.inference.folder import building
+from sayhear.inference.voice import StoredVoice
+from sayhear.inference.voice_folder import blank_voice
+from sayhear.inference.weights import misfits, require_finite
+from sayhear.models.hifigan import HifiGan, HifiGanConfig
+from sayhear.text.reading.reader import ReadingConfig
+
+CONFIG = "config.json"
+Loaded = tuple[StoredVoice | HifiGan, list[str]]
+Weights = Mapping[str, Tensor]
+
+_GENERATOR = {"width": "upsample_initial_channel", "factors": "upsample_factors"}
+_GENERATOR |= {"upsample_kernels": "upsample_kernel_sizes", "block_kernels": "resblock_kernel_sizes"}
+_GENERATOR |= {"block_dilations": "resblock_dilation_sizes"}
+_VOCODER_NAMES = {"conv_pre": "first", "conv_post": "last", "ups": "upsamplers", "resblocks": "blocks"}
+_VOCODER_NAMES |= {"convs": "dilated", "convs1": "dilated", "convs2": "plain"}
+# What a person edits in config.json to change how a finished voice sounds.
+_SPOKEN_BY = ("length_scale", "inference_noise_scale", "text_cleaner", "phonemizer", "phoneme_language")
+
+
+def is_coqui_config(content: Any) -> bool:
+    return isinstance(content, dict) and isinstance(content.get("model"), str)
+
+
+def _weights_of(content: Any) -> Weights | None:
+    weights = content.get("model", content) if isinstance(content, dict) else None
+    return weights if weights and is_state_dict(weights) else None
+
+
+def is_coqui_checkpoint(content: Any) -> bool:
+    if (weights := _weights_of(content)) is None:
+        return False
+    ours = any(name.startswith(("decoder.flows.", "model_g.", "conv_pre.")) for name in weights)
+    return ours or is_coqui_config(content.get("config"))
+
+
+def is_coqui_folder(folder: Path) -> bool:
+    return any(folder.glob("*.pth*")) and is_coqui_config(read_json(folder / CONFIG))
+
+
+def _require_fit(path: Path, source: object, weights: Weights, wanted: Weights) -> None:
+    if faults := misfits(weights, wanted):
+        raise SayhearError(f"{path}: does not fit {source}: {faults}; use the config that it was trained with")
+    require_finite(weights, path)
+
+
+def _speaker_names(root: Section, folder: Path, count: int, notes: list[str]) -> tuple[str, ...]:
+    names = tuple(sorted(root.take("speakers", list[str], [])))
+    for written in (root.take("speakers_file", str, ""), "speakers.pth", "speakers.json"):
+        if len(names) != count and (path := find_file(written, folder) if written else None):
+            names = read_names(path) or ()
+    if len(set(names)) == len(names) == count:
+        return names
+    notes.append(f"no speakers.pth or speakers.json beside it names its {count} speakers, so they are 0 to {count - 1}")
+    return tuple(map(str, range(count)))
+
+
+def d_vector_files(root: Section) -> list[str]:
+    written = root.take("d_vector_file", Literal[False] | str | list[str]) or []
+    return [written] if isinstance(written, str) else written
+
+
+def _speaker_vectors(root: Section, folder: Path, notes: list[str]) -> dict[str, Tensor]:
+    named = [path for written in d_vector_files(root) if (path := find_file(written, folder))]
+    beside = [path for path in (folder / "speakers.pth", folder / "speakers.json") if path.is_file()]
+    if paths := named or [path for path in beside if read_names(path) is None][:1]:
+        return ClipVectors(paths).listed_means()
+    notes.append("its d_vector_file is not there, so it has no speakers by name; put that file beside it")
+    return {}
+
+
+def _voice(path: Path, root: Section, source: object, weights: Weights) -> Loaded:
+    notes: list[str] = []
+    config = read_network(root, read_audio(root.section("audio"), path.parent))
+    text = read_text(root, trained=True)
+    rows = len(weights.get("encoder.emb.weight", ()))
+    if not root.given("characters") and rows == len(text["symbols"]) - 1 and COMBINING_TILDE in text["symbols"]:
+        text["symbols"].remove(COMBINING_TILDE)
+    reading = None if root.findings.errors else root.build(ReadingConfig, {}, text | {"mode": "literal"})
+    if config is None or reading is None:
+        raise error_list(source, root.findings.errors)
+
+    vectors = _speaker_vectors(root, path.parent, notes) if config.speaker_vector_width else {}
+    table = weights.get("emb_g.weight")
+    speakers = tuple(vectors) if table is None else _speaker_names(root, path.parent, len(table), notes)
+    voice = blank_voice(config, reading, speakers, source)
+    fresh = voice.model.state_dict()
+    computed = {name: tensor for name, tensor in fresh.items() if name.startswith("features.")}
+    if config.speaker_vector_width:
+        computed["speakers"] = torch.stack(list(vectors.values())) if vectors else fresh["speakers"]
+    tensors = our_weights(weights, fresh) | computed | {"initialized": torch.tensor(True)}
+    _require_fit(path, source, tensors, fresh)
+    voice.model.load_state_dict(tensors)
+    voice.model.eval()
+    return voice, notes
+
+
+def _generator_weights(weights: Weights) -> dict[str, Tensor]:
+    """Under our names, with weight normalisation worked out. The discriminator only serves training."""
+    found = {}
+    for name, tensor in weights.items():
+        name = name.replace("parametrizations.weight.original0", "weight_g")
+        name = name.replace("parametrizations.weight.original1", "weight_v").removeprefix("model_g.")
+        if not name.startswith("model_d."):
+            found[".".join(_VOCODER_NAMES.get(part, part) for part in name.split("."))] = tensor.float()
+    for stem in [name.removesuffix("_v") for name in found if name.endswith(".weight_v")]:
+        direction, gain = found[f"{stem}_v"], found.get(f"{stem}_g")
+        if gain is not None and direction.ndim == 3 and gain.shape == (len(direction), 1, 1):
+            found[stem] = found.pop(f"{stem}_g") * found.pop(f"{stem}_v") / direction.norm(dim=(1, 2), keepdim=True)
+    return {name: tensor.unsqueeze(2) if tensor.ndim == 3 else tensor for name, tensor in found.items()}
+
+
+def _vocoder(path: Path, root: Section, source: object, weights: Weights) -> Loaded:
+    audio, params = read_audio(root.section("audio"), path.parent), root.section("generator_model_params")
+    root.only("use_pqmf", (False,), "give a full-band HiFi-GAN")
+    paired = str(params.take("resblock_type", Any, "1")) == "1"
+    # Coqui's blocks have three layers, or two, however many dilations are listed.
+    dilations = [own[: 2 + paired] for own in params.take("resblock_dilation_sizes", list[list[Any]], [[1, 3, 5]] * 3)]
+    values = {"audio": audio and audio.spectrogram, "paired": paired, "block_dilations": dilations}
+    config = params.build(HifiGanConfig, _GENERATOR, values) if audio else None
+    if config is None or root.findings.errors:
+        raise error_list(source, root.findings.errors)
+    with building(source):
+        vocoder = HifiGan(config)
+    _require_fit(path, source, tensors := _generator_weights(weights), vocoder.state_dict())
+    vocoder.load_state_dict(tensors)
+    return vocoder.eval(), []
+
+
+def _load(path: Path, content: Any, config: dict[str, Any], source: object) -> Loaded:
+    if (weights := _weights_of(content)) is None:
+        raise SayhearError(f"{path}: holds no weights; give a checkpoint such as best_model.pth")
+    kind = str(config.get("generator_model") or config["model"]).lower().replace("-", "_").removesuffix("_generator")
+    if kind not in ("glow_tts", "hifigan"):
+        raise SayhearError(f"{path}: is a '{kind}' model; of Coqui's, only glow_tts and hifigan are supported")
+    return (_voice if kind == "glow_tts" else _vocoder)(path, Section(config, "", Findings()), source, weights)
+
+
+def load_coqui(path: Path, content: Any) -> Loaded:
+    """The config inside the file is sure to be that of its weights, so the one beside it comes second."""
+    inside, beside = content.get("config"), path.with_name(CONFIG)
+    if not is_coqui_config(inside):
+        if not beside.is_file() or not is_coqui_config(config := read_json(beside)):
+            raise SayhearError(f"{path}: holds no config; put the {CONFIG} that it was trained with beside it")
+        return _load(path, content, config, beside)
+    try:
+        model, notes = _load(path, content, inside, f"the config in {path}")
+    except SayhearError as error:
+        hint = f". To use the {CONFIG} beside it instead, give the folder" if beside.is_file() else ""
+        raise SayhearError(f"{error}{hint}") from None
+    config = read_json(beside) if isinstance(model, StoredVoice) and beside.is_file() else {}
+    if is_coqui_config(config) and (edited := [key for key in _SPOKEN_BY if config.get(key) != inside.get(key)]):
+        notes.append(f"the {CONFIG} beside it has another {' and '.join(edited)}; to use that, give the folder")
+    return model, notes
+
+
+def load_coqui_folder(folder: Path) -> Loaded:
+    """The best model, or else the latest checkpoint, as the folder's config describes it."""
+    named = [folder / name for name in ("best_model.pth", "model.pth", "model_file.pth", "model_file.pth.tar")]
+    files = [path for path in folder.glob("*.pth*") if not path.name.startswith(("speakers", "language"))]
+    numbered = {int(step[1]): path for path in sorted(files) if (step := re.search(r"_(\d+)\.pth", path.name))}
+    choices = [*filter(Path.is_file, named), *(numbered[step] for step in sorted(numbered, reverse=True))]
+    if not choices and len(files) != 1:
+        raise SayhearError(f"{folder}: holds no best_model.pth or checkpoint_N.pth; give the checkpoint's own path")
+    path = (choices or files)[0]
+    return _load(path, read_checkpoint(path), read_json(folder / CONFIG), folder / CONFIG)

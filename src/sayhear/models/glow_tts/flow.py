@@ -1,0 +1,155 @@
+"""The decoder: an invertible map between mel frames and noise, with its log-determinant."""
+
+from __future__ import annotations
+
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, model_validator
+from torch import Tensor, nn
+
+from sayhear.models.glow_tts.layers import Conv, Depth, Width
+from sayhear.nn.conv import KernelSize
+from sayhear.nn.dropout import Rate, dropout
+from sayhear.nn.padding import frame_mask
+from sayhear.schema import Config
+
+
+class FlowConfig(Config):
+    blocks: Depth = 12
+    width: Width = 192
+    layers: Depth = 4  # in each block's coupling
+    kernel: KernelSize = 5
+    dilation: int = Field(1, ge=1, le=64)  # layer i has this to the power of i
+    dropout: Rate = 0.05
+    squeeze: int = Field(2, ge=1, le=64)  # frames that are stacked into one
+    splits: int = Field(4, ge=2, le=4096, multiple_of=2)  # channels that are mixed with one another
+    sigmoid_scale: bool = False
+    weight_norm: bool = True
+
+    @model_validator(mode="after")
+    def _reach_is_sane(self) -> Self:
+        if self.dilation ** (self.layers - 1) > 4096:
+            raise ValueError("the last layer's dilation would pass 4096 frames; lower the dilation or the layers")
+        return self
+
+    @property
+    def parameters(self) -> int:
+        return self.blocks * self.layers * 2 * self.width**2 * (self.kernel + 1)
+
+
+class _Coupling(nn.Module):
+    """From half of the channels, a shift and a log-scale for the other half, by gated convolutions."""
+
+    def __init__(self, config: FlowConfig, channels: int, speaker_width: int) -> None:
+        super().__init__()
+        self.config, width, normed = config, config.width, config.weight_norm
+        self.start = Conv(channels // 2, width, weight_norm=normed)
+        self.gates = nn.ModuleList(
+            Conv(width, 2 * width, config.kernel, dilation=config.dilation**index, weight_norm=normed)
+            for index in range(config.layers)
+        )
+        self.outputs = nn.ModuleList(
+            Conv(width, width if index == config.layers - 1 else 2 * width, weight_norm=normed)
+            for index in range(config.layers)
+        )
+        self.speaker = Conv(speaker_width, 2 * width * config.layers, weight_norm=normed) if speaker_width else None
+        self.end = Conv(width, channels, zero=True)  # so that a new block changes nothing
+
+    def forward(self, x: Tensor, mask: Tensor, speaker: Tensor | None) -> tuple[Tensor, Tensor]:
+        config = self.config
+        voicing = self.speaker(speaker).chunk(config.layers, 2) if self.speaker else None
+        x, skips = self.start(x), None
+        for index, (gate, output) in enumerate(zip(self.gates, self.outputs, strict=True)):
+            inner = dropout(gate(x * mask), config.dropout, self.training)
+            signal, opening = (inner + voicing[index] if voicing else inner).chunk(2, 2)
+            skip = output(signal.tanh() * opening.sigmoid())
+            if index < config.layers - 1:
+                residual, skip = skip.chunk(2, 2)
+                x = x + residual
+            skips = skip if skips is None else skips + skip
+        shift, log_scale = self.end(skips).to(mask.dtype).chunk(2, 2)
+        if config.sigmoid_scale:
+            log_scale = (1e-6 + (log_scale + 2).sigmoid()).log()
+        return shift, log_scale * mask
+
+
+class _Block(nn.Module):
+    """A scale and bias for each channel, a mixing of channels in small groups, and a coupling."""
+
+    def __init__(self, config: FlowConfig, channels: int, speaker_width: int) -> None:
+        super().__init__()
+        self.log_scale, self.bias = nn.Parameter(torch.zeros(channels)), nn.Parameter(torch.zeros(channels))
+        rotation = torch.linalg.qr(torch.randn(config.splits, config.splits))[0].contiguous()
+        rotation[:, 0] *= rotation.det().sign()
+        self.mixing = nn.Parameter(rotation)
+        self.groups = channels // config.splits
+        self.coupling = _Coupling(config, channels, speaker_width)
+
+    def _over_all_channels(self, mixing: Tensor) -> Tensor:
+        """A group takes its members equally from the two halves. One dense product is quicker than regrouping."""
+        half = len(mixing) // 2
+        same_group = torch.eye(self.groups, device=mixing.device, dtype=mixing.dtype)
+        dense = mixing.reshape(2, 1, half, 2, 1, half) * same_group[None, :, None, None, :, None]
+        return dense.reshape(len(self.bias), -1)
+
+    @torch.no_grad()
+    def standardize(self, x: Tensor, mask: Tensor) -> None:
+        frames = x[mask[:, :, 0] > 0]
+        # A band that is silent in this batch, as above a telephone's range, may not be so in the next.
+        variance, mean = torch.var_mean(frames, 0, correction=0)
+        self.log_scale.copy_(-0.5 * variance.clamp(min=0.01).log())
+        self.bias.copy_(-mean * self.log_scale.exp())
+
+    def forward(self, x: Tensor, mask: Tensor, speaker: Tensor | None) -> tuple[Tensor, Tensor]:
+        with torch.autocast(x.device.type, enabled=False):
+            matrix = self._over_all_channels(self.mixing)
+            kept, changed = F.linear(x, matrix * self.log_scale.exp(), matrix @ self.bias).chunk(2, 2)
+            per_frame = self.log_scale.sum() + self.groups * torch.linalg.slogdet(self.mixing)[1]
+        shift, log_scale = self.coupling(kept, mask, speaker)
+        x = torch.cat([kept, torch.addcmul(shift, log_scale.exp(), changed)], 2)
+        return x, per_frame * mask.sum((1, 2)) + log_scale.sum((1, 2))
+
+    def inverse(self, z: Tensor, mask: Tensor, speaker: Tensor | None) -> Tensor:
+        kept, changed = z.chunk(2, 2)
+        shift, log_scale = self.coupling(kept, mask, speaker)
+        z = torch.cat([kept, (changed - shift) * (-log_scale).exp()], 2)
+        with torch.autocast(z.device.type, enabled=False):
+            unmixed = F.linear(z, self._over_all_channels(self.mixing.inverse()))
+        return (unmixed - self.bias) * (-self.log_scale).exp()
+
+
+class Flow(nn.Module):
+    """Both directions take (batch, frames, bands) and drop the frames beyond a multiple of `squeeze`."""
+
+    def __init__(self, config: FlowConfig, bands: int, speaker_width: int) -> None:
+        super().__init__()
+        self.squeeze, self.bands = config.squeeze, bands
+        self.blocks = nn.ModuleList(_Block(config, bands * config.squeeze, speaker_width) for _ in range(config.blocks))
+
+    def _stacked(self, x: Tensor, frames: Tensor) -> tuple[Tensor, Tensor]:
+        stacks = x.shape[1] // self.squeeze
+        x = x[:, : stacks * self.squeeze].reshape(len(x), stacks, -1)
+        return x, frame_mask(frames // self.squeeze, stacks).to(x.dtype)
+
+    def forward(
+        self, mel: Tensor, frames: Tensor, speaker: Tensor | None, standardize: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """The noise and each clip's log-determinant. `standardize` first fits each block's scales to this batch."""
+        x, mask = self._stacked(mel, frames)
+        log_determinant = x.new_zeros(len(x))
+        for block in self.blocks:
+            assert isinstance(block, _Block)
+            if standardize:
+                block.standardize(x, mask)
+            x, own = block(x, mask, speaker)
+            log_determinant = log_determinant + own
+        return (x * mask).view(len(x), -1, self.bands), log_determinant
+
+    def inverse(self, z: Tensor, frames: Tensor, speaker: Tensor | None) -> Tensor:
+        x, mask = self._stacked(z, frames)
+        for block in reversed(self.blocks):
+            assert isinstance(block, _Block)
+            x = block.inverse(x, mask, speaker)
+        return (x * mask).view(len(x), -1, self.bands)

@@ -1,0 +1,74 @@
+"""The layers that the encoder and the decoder share. All work on (batch, time, channels)."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from sayhear.nn.conv import same_length
+
+Width = Annotated[int, Field(gt=0, le=16384)]
+Depth = Annotated[int, Field(gt=0, le=256)]
+Kernel = Annotated[int, Field(gt=0, le=255)]
+
+
+class Conv(nn.Module):
+    """A convolution that keeps the length. With `weight_norm`, each output's direction and `gain` are learned apart."""
+
+    gain: nn.Parameter | None
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: int = 1,
+        *,
+        dilation: int = 1,
+        groups: int = 1,
+        weight_norm: bool = False,
+        zero: bool = False,
+    ) -> None:
+        super().__init__()
+        self.dilation, self.groups, self.reach = dilation, groups, dilation * (kernel - 1)
+        bound = 0.0 if zero else (inputs // groups * kernel) ** -0.5
+        self.weight = nn.Parameter(torch.empty(outputs, inputs // groups, kernel).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(outputs).uniform_(-bound, bound))
+        self.gain = nn.Parameter(self.weight.detach().flatten(1).norm(dim=1)) if weight_norm else None
+        self._folded: Tensor | None = None
+
+    def _kernel(self) -> Tensor:
+        if self.gain is None:
+            return self.weight
+        normed: Tensor = torch._weight_norm(self.weight, self.gain[:, None, None], 0)
+        return normed
+
+    def freeze(self) -> None:
+        """Work the kernel out once, in the layout that it is used in. The weights must not change after this."""
+        self._folded = self._kernel().detach().mT.contiguous().mT
+
+    def forward(self, x: Tensor) -> Tensor:
+        kernel = self._kernel() if self._folded is None else self._folded
+        return same_length(x, kernel, self.bias, self.dilation, self.groups)
+
+
+def channel_norm(width: int, eps: float = 1e-4) -> nn.LayerNorm:
+    norm = nn.LayerNorm(width, eps)
+    nn.init.constant_(norm.weight, 0.1)
+    return norm
+
+
+class MaskedBatchNorm(nn.BatchNorm1d):
+    """Batch normalisation whose statistics leave the padding out. The padding comes out as zero."""
+
+    def over(self, x: Tensor, mask: Tensor) -> Tensor:
+        inside = mask[:, :, 0] > 0
+        real = x[inside].float()
+        if len(real) == 1 and self.training:  # one token has no variance
+            real = F.batch_norm(real, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
+        else:
+            real = self(real)
+        return real.new_zeros(x.shape).index_put((inside,), real)

@@ -1,0 +1,138 @@
+"""The mel spectrogram that a voice learns to make, and the way from it back to magnitudes."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Literal, Self
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from torch import Tensor, nn
+
+from sayhear.nn.mel import MelConfig, MelFeatures, mel_filters
+from sayhear.nn.padding import frame_mask
+from sayhear.schema import Config
+
+# The keys that decide which sound a mel stands for. The others only choose its units.
+ANALYSIS_KEYS = (
+    *("sample_rate", "bands", "fft_samples", "window_samples", "hop_samples"),
+    *("low_hz", "high_hz", "preemphasis"),
+)
+_FLOOR = 1e-8
+
+
+class SpectrogramConfig(Config):
+    """A value is (gain * log(mel magnitude) - mean) / deviation, kept within `limits`."""
+
+    sample_rate: int = Field(22050, ge=1000, le=384000)
+    bands: int = Field(80, gt=1, le=1024)
+    fft_samples: int = Field(1024, gt=1, le=65536, multiple_of=2)
+    window_samples: PositiveInt = 1024
+    hop_samples: PositiveInt = 256
+    low_hz: NonNegativeFloat = 0.0
+    high_hz: PositiveFloat | None = None
+    preemphasis: float = Field(0.0, ge=0, lt=1)
+    pad_mode: Literal["zeros", "reflect"] = "reflect"
+
+    peak: PositiveFloat | None = None  # each recording is first scaled to this peak,
+    rms_db: float | None = Field(None, ge=-99, le=0)  # or to this level
+    dither: NonNegativeFloat = 0.0  # the width of uniform noise added in training
+
+    log: Literal["log10", "ln", "none"] = "log10"
+    gain: PositiveFloat = 20.0
+    mean: float | tuple[float, ...] = -30.0
+    deviation: PositiveFloat | tuple[PositiveFloat, ...] = 12.5
+    limits: tuple[float, float] | None = (-4.0, 4.0)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.hop_samples <= self.window_samples <= self.fft_samples:
+            raise ValueError(
+                f"the hop ({self.hop_samples}), the window ({self.window_samples}) and the FFT ({self.fft_samples}) "
+                "must each be at most as long as the next; change them"
+            )
+        if not self.low_hz < self.top_hz <= self.sample_rate / 2:
+            raise ValueError(f"the bands' range must rise and end by {self.sample_rate / 2:g} Hz; lower it")
+        for name in ("mean", "deviation"):
+            if isinstance(values := getattr(self, name), tuple) and len(values) != self.bands:
+                raise ValueError(f"{name} has {len(values)} values; give one, or one for each of {self.bands} bands")
+        if self.limits and self.limits[0] >= self.limits[1]:
+            raise ValueError("limits must rise; give the lower one first")
+        return self
+
+    @property
+    def top_hz(self) -> float:
+        return self.high_hz or self.sample_rate / 2
+
+    @property
+    def frame_seconds(self) -> float:
+        return self.hop_samples / self.sample_rate
+
+    def mel_config(self) -> MelConfig:
+        return MelConfig(
+            **self.model_dump(include={*ANALYSIS_KEYS, "pad_mode"}),
+            window="periodic_hann",
+            power=1,
+            log="none",
+            normalize="none",
+            keep_last_frame=True,
+        )
+
+
+def _units_per_neper(config: SpectrogramConfig) -> float:
+    return config.gain / (math.log(10) if config.log == "log10" else 1)
+
+
+def to_scale(magnitudes: Tensor, config: SpectrogramConfig) -> Tensor:
+    """(..., bands) mel magnitudes in the config's own scale."""
+    values = magnitudes if config.log == "none" else magnitudes.clamp(min=_FLOOR).log() * _units_per_neper(config)
+    values = (values - values.new_tensor(config.mean)) / values.new_tensor(config.deviation)
+    return values.clamp(*config.limits) if config.limits else values
+
+
+def from_scale(mel: Tensor, config: SpectrogramConfig) -> Tensor:
+    """The inverse of `to_scale`."""
+    values = mel.clamp(*config.limits) if config.limits else mel
+    values = values * values.new_tensor(config.deviation) + values.new_tensor(config.mean)
+    # An untrained voice can ask for any loudness; the ceiling keeps what follows finite.
+    return values.clamp(min=0) if config.log == "none" else (values / _units_per_neper(config)).clamp(max=20).exp()
+
+
+@functools.lru_cache(maxsize=4)
+def _unmixing(config: SpectrogramConfig) -> Tensor:
+    filters = mel_filters(config.mel_config()).double()
+    inverse: Tensor = torch.linalg.pinv(filters, rtol=1e-6)  # a band too narrow to hold a bin is left out
+    return inverse.T.float().contiguous()
+
+
+def linear_magnitudes(mel: Tensor, config: SpectrogramConfig) -> Tensor:
+    """(frames, FFT bins): the least-squares spectrum behind a (frames, bands) mel."""
+    return (from_scale(mel, config) @ _unmixing(config).to(mel.device)).clamp(min=1e-10)
+
+
+class Spectrogram(nn.Module):
+    """(batch, samples) to (batch, frames, bands), with zeros past each clip's end."""
+
+    def __init__(self, config: SpectrogramConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.mel = MelFeatures(config.mel_config())
+        if config.limits is None:  # nothing then hides the faintest bands, where float32's rounding would show
+            self.mel.double()
+            self.mel.window = torch.hann_window(config.window_samples, dtype=torch.float64)
+
+    def lengths(self, samples: Tensor) -> Tensor:
+        return self.mel.lengths(samples)
+
+    def forward(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        config = self.config
+        if config.rms_db is not None:
+            rms = (samples.square().sum(1, keepdim=True) / lengths[:, None]).sqrt()
+            samples = samples * (10 ** (config.rms_db / 20) / rms.clamp(min=1e-9))
+        elif config.peak:
+            samples = samples * (config.peak / samples.abs().amax(1, keepdim=True).clamp(min=1e-9))
+        if self.training and config.dither:
+            samples = samples + config.dither * torch.rand_like(samples)
+        magnitudes, frames = self.mel(samples, lengths)
+        return to_scale(magnitudes.float(), config) * frame_mask(frames, magnitudes.shape[1]), frames

@@ -1,0 +1,21 @@
+# A voice that two CPU cores train from scratch in half an hour, for any language.
+# Give it the time that you have with --minutes. With --init, that voice's own shape is kept.
+name: voice-small
+task: tts
+
+model:
+  audio: {sample_rate: 16000, bands: 64, fft_samples: 1024, window_samples: 800, hop_samples: 200}
+  encoder: {kind: transformer, width: 96, layers: 3, inner_width: 256, prenet: true}
+  durations: {width: 96}
+  decoder: {blocks: 6, width: 64, layers: 2, kernel: 5, dropout: 0.05, weight_norm: false}
+  speech: {temperature: 0.2}
+
+flow: {guide: 20}
+
+data:
+  batch_seconds: 30
+  trim_silence: {below_db: 45, frame_samples: 800, hop_samples: 200}
+
+optimizer: {name: muon, lr: 0.003, weight_decay: 0.1}
+schedule: {shape: linear, warmup_share: 0.03, hold_share: 0.3}
+trainer: {steps: 10000, clip_norm: 5.0, final_weights: last}

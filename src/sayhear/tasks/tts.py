@@ -1,0 +1,172 @@
+"""Training a voice: the likelihood of its recordings, and the error of its durations."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeFloat
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from sayhear.data.corpus import Clip, Problem
+from sayhear.errors import SayhearError
+from sayhear.inference.recognizer import Recognizer
+from sayhear.inference.voice import StoredVoice, Voice
+from sayhear.inference.voice_folder import save_voice
+from sayhear.metrics import ErrorCounts, count_errors
+from sayhear.models.glow_tts import GlowTts, Likelihood
+from sayhear.schema import Config
+from sayhear.tasks.base import Batch, Loss, Position, Tallies, Task, error_figures
+from sayhear.tasks.voice_samples import Samples, SamplesConfig
+from sayhear.text.reading.reader import Reader
+
+UNNAMED = "unnamed"  # the speaker of clips that name none
+
+
+class FlowTrainingConfig(Config):
+    initialize: bool = True  # fit a new flow's scales to the first batch
+    # While a new voice knows nothing, its alignments are pulled towards an even pace. The pull fades out.
+    guide: NonNegativeFloat = 0.0
+    guide_share: float = Field(0.1, gt=0, le=1)
+
+
+@dataclass(frozen=True)
+class _Inputs:
+    ids: Tensor
+    tokens: Tensor
+    mel: Tensor
+    frames: Tensor
+    speaker: Tensor | None
+
+
+def does_not_fit(tokens: int, frames: int) -> str:
+    return (
+        f"the text has {tokens} symbols, but its clip only {frames} frames, and each needs one; "
+        "check that this transcript belongs to this audio"
+    )
+
+
+class TtsTask(Task):
+    model: GlowTts
+    monitor = "loss"
+
+    def __init__(
+        self,
+        voice: StoredVoice,
+        flow: FlowTrainingConfig,
+        samples: SamplesConfig,
+        readings: dict[str, str],
+        clip_vector: Callable[[Clip], Tensor | None] | None = None,
+    ) -> None:
+        """`readings` holds the symbols of texts that were read before. `clip_vector` gives a clip's own d-vector."""
+        self.voice, self.model, self.reader, self.readings = voice, voice.model, Reader(voice.reading), readings
+        self.clip_vector, self.samples = clip_vector, Samples(voice, samples)
+        self.judge: Recognizer | None = None
+        self.report: Callable[[Problem], None] = lambda problem: None
+        self._flow, self._frames_per_token = flow, 1.0
+        self._rows = {name: row for row, name in enumerate(voice.speakers)}
+        self._reported: set[tuple[str, int, str]] = set()
+
+    def ids(self, text: str) -> list[int]:
+        symbols = self.readings.get(text)
+        return self.reader.encode(self.reader.symbols(text) if symbols is None else symbols).ids
+
+    def speaker_row(self, speaker: str) -> int | None:
+        """A voice with one speaker takes any name for that one."""
+        return self._rows.get(speaker or UNNAMED, 0 if len(self._rows) == 1 else None)
+
+    def _fitting(self, batch: Batch) -> dict[int, list[int]]:
+        """The ids of each clip that still has room for them. Trimming its silence may have left it too short."""
+        frames, fitting = self.model.usable_frames(torch.from_numpy(batch.audio.lengths)).tolist(), {}
+        for index, clip in enumerate(batch.clips):
+            if len(ids := self.ids(clip.text or "")) <= frames[index]:
+                fitting[index] = ids
+            elif (place := (clip.file, clip.line, clip.id)) not in self._reported:
+                self._reported.add(place)
+                fault = f"clip {clip.id} once trimmed or sped up: {does_not_fit(len(ids), frames[index])}"
+                self.report(Problem(clip.file, clip.line, "text-does-not-fit", fault))
+        return fitting
+
+    def _vectors(self, clips: Sequence[Clip]) -> Tensor | None:
+        if (table := self.model.speakers) is None:
+            return None
+        if self.clip_vector:
+            return torch.stack([v for v in map(self.clip_vector, clips) if v is not None]).to(table.device)
+        return table[[self.speaker_row(clip.speaker) or 0 for clip in clips]]
+
+    def _inputs(self, batch: Batch) -> _Inputs | None:
+        if not (fitting := self._fitting(batch)):
+            return None
+        samples, lengths = batch.on(device := self.model.device)
+        if len(fitting) < len(samples):
+            samples, lengths = samples[list(fitting)], lengths[list(fitting)]
+        with torch.no_grad():
+            mel, frames = self.model.features(samples, lengths)
+        ids = pad_sequence([torch.tensor(own) for own in fitting.values()], batch_first=True)
+        tokens = torch.tensor([len(own) for own in fitting.values()])
+        vectors = self._vectors([batch.clips[index] for index in fitting])
+        return _Inputs(ids.to(device), tokens.to(device), mel, frames, vectors)
+
+    def begin_step(self, batches: Sequence[Batch]) -> None:
+        frames = tokens = 0
+        for batch in batches:
+            fitting = self._fitting(batch)
+            frames += int(self.model.features.lengths(torch.from_numpy(batch.audio.lengths[list(fitting)])).sum())
+            tokens += sum(map(len, fitting.values()))
+            if not self.model.initialized and self._flow.initialize and (inputs := self._inputs(batch)):
+                self.model.initialize(inputs.mel, inputs.frames, inputs.speaker)
+        if tokens:
+            self.model.initialized.fill_(True)
+            self._frames_per_token = frames / tokens
+
+    def _measure(self, inputs: _Inputs, guide: float = 0.0) -> tuple[Likelihood, dict[str, float]]:
+        found = self.model.likelihood(inputs.ids, inputs.tokens, inputs.mel, inputs.frames, inputs.speaker, guide)
+        sums = {"likelihood": found.negative_log, "duration": found.duration_error, "frames": inputs.frames.sum()}
+        sums |= {"tokens": inputs.tokens.sum(), "one_frame": (found.durations == 1).sum()}
+        return found, {name: float(value.detach()) for name, value in sums.items()}
+
+    def loss(self, batch: Batch, position: Position) -> Loss:
+        if (inputs := self._inputs(batch)) is None:
+            return Loss(0 * self.model.mean.bias.sum(), 0, {})
+        fading = max(1 - position.step / (self._flow.guide_share * position.total), 0)
+        found, tallies = self._measure(inputs, self._flow.guide * fading**2)
+        # One loss is a mean over frames and the other over tokens, and the trainer divides by frames alone.
+        return Loss(found.negative_log + self._frames_per_token * found.duration_error, tallies["frames"], tallies)
+
+    def evaluate(self, batch: Batch) -> Tallies:
+        if (inputs := self._inputs(batch)) is None:
+            return {}
+        found, tallies = self._measure(inputs)
+        self.samples.note_alignment(inputs.mel[0, : inputs.frames[0]], found.durations[0, : inputs.tokens[0]])
+        return tallies | (self._judged(self.judge, batch.clips) if self.judge else {})
+
+    def _judged(self, judge: Recognizer, clips: Sequence[Clip]) -> dict[str, float]:
+        voice, counts = Voice(self.voice, quiet=True), ErrorCounts()
+        for clip in clips:
+            vector = self._vectors([clip])
+            try:
+                samples = voice.speak(clip.text or "", speaker=None if vector is None else vector[0].tolist()).samples
+            except SayhearError:  # a voice that cannot speak yet has said nothing
+                samples = np.zeros(0, np.float32)
+            counts += count_errors(
+                clip.text or "", judge.transcribe(samples, voice.sample_rate).text if len(samples) else ""
+            )
+        return dataclasses.asdict(counts)
+
+    def figures(self, tallies: Tallies) -> dict[str, float]:
+        if not tallies.get("tokens"):
+            return {}
+        likelihood, duration = tallies["likelihood"] / tallies["frames"], tallies["duration"] / tallies["tokens"]
+        figures = {"loss": likelihood + duration, "likelihood_loss": likelihood, "duration_loss": duration}
+        return figures | {"one_frame_tokens": tallies["one_frame"] / tallies["tokens"]} | error_figures(tallies)
+
+    def illustrate(self, run: Path, step: int, epochs: float) -> None:
+        self.samples.write(run / "samples", step, epochs)
+
+    def save(self, folder: Path) -> None:
+        save_voice(folder, self.voice)

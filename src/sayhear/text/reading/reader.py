@@ -1,0 +1,161 @@
+"""From a text to a voice's tokens, and from its words to the tokens that say them."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StringConstraints, model_validator
+from rapidfuzz.distance import Levenshtein
+
+from sayhear.schema import Config
+from sayhear.spelling import JOINERS, is_invisible, lower
+from sayhear.text.reading.cleaners import Cleaner, clean
+from sayhear.text.reading.forms import spoken, unify
+from sayhear.text.reading.lexicon import Lexicon
+from sayhear.text.reading.phonemes import LATIN_MARKS, MARKS, phonemes
+
+Symbol = Annotated[str, StringConstraints(min_length=1)]
+Units = Literal["phonemes", "characters"]
+Mode = Literal["standard", "literal"]
+
+# What a mark that a voice has not learned is read as.
+_STAND_INS = dict.fromkeys(";:—،؛、，；：፣፤၊", ",") | dict.fromkeys("!?…۔。！।॥።։။។", ".") | dict.fromkeys("؟？፧", "?")
+_QUIET = "'-‐’ـ" + JOINERS  # part of a word's spelling, with no sound of its own
+
+
+class ReadingConfig(Config):
+    """All that decides a voice's tokens. A symbol's id is its last place in `symbols`."""
+
+    symbols: tuple[Symbol, ...] = ()
+    units: Units = "phonemes"
+    language: str | None = None
+    mode: Mode = "standard"  # "literal" unifies nothing, and keeps only Latin marks among phonemes
+    cleaner: Cleaner | None = None
+    lexicon: dict[Symbol, Symbol] = Field(default_factory=dict)
+    blank: Symbol | None = None  # stands before, between and after the text's symbols
+    start: Symbol | None = None
+    end: Symbol | None = None
+    espeak_version: str | None = None  # that the voice was trained with
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.units == "phonemes" and not self.language:
+            raise ValueError("phonemes need a language; give one")
+        if self.symbols and (missing := [s for s in (self.blank, self.start, self.end) if s and s not in self.symbols]):
+            raise ValueError(f"the symbols lack {missing[0]!r}; add it to them")
+        return self
+
+
+@dataclass(frozen=True)
+class Tokens:
+    ids: list[int]
+    symbols: str  # those of the text that have an id
+    unknown: dict[str, str]  # each symbol that the voice lacks -> what was read in its place, or ""
+
+    @property
+    def speakable(self) -> bool:
+        return any(map(str.isalnum, self.symbols))
+
+
+def describe(symbol: str) -> str:
+    """A symbol as it can be read in a message."""
+    plain = unicodedata.category(symbol[0])[0] in "LNPS"
+    return f"'{symbol}'" if plain else " ".join(f"U+{ord(part):04X}" for part in symbol)
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_silent(character: str, language: str) -> bool:
+    return not phonemes(character, language, literal=True).strip()
+
+
+class Reader:
+    def __init__(self, config: ReadingConfig) -> None:
+        self.config = config
+        self._ids = {symbol: index for index, symbol in enumerate(config.symbols)}
+        self._literal = config.mode == "literal"
+        self._lexicon = Lexicon(config.lexicon, None if self._literal else config.language)
+        self._keeps_case = any(len(symbol) == 1 and symbol.isupper() for symbol in config.symbols)
+
+    def _prepared(self, text: str) -> str:
+        config = self.config
+        if config.cleaner:
+            text = clean(text, config.cleaner)
+        if self._literal:
+            return text
+        text = spoken(unify(text, config.language), config.language, keep_digits=config.units == "phonemes")
+        return text if config.units == "phonemes" or self._keeps_case else lower(text)
+
+    def _symbols_of(self, text: str) -> str:
+        text, language = self._prepared(text), self.config.language
+        return phonemes(text, language, self._literal) if language and self.config.units == "phonemes" else text
+
+    def symbols(self, text: str) -> str:
+        """What the text is read as, whether or not the voice has these symbols."""
+        if not self._literal:
+            text = unify(text, self.config.language)
+        if self._lexicon:
+            return " ".join(
+                "".join(
+                    part if ready else " " * part[:1].isspace() + self._symbols_of(part) + " " * part[-1:].isspace()
+                    for part, ready in self._lexicon.apply(text)
+                ).split()
+            )
+        symbols = self._symbols_of(text)
+        return symbols if self._literal else " ".join(symbols.split())
+
+    def unspoken(self, text: str) -> list[str]:
+        """The characters of `text` that espeak-ng passes over, so that they never become symbols."""
+        if self.config.units != "phonemes" or (language := self.config.language) is None:
+            return []
+        kept = _QUIET + (LATIN_MARKS if self._literal else MARKS)
+        return [
+            character
+            for character in dict.fromkeys(self._prepared(text))
+            if unicodedata.category(character)[0] in "PSC" and character not in kept
+            if not is_invisible(character) and not character.isspace() and _is_silent(character, language)
+        ]
+
+    def _stand_in(self, symbol: str) -> str:
+        while not self._literal and symbol in _STAND_INS:
+            if (symbol := _STAND_INS[symbol]) in self._ids:
+                return symbol
+        return ""
+
+    def encode(self, symbols: str) -> Tokens:
+        config = self.config
+        unknown = {symbol: self._stand_in(symbol) for symbol in dict.fromkeys(symbols) if symbol not in self._ids}
+        if unknown:
+            symbols = "".join(unknown.get(symbol, symbol) for symbol in symbols)
+            symbols = symbols if self._literal else " ".join(symbols.split())
+        ids = [self._ids[symbol] for symbol in symbols]
+        if config.blank:
+            ids, plain = [self._ids[config.blank]] * (2 * len(ids) + 1), ids
+            ids[1::2] = plain
+        before, after = ([self._ids[mark]] if mark else [] for mark in (config.start, config.end))
+        return Tokens(before + ids + after, symbols, unknown)
+
+    def __call__(self, text: str) -> Tokens:
+        tokens = self.encode(self.symbols(text))
+        return Tokens(tokens.ids, tokens.symbols, tokens.unknown | dict.fromkeys(self.unspoken(text), ""))
+
+    def spans(self, words: Sequence[str], tokens: Tokens) -> list[range]:
+        """The places in `tokens.ids` that say each of the text's words; none for a word that is not said.
+
+        Words run together and numbers grow in the reading, so each is read alone and then found in the whole.
+        """
+        alone = [self.encode(self.symbols(word)).symbols for word in words]
+        owners = list(itertools.chain.from_iterable([index] * (len(own) + 1) for index, own in enumerate(alone)))
+        places: list[list[int]] = [[] for _ in words]
+        for block in Levenshtein.opcodes(tokens.symbols, " ".join(alone)):
+            for place in range(block.src_start, block.src_end):
+                if tokens.symbols[place] not in f" {MARKS}":
+                    last = max(block.dest_end - 1, block.dest_start)
+                    places[owners[min(block.dest_start + place - block.src_start, last)]].append(place)
+        step = 2 if self.config.blank else 1
+        first = bool(self.config.start) + step - 1
+        return [range(first + step * own[0], first + step * (own[-1] + 1)) if own else range(0) for own in places]

@@ -1,0 +1,54 @@
+"""Cutting any amount of text into pieces that a voice says in one breath."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+
+from sayhear.text.reading.cleaners import ABBREVIATIONS
+
+LONGEST = 300  # characters
+
+_CLOSERS = "\"'»”’)\\]」"
+_END = re.compile(
+    rf"[.!?…؟۔।॥።፧։။។]+[{_CLOSERS}]*\s+(?=\S)|[。！？]+[{_CLOSERS}]*\s*(?=[^\s。！？{_CLOSERS}])|\n\s*\n\s*(?=\S)"
+)
+_NO_END = re.compile(rf"(?i:\b(?:{'|'.join(ABBREVIATIONS)}|ms|prof|vs|e\.g|i\.e))\. $|(?<![^\s.])[A-Z]\. $")
+_PAUSES = (re.compile(r"[,;:،؛—]\s|[、，；]"), re.compile(r"\s"))
+
+
+def _first_end(text: str) -> int | None:
+    for end in _END.finditer(text):
+        if end.start() >= LONGEST:
+            break
+        if end[0].count("\n") > 1 or not _NO_END.search(text[: end.end()].rstrip() + " "):
+            return end.end()
+    if len(text) <= 2 * LONGEST and _END.search(text, LONGEST) is None:
+        return None  # the end may still come
+    return _pause(text)
+
+
+def _pause(text: str) -> int:
+    for pause in _PAUSES:
+        if found := list(pause.finditer(text, LONGEST // 4, LONGEST)):
+            return found[-1].end()
+    return LONGEST
+
+
+def _pieces(chunks: Iterable[str]) -> Iterator[str]:
+    rest = ""
+    for chunk in chunks:
+        for start in range(0, len(chunk), LONGEST):
+            rest = (rest + chunk[start : start + LONGEST]).lstrip()
+            while (end := _first_end(rest)) is not None:
+                yield rest[:end]
+                rest = rest[end:].lstrip()
+    while len(rest.rstrip()) > LONGEST:
+        yield rest[: (end := _pause(rest))]
+        rest = rest[end:].lstrip()
+    yield rest
+
+
+def sentences(chunks: Iterable[str]) -> Iterator[str]:
+    """Sentences, with overlong ones cut at a pause. One line break is a space; an empty line ends a sentence."""
+    return filter(None, (" ".join(piece.split()) for piece in _pieces(chunks)))

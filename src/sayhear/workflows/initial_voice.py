@@ -1,0 +1,128 @@
+"""The voice that a run starts from: a new one, or that of `--init` with room for new symbols and speakers."""
+
+from __future__ import annotations
+
+import torch
+from pydantic import ValidationError
+
+from sayhear import yaml_config
+from sayhear.data.corpus import Corpus
+from sayhear.errors import SayhearError, error_list
+from sayhear.formats.coqui.speakers import ClipVectors, plain_name
+from sayhear.inference.voice import StoredVoice
+from sayhear.inference.voice_folder import blank_voice
+from sayhear.inference.weights import misfits
+from sayhear.models.glow_tts import GlowConfig
+from sayhear.recipe import VoiceRecipe, differences
+from sayhear.schema import explain
+from sayhear.tasks.tts import UNNAMED
+from sayhear.text.reading.reader import ReadingConfig, describe
+from sayhear.workflows.recipes import LoadedRecipe
+
+Loaded = LoadedRecipe[VoiceRecipe]
+
+_EMBEDDING, _TABLE, _DURATIONS = "encoder.embedding.weight", "speakers", "durations.convs.0.weight"
+_FEW_SECONDS_OF_A_SPEAKER = 30
+
+
+def _config_after(old: GlowConfig, loaded: Loaded, notes: list[str]) -> GlowConfig:
+    """The recipe's model, but with the spectrogram that the old weights were trained on."""
+    try:
+        new = loaded.recipe.model or GlowConfig.model_validate(
+            yaml_config.merged(old.model_dump(), loaded.recipe.model_changes)
+        )
+    except ValidationError as error:
+        mistakes = [f"{loaded.prefix}model{'.' * bool(key)}{key}: {why}" for key, why in explain(GlowConfig, error)]
+        raise error_list(f"{loaded.source}, for {loaded.recipe.init}", mistakes) from None
+    audio = old.audio.model_copy(update=new.audio.model_dump(include={"dither", "peak", "rms_db"}))
+    if changed := differences(new.audio.model_dump(), audio.model_dump()):
+        notes.append(f"--init: its audio settings are used in place of the recipe's: {', '.join(changed)}")
+    parts = {"encoder", "durations", "decoder", "mean_only"}
+    changed = differences(old.model_dump(include=parts), new.model_dump(include=parts))
+    if changed := [change for change in changed if not change.split()[0].endswith("dropout")]:
+        notes.append(f"--init: the recipe changes its network: {', '.join(changed[:8])}")
+    return new.model_copy(update={"audio": audio})
+
+
+def _speakers(
+    loaded: Loaded, corpus: Corpus, old: StoredVoice | None, vectors: ClipVectors | None, notes: list[str]
+) -> tuple[str, ...]:
+    seconds: dict[str, float] = {}
+    for name, length in zip(corpus.speakers, corpus.seconds.tolist(), strict=True):
+        seconds[name or UNNAMED] = seconds.get(name or UNNAMED, 0) + length
+    learn, key = loaded.recipe.speakers.learn, f"{loaded.prefix}speakers"
+    had_table = old is not None and old.model.speakers is not None
+    if old and had_table and bool(old.model.config.speaker_vector_width) != bool(vectors):
+        fix = f"remove {key}.vectors" if vectors else f"add {key}.vectors=FILE"
+        raise SayhearError(
+            f"{loaded.recipe.init}: {'learned its' if vectors else 'needs given'} speaker vectors; {fix}"
+        )
+    if had_table and learn is False and not vectors:
+        raise SayhearError(f"{loaded.recipe.init}: has speakers, which the recipe turns off; add {key}.learn=true")
+    if not (vectors or had_table or learn or (learn is None and not old and len(seconds) > 1)):
+        if len(seconds) > 1:
+            notes.append(
+                f"the corpus's {len(seconds)} speakers are blended into one voice; {key}.learn=true parts them"
+            )
+        return ()
+    if not vectors and (few := sum(total < _FEW_SECONDS_OF_A_SPEAKER for total in seconds.values())):
+        notes.append(f"{few} of {len(seconds)} speakers have under {_FEW_SECONDS_OF_A_SPEAKER} s, too little to learn")
+    # An imported name may carry its corpus's prefix. It gives way to the name that this corpus uses.
+    known = [plain_name(n) if n not in seconds and plain_name(n) in seconds else n for n in old.speakers] if old else []
+    return (*known, *sorted(seconds.keys() - set(known)))
+
+
+def _carry(old: StoredVoice, new: StoredVoice, loaded: Loaded, notes: list[str]) -> None:
+    """Give `new` the old weights. Each symbol and speaker keeps what it has learned, wherever it now stands."""
+    learned, fresh = old.model.state_dict(), new.model.state_dict()
+    if learned[_EMBEDDING].shape[1] == fresh[_EMBEDDING].shape[1]:
+        rows = {symbol: row for row, symbol in enumerate(old.reading.symbols)}
+        table, typical = learned[_EMBEDDING], learned[_EMBEDDING].std() / fresh[_EMBEDDING].std()
+        learned[_EMBEDDING] = torch.stack(
+            [table[rows[s]] if s in rows else typical * fresh[_EMBEDDING][n] for n, s in enumerate(new.reading.symbols)]
+        )
+        if gone := [symbol for symbol in rows if symbol not in new.reading.symbols]:
+            notes.append(f"--init: the recipe's vocabulary lacks its symbols {' '.join(map(describe, gone))}")
+        if came := [symbol for symbol in new.reading.symbols if symbol not in rows]:
+            notes.append(f"--init: its symbols keep their embeddings; new ones are for {' '.join(map(describe, came))}")
+    if _TABLE in learned and learned[_TABLE].shape[1] == fresh[_TABLE].shape[1]:
+        table, added = learned[_TABLE], fresh[_TABLE][len(old.speakers) :]
+        learned[_TABLE] = torch.cat([table, table.mean(0) + 0.1 * added if len(table) else added])
+    elif _TABLE in fresh and _TABLE not in learned:
+        # What listens to the speaker starts at zero, so at first every speaker sounds like the old voice.
+        for name, tensor in fresh.items():
+            if name == _TABLE or ".speaker." in name:
+                directions = name == _TABLE or (name.endswith("weight") and new.model.config.decoder.weight_norm)
+                learned[name] = tensor if directions else torch.zeros_like(tensor)
+        learned[_DURATIONS] = torch.nn.functional.pad(learned[_DURATIONS], (0, 0, 0, fresh[_TABLE].shape[1]))
+    if faults := misfits(learned, fresh):
+        fix = f"add {loaded.prefix}model=null" if loaded.recipe.model else "remove the model keys that change it"
+        raise SayhearError(
+            f"{loaded.recipe.init}: does not fit the model of {loaded.source}: {faults}. "
+            f"To keep that voice's own shape, {fix}"
+        )
+    new.model.load_state_dict(learned)
+
+
+def initial_voice(
+    loaded: Loaded, corpus: Corpus, old: StoredVoice | None, reading: ReadingConfig, vectors: ClipVectors | None
+) -> tuple[StoredVoice, list[str]]:
+    recipe, notes = loaded.recipe, list[str]()
+    config = recipe.model if old is None else _config_after(old.model.config, loaded, notes)
+    assert config is not None
+    if config.speaker_vector_width and not vectors and not old:
+        raise SayhearError(f"{loaded.source}: the model takes d-vectors; add {loaded.prefix}speakers.vectors=FILE")
+    if vectors and config.speaker_vector_width not in (None, vectors.width):
+        raise SayhearError(
+            f"{vectors.source}: its vectors have {vectors.width} values, but the model takes "
+            f"{config.speaker_vector_width}; give vectors from the same speaker encoder, or correct the width"
+        )
+    speakers = _speakers(loaded, corpus, old, vectors, notes)
+    config = config.model_copy(update={"speaker_vector_width": vectors.width if vectors else None})
+    voice = blank_voice(config, reading, speakers, loaded.source, recipe.seed)
+    if old:
+        _carry(old, voice, loaded, notes)
+    if vectors and voice.model.speakers is not None:
+        for name, mean in vectors.means(corpus, UNNAMED).items():
+            voice.model.speakers[speakers.index(name)] = mean
+    return voice, notes

@@ -1,0 +1,116 @@
+"""The task that trains a voice, and which clips it can learn from."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from sayhear.data.corpus import Clip, Problem
+from sayhear.data.dataset import Dataset
+from sayhear.formats.coqui.speakers import ClipVectors
+from sayhear.recipe import VoiceRecipe
+from sayhear.tasks.tts import TtsTask, does_not_fit
+from sayhear.text.reading.reader import Tokens, describe
+from sayhear.workflows.initial_voice import initial_voice
+from sayhear.workflows.models import open_voice
+from sayhear.workflows.recipes import LoadedRecipe
+from sayhear.workflows.voice_text import reading_for
+
+Loaded = LoadedRecipe[VoiceRecipe]
+
+_ENOUGH_SECONDS_FROM_SCRATCH, _ENOUGH_SECONDS_TO_FINE_TUNE = 600, 60
+_SENTENCES_TO_SPEAK, _LONGEST_TO_SPEAK, _SYMBOLS_NAMED = 3, 200, 30
+
+
+def _fault(task: TtsTask, clip: Clip, tokens: Tokens, frames: int, skip_unknown: bool) -> tuple[str, str] | None:
+    if skip_unknown and (lacking := [symbol for symbol, other in tokens.unknown.items() if not other]):
+        return "unknown-symbol", f"the vocabulary lacks {' '.join(map(describe, lacking))}; respell the text"
+    if not tokens.speakable:
+        return "empty-text", "the text has nothing that the voice can say; write out what is said"
+    if len(tokens.ids) > frames:
+        return "text-does-not-fit", does_not_fit(len(tokens.ids), frames)
+    if task.clip_vector and task.clip_vector(clip) is None:
+        return "unknown-speaker", f"there is no d-vector for {clip.id}; compute the vectors for this corpus"
+    if not task.clip_vector and task.voice.speakers and task.speaker_row(clip.speaker) is None:
+        return "unknown-speaker", f"the voice is not trained on the speaker '{clip.speaker}'; use one that it is"
+    return None
+
+
+def _counted(symbols: Counter[str]) -> str:
+    return ", ".join(f"{describe(symbol)} in {clips:,}" for symbol, clips in symbols.most_common(_SYMBOLS_NAMED))
+
+
+def screen_for_voice(loaded: Loaded, task: TtsTask, dataset: Dataset, training: bool) -> tuple[Dataset, list[str]]:
+    """The clips that the voice can take, with the rest as problems, and warnings on symbols that are lost."""
+    corpus, reader, prefix = dataset.corpus, task.reader, loaded.prefix
+    samples = torch.from_numpy(np.rint(corpus.seconds * task.model.sample_rate).astype(np.int64))
+    skip_unknown = loaded.recipe.text.unknown == "skip"
+    usable, problems, unknown, unspoken = np.ones(len(corpus), bool), [], Counter[str](), Counter[str]()
+    for row, (clip, frames) in enumerate(zip(corpus, task.model.usable_frames(samples).tolist(), strict=True)):
+        text = clip.text or ""
+        if text not in task.readings:
+            task.readings[text] = reader.symbols(text)
+        tokens = reader.encode(task.readings[text])
+        unknown.update(tokens.unknown.keys())
+        unspoken.update(reader.unspoken(text))
+        if fault := _fault(task, clip, tokens, frames, skip_unknown):
+            usable[row] = False
+            problems.append(Problem(clip.file, clip.line, *fault))
+    if problems:
+        dataset = dataset.select(usable)
+        dataset.corpus.problems += problems
+
+    warnings = []
+    if unknown:
+        warnings.append(
+            f"{corpus.name}: {len(unknown)} symbols are outside the vocabulary ({_counted(unknown)} clips), so "
+            + ("those clips are left out" if skip_unknown else "they are left out or read as a like mark")
+            + f"; {prefix}text.unknown=add adds them" * training
+        )
+    if unspoken:
+        fix = (
+            f"{prefix}text.mode=standard keeps marks" if reader.config.mode == "literal" else "a lexicon can spell them"
+        )
+        warnings.append(f"{corpus.name}: espeak-ng passes over {_counted(unspoken)} clips; {fix}")
+    return dataset, warnings
+
+
+def choose_sentences(loaded: Loaded, task: TtsTask, dataset: Dataset) -> list[str]:
+    """Settle which test sentences are spoken, by default the longest of `dataset`'s; return warnings on them."""
+    if loaded.recipe.samples.sentences is None:
+        texts = {text for text in dataset.corpus.texts[:1000] if text and len(text) <= _LONGEST_TO_SPEAK}
+        task.samples.sentences = sorted(texts, key=lambda text: (-len(text), text))[:_SENTENCES_TO_SPEAK]
+        return []
+    warnings, kept = [], []
+    for text in task.samples.sentences:
+        if not (tokens := task.reader(text)).speakable:
+            warnings.append(f"the test sentence '{text[:40]}' has nothing that the voice can say, so it is left out")
+            continue
+        kept.append(text)
+        if tokens.unknown:
+            warnings.append(f"the test sentence '{text[:40]}' loses {' '.join(map(describe, tokens.unknown))}")
+    task.samples.sentences = kept
+    return warnings
+
+
+def voice_task(loaded: Loaded, dataset: Dataset) -> tuple[TtsTask, Dataset, list[str]]:
+    recipe, corpus = loaded.recipe, dataset.corpus
+    corpus.require_text()
+    old = None if recipe.init is None else open_voice(recipe.init)
+    vectors = ClipVectors([Path(file) for file in recipe.speakers.vectors]) if recipe.speakers.vectors else None
+    reading, readings, warnings = reading_for(loaded, corpus, old.reading if old else None)
+    voice, notes = initial_voice(loaded, corpus, old, reading, vectors)
+    # A trained voice aligns better than any guide.
+    flow = recipe.flow.model_copy(update={"guide": 0.0}) if old else recipe.flow
+    task = TtsTask(voice, flow, recipe.samples, readings, vectors.of if vectors else None)
+    dataset, found = screen_for_voice(loaded, task, dataset, training=True)
+    warnings += notes + found
+    if (seconds := float(corpus.seconds.sum())) < (
+        _ENOUGH_SECONDS_TO_FINE_TUNE if old else _ENOUGH_SECONDS_FROM_SCRATCH
+    ):
+        advice = "add recordings" + ("" if old else ", or start from a trained voice with --init")
+        warnings.append(f"{seconds / 60:.1f} minutes of speech is too little data for a clear voice; {advice}")
+    return task, dataset, warnings
