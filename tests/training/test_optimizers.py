@@ -100,7 +100,7 @@ def test_schedules_worked_by_hand(settings, expected):
     timed=st.booleans(),
 )
 def test_the_stated_peak_is_the_highest_rate_used(shape, warmup, total, fit, timed):
-    needed = {"noam": {"model_width": 4}, "stepwise": {"decay": 0.9}}.get(shape, {})
+    needed = {"noam": {"model_width": 4}, "stepwise": {"decay": 0.9}, "exp": {"decay": 0.9}}.get(shape, {})
     config = ScheduleConfig(shape=shape, warmup_steps=warmup, fit=fit, **needed)
     schedule = Schedule.of(config, 1.0, total, timed)
     assert schedule.peak == max(map(schedule.rate, range(total)))
