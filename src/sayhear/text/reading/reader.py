@@ -68,9 +68,15 @@ def describe(symbol: str) -> str:
     return f"'{symbol}'" if plain else " ".join(f"U+{ord(part):04X}" for part in symbol)
 
 
+def _sounds(symbols: str) -> str:
+    return "".join(symbol for symbol in symbols if symbol.isalnum() and symbol not in "ˈˌː")
+
+
 @functools.lru_cache(maxsize=4096)
 def _is_silent(character: str, language: str) -> bool:
-    return not phonemes(character, language, literal=True).strip()
+    """Alone, espeak-ng says the name of any sign, so it is tried between two words."""
+    beside, without = (phonemes(text, language, literal=True) for text in (f"1 {character} 2", "1; 2"))
+    return character in MARKS or len(_sounds(beside)) <= len(_sounds(without))
 
 
 class Reader:
@@ -153,7 +159,7 @@ class Reader:
         places: list[list[int]] = [[] for _ in words]
         for block in Levenshtein.opcodes(tokens.symbols, " ".join(alone)):
             for place in range(block.src_start, block.src_end):
-                if tokens.symbols[place] not in f" {MARKS}":
+                if tokens.symbols[place] not in f" -{MARKS}":
                     last = max(block.dest_end - 1, block.dest_start)
                     places[owners[min(block.dest_start + place - block.src_start, last)]].append(place)
         step = 2 if self.config.blank else 1

@@ -1,0 +1,144 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sayhear import SayhearError
+from sayhear.espeak import espeak
+from sayhear.text.reading.languages import espeak_language, guess_language
+from sayhear.text.reading.lexicon import read_lexicon
+from sayhear.text.reading.reader import Reader, ReadingConfig
+from sayhear.text.reading.sentences import LONGEST, sentences
+
+
+def read(text, language="fa", **settings):
+    return Reader(ReadingConfig(language=language, **settings)).symbols(text)
+
+
+def knowing(text, language="en-us", **settings):
+    marks = [settings[role] for role in ("blank", "start") if role in settings]
+    return Reader(ReadingConfig(language=language, symbols=sorted({*marks, *read(text, language)}), **settings))
+
+
+def test_persian_marks_are_kept_and_a_literal_voice_reports_them():
+    assert read("سلام، حال شما؟ خوب؛ بله") == "salˈɑm، hˈɑl ʃˈomɑ؟ xˈuːb؛ " + read("بله")
+    literal = Reader(ReadingConfig(language="fa", mode="literal"))
+    assert literal.symbols("سلام، حال شما؟") == "salˈɑmhˈɑl ʃˈomɑ"
+    assert literal.unspoken("سلام، حال شما؟") == ["،", "؟"]
+
+
+@pytest.mark.parametrize("units", ["phonemes", "characters"])
+@pytest.mark.parametrize(
+    ("language", "typed", "plain"),
+    [
+        ("fa", "علي يك كتاب", "علی یک کتاب"),
+        ("fa", "\ufeffﺳﻼﻡ\u200f کـــتاب", "سلام کتاب"),
+        ("fa", "۲۵ و ٣٫٥ و ۱٬۲۰۰", "25 و 3.5 و 1200"),
+        ("fa", "3.5", "3 ممیز 5"),
+        ("fa", "۲۰٪ در ۱۰:۳۰", "20 درصد در 10 و 30 دقیقه"),
+        ("ar", "فی کتاب", "في كتاب"),
+        ("en-us", "Dr. Lee’s $12.50, at 7:05", "doctor Lee's 12 dollars 50 cents, at 7 oh five"),
+        ("en-us", "$2 million or £0.01", "2 million dollars or 0 pounds 1 penny"),
+    ],
+)
+def test_forms_that_read_alike(units, language, typed, plain):
+    assert read(typed, language, units=units) == read(plain, language, units=units)
+
+
+def test_characters_keep_the_joiner_and_spell_numbers():
+    assert read("می\u200c\u200cروم\u200c ۲۵ بار", units="characters") == "می\u200cروم بیست و پنج بار"
+    assert read("Es sind 1.200,5 km", "de", units="characters") == "es sind eintausendzweihundert komma fünf km"
+    assert read("Room 007", "en", units="characters") == "room zero zero seven"
+
+
+def test_a_number_is_not_cut_at_its_point():
+    assert read("3.14, 1,200.", "en-us") == f"{read('3.14', 'en-us')}, {read('1200', 'en-us')}."
+    assert "pɔɪnt" in read("3.14", "en-us")
+
+
+def test_a_clause_of_weak_words_gets_the_stress_that_espeaks_program_gives_it():
+    assert [read(text, "en-us") for text in ("to the", "but if you", "one")] == ["tə ðˈə", "bˈʌt ɪf juː", "wˈʌn"]
+
+
+def test_every_listed_language_reads():
+    assert len(espeak().languages) > 140
+    assert [language for language in espeak().languages if not read("abc 12", language)] == []
+
+
+def test_languages_by_code_and_by_text():
+    codes = ["fa_IR", "EN", "pt-BR", "zh-CN", "xx", "../en"]
+    assert list(map(espeak_language, codes)) == ["fa", "en-us", "pt-br", "cmn", None, None]
+    texts = [
+        "Please enter your name",
+        "این کتاب را بخوان",
+        "ذهب الولد إلى المدرسة",
+        "Καλημέρα",
+        "Das ist gut",
+        "یہ کتاب ہے",
+    ]
+    assert [guess_language([text]) for text in texts] == ["en-us", "fa", "ar", "el", None, None]
+
+
+def test_the_lexicon_respells_and_gives_phonemes(tmp_path):
+    (path := tmp_path / "names.tsv").write_bytes(
+        "\ufeff# ezafe\r\nكتاب من\tکتابِ من\r\n\r\nnguyen = /wˈɪn/\r\n#\tpound\r\nUS=you ess".encode()
+    )
+    lexicon = read_lexicon(path)
+    assert read("کتاب من", lexicon=lexicon) == read("کتابِ من") != read("کتاب من")
+    assert read("کتاب منیژه", lexicon=lexicon) == read("کتاب منیژه")
+    assert read("Ask Nguyen, press #", "en-us", lexicon=lexicon) == f"ˈæsk wˈɪn, {read('press pound', 'en-us')}"
+    assert read("US and us", "en-us", lexicon=lexicon) == read("you ess and us", "en-us")
+
+
+def test_a_faulty_lexicon_names_its_lines(tmp_path):
+    (path := tmp_path / "names.tsv").write_text("a\tb\nalone\nc\t/d\na\te\n")
+    with pytest.raises(SayhearError, match=r"(?s)3 mistakes.*line 2.*line 3.*line 4: line 1 already"):
+        read_lexicon(path)
+
+
+def test_signs_that_espeak_passes_over_are_found():
+    assert Reader(ReadingConfig(language="en-us")).unspoken("a | b + c < d-e, 5% \ue000") == ["|", "<", "\ue000"]
+
+
+def test_unknown_symbols_are_reported_with_what_stands_in():
+    tokens = knowing("hello, hello.")("hello; zoo!")
+    assert tokens.unknown == {";": ",", "!": ".", "z": "", "u": "", "ː": ""}
+    assert tokens.symbols == "həlˈoʊ, ˈ."
+
+
+@pytest.mark.parametrize("settings", [{}, {"blank": "<B>", "start": "<S>"}])
+def test_words_find_their_tokens_though_they_fuse_or_grow(settings):
+    text = "Look - in the 21 boxes!"
+    reader = knowing(text, **settings)
+    tokens = reader(text)
+    said = ["".join(reader.config.symbols[tokens.ids[n]] for n in span) for span in reader.spans(text.split(), tokens)]
+    assert [own.replace("<B>", "") for own in said] == ["lˈʊk", "", "ɪn", "ðə", "twˈɛnti wˈʌn", "bˈɑːksᵻz"]
+
+
+def test_sentences():
+    text = 'Dr. J. Smith paid 3.50. "Why?" سلام؟ خوبم. A title\n\nOne\nline! 你好。再见'
+    wanted = ["Dr. J. Smith paid 3.50.", '"Why?"', "سلام؟", "خوبم.", "A title", "One line!", "你好。", "再见"]
+    assert list(sentences([text])) == list(sentences(text)) == wanted
+
+
+@given(
+    parts=st.lists(
+        st.sampled_from(["word ", "Mr. ", ". ", ", ", "\n", "x" * 170, "؟", " " * 200, "a b c " * 30]), max_size=30
+    ),
+    step=st.integers(1, 400),
+)
+def test_no_text_is_lost_and_no_piece_is_long(parts, step):
+    text = "".join(parts)
+    pieces = list(sentences(text[start : start + step] for start in range(0, len(text), step)))
+    assert "".join("".join(pieces).split()) == "".join(text.split())
+    assert all(0 < len(piece) <= 2 * LONGEST for piece in pieces)
+
+
+@given(
+    text=st.text(max_size=40), language=st.sampled_from(["fa", "en-us"]), mode=st.sampled_from(["standard", "literal"])
+)
+def test_any_text_can_be_read_and_timed(text, language, mode):
+    reader = knowing("the quick brown fox, سلام", language, mode=mode)
+    tokens = reader(text)
+    places = [place for span in reader.spans(text.split(), tokens) for place in span]
+    assert places == sorted(set(places))
+    assert set(places) <= set(range(len(tokens.ids)))

@@ -1,0 +1,173 @@
+import json
+
+import numpy as np
+import pytest
+import soundfile
+import tones
+import torch
+from safetensors.torch import load_file
+from small_voice import QUIET, TINY_VOICE
+
+import sayhear
+from sayhear.data.loader import AudioBatch
+from sayhear.tasks.base import Batch, Position
+from sayhear.training.config import TrainerConfig
+from sayhear.training.step import update
+from sayhear.workflows.prepare import prepare
+from sayhear.workflows.recipes import Options, load_recipe
+
+STILL = "optimizer.lr=1e-12"
+
+
+def train(corpus, out, *overrides, steps=2, **options):
+    keys = [*(() if "init" in options else TINY_VOICE), *QUIET, *overrides]
+    return sayhear.train("voice-small", corpus, out=out, steps=steps, device="cpu", overrides=keys, **options)
+
+
+def weights(result):
+    return load_file(result.model / "model.safetensors")
+
+
+def described(result):
+    return json.loads((result.model / "model.json").read_text("utf-8"))
+
+
+def with_speakers(folder, names, **options):
+    corpus = tones.write_corpus(folder, clips=12, **options)
+    tones.edit_rows(corpus, {row: {"speaker": names[row % len(names)]} for row in range(12)})
+    return corpus
+
+
+def test_a_run_leaves_samples_pictures_and_both_losses(tone_voice):
+    names = sorted(path.name for path in (tone_voice.run / "samples/step-00000250").iterdir())
+    assert names == ["1.png", "1.wav", "recording.png"]
+    assert (tone_voice.run / "samples/step-00000250/1.png").read_bytes().startswith(b"\x89PNG")
+    metrics = tone_voice.metrics
+    assert metrics["loss"] == pytest.approx(metrics["likelihood_loss"] + metrics["duration_loss"])
+    assert any("learns from letters" in warning for warning in tone_voice.warnings)
+
+
+def test_resumed_equals_uninterrupted_and_the_recipe_trains_again(tone_corpus, tmp_path):
+    steady = ["~schedule", "~flow"]
+    whole = train(tone_corpus, tmp_path / "whole", *steady, steps=6)
+    train(tone_corpus, tmp_path / "parts", *steady, steps=3)
+    torch.testing.assert_close(
+        weights(train(tone_corpus, tmp_path / "parts", *steady, steps=6)), weights(whole), rtol=0, atol=0
+    )
+    again = sayhear.train(whole.run / "recipe.yaml", out=tmp_path / "again")
+    torch.testing.assert_close(weights(again), weights(whole), rtol=0, atol=0)
+
+
+def test_a_step_in_two_batches_equals_one(tone_corpus):
+    results = []
+    for cuts in ([slice(0, 6)], [slice(0, 1), slice(1, 6)]):
+        job = prepare(load_recipe("voice-small", Options(data=tone_corpus, device="cpu"), TINY_VOICE), print).job
+        model, audio = job.task.model.eval(), job.train.loader.load(np.arange(6), None)
+        model.initialized.fill_(True)
+        clips = [job.train.dataset.corpus[row] for row in range(6)]
+        batches = [Batch(AudioBatch(audio.samples[c], audio.lengths[c], audio.rows[c], 0), clips[c]) for c in cuts]
+        update(job.task, torch.optim.SGD(model.parameters(), 1), batches, Position(9, 10), TrainerConfig(steps=1), 0)
+        results.append(model.state_dict())
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+def test_fine_tuning_keeps_the_flow_and_every_embedding(tone_voice, tmp_path):
+    corpus = tones.write_corpus(tmp_path, clips=10, letters="abž")
+    tuned = train(corpus, tmp_path / "run", STILL, init=tone_voice.model)
+    old, new = weights(tone_voice), weights(tuned)
+    assert described(tuned)["text"]["symbols"] == [*described(tone_voice)["text"]["symbols"], "ž"]
+    new["encoder.embedding.weight"] = new["encoder.embedding.weight"][:-1]
+    torch.testing.assert_close(new, old, atol=1e-7, rtol=0)
+
+
+def test_symbols_in_another_order_keep_their_embeddings(tone_voice, tone_corpus, tmp_path):
+    symbols = ["!", *described(tone_voice)["text"]["symbols"][::-1]]
+    tuned = train(tone_corpus, tmp_path, STILL, f"text.symbols={json.dumps(symbols)}", init=tone_voice.model)
+    np.testing.assert_allclose(
+        sayhear.load(tuned.model).mel("ab cd"), sayhear.load(tone_voice.model).mel("ab cd"), atol=1e-5
+    )
+
+
+def test_speakers_are_learned_added_and_chosen(tmp_path):
+    first = train(with_speakers(tmp_path / "a", ["mina", "ali"]), tmp_path / "first", steps=8)
+    voice = sayhear.load(first.model)
+    assert voice.speakers == ["ali", "mina"]
+    assert not np.array_equal(voice.mel("ab", speaker="ali")[:4], voice.mel("ab", speaker="mina")[:4])
+    for speaker, message in ((None, "--speaker: ali, mina"), ("nina", "did you mean 'mina'"), ("x", "ali, mina")):
+        with pytest.raises(sayhear.SayhearError, match=message):
+            voice.speak("ab", speaker=speaker)
+    more = sayhear.load(train(with_speakers(tmp_path / "b", ["aa"]), tmp_path / "more", STILL, init=first.model).model)
+    assert more.speakers == ["ali", "mina", "aa"]
+    np.testing.assert_allclose(more.mel("ab", speaker="mina"), voice.mel("ab", speaker="mina"), atol=1e-5)
+
+
+def test_a_voice_of_one_speaker_can_learn_several(tone_voice, tmp_path):
+    corpus = with_speakers(tmp_path, ["mina", "ali"])
+    assert any("blended" in warning for warning in train(corpus, tmp_path / "one", init=tone_voice.model).warnings)
+    parted = sayhear.load(train(corpus, tmp_path / "two", STILL, "speakers.learn=true", init=tone_voice.model).model)
+    np.testing.assert_allclose(parted.mel("ab", speaker="ali"), sayhear.load(tone_voice.model).mel("ab"), atol=1e-5)
+
+
+def test_d_vectors_of_clips_give_each_speakers_mean(tmp_path):
+    corpus = with_speakers(tmp_path / "wavs", ["mina", "ali"])
+    vectors = {f"set#wavs/{row}": {"name": "x", "embedding": [row % 2, 1, row]} for row in range(11)}
+    (tmp_path / "vectors.json").write_text(json.dumps(vectors))
+    result = train(corpus, tmp_path / "run", f"speakers.vectors={tmp_path / 'vectors.json'}")
+    assert weights(result)["speakers"].tolist() == [[1, 1, 5], [0, 1, 5]]
+    assert "no d-vector for 11" in (result.run / "problems.jsonl").read_text()
+
+
+def test_clips_that_cannot_be_learned_are_named(tmp_path):
+    corpus = tones.write_corpus(tmp_path, texts=["ab", "ab", "ab", "ab", "ab cd", "abc", "dd", "cc"])
+    padded = np.concatenate([np.zeros(tones.RATE), tones.say("a")[800:2400], np.zeros(tones.RATE)])
+    soundfile.write(tmp_path / "3.wav", padded, tones.RATE)
+    tones.edit_rows(corpus, {0: {"text": "?!"}, 1: {"text": "abcd " * 8}, 3: {"text": "abcd " * 8, "duration": 2.1}})
+    result = train(corpus, tmp_path / "run", "hold_out.share=0")
+    problems = map(json.loads, (result.run / "problems.jsonl").read_text().splitlines())
+    wanted = [(1, "empty-text"), (2, "text-does-not-fit"), (4, "text-does-not-fit")]
+    assert [(problem["line"], problem["kind"]) for problem in problems] == wanted
+    assert [problem.line for problem in sayhear.check(corpus, "voice-small", overrides=TINY_VOICE).problems] == [1, 2]
+
+
+def test_stereo_at_another_rate_trains_like_the_original(tmp_path):
+    import soxr
+
+    losses = []
+    for name in ("mono", "stereo"):
+        corpus = tones.write_corpus(tmp_path / name, clips=6)
+        for path in (tmp_path / "stereo").glob("*.wav"):
+            samples = soxr.resample(soundfile.read(path)[0], tones.RATE, 48000)
+            soundfile.write(path, np.stack([samples, samples], 1), 48000)
+        losses.append(train(corpus, tmp_path / f"{name}-run", "model.audio.high_hz=7000").metrics["loss"])
+    assert losses[0] == pytest.approx(losses[1], abs=0.02)
+
+
+def test_the_judges_error_rate_is_tracked(tone_voice, trained, tone_corpus, tmp_path):
+    keys = [STILL, f"judge={trained.model}", "trainer.monitor=cer", "hold_out.share=0.1"]
+    assert train(tone_corpus, tmp_path, *keys, init=tone_voice.model).metrics["cer"] < 0.3
+    assert "valid_cer" in (tmp_path / "metrics.jsonl").read_text()
+
+
+def test_the_language_and_the_lexicon_stay_with_the_voice(tmp_path):
+    corpus = tones.write_corpus(tmp_path, texts=["abcd abcd"] * 4)
+    tones.edit_rows(corpus, {row: {"text": "سلام، علي؟", "language": "fa"} for row in range(4)})
+    (tmp_path / "names.tsv").write_text("علی\t/ali/\n", "utf-8")
+    result = train(corpus, tmp_path / "run", f"text.lexicon={tmp_path / 'names.tsv'}")
+    (tmp_path / "names.tsv").unlink()
+    assert sayhear.load(result.model).phonemes("سلام، علي؟") == "salˈɑm، ali؟"
+    assert described(result)["text"]["symbols"] == ["<BOS>", "<EOS>", *sorted(set("salˈɑm، ali؟"))]
+    with pytest.raises(sayhear.SayhearError, match="no language 'elvish'"):
+        train(corpus, tmp_path / "other", "text.language=elvish")
+
+
+def test_half_precision_trains(tone_corpus, tmp_path):
+    half = train(tone_corpus, tmp_path / "half", "trainer.precision=bf16", "trainer.force_precision=true")
+    assert half.metrics["loss"] == pytest.approx(train(tone_corpus, tmp_path / "full").metrics["loss"], rel=0.05)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+def test_a_gpu_trains_and_speaks_as_the_cpu_does(tone_voice, tone_corpus, tmp_path):
+    options = {"init": tone_voice.model, "out": tmp_path, "steps": 2, "device": "cuda", "overrides": [*QUIET, STILL]}
+    tuned = sayhear.train("voice-small", tone_corpus, **options)
+    mels = [sayhear.load(tuned.model, device=device).mel("ab cd") for device in ("cuda", "cpu")]
+    np.testing.assert_allclose(*mels, atol=0.05)
