@@ -72,7 +72,7 @@ def test_fast_griffin_lim_is_closer_than_twice_the_plain_iterations(golden, name
     config = read_audio(section(json.loads(str(expected[f"{name}_config_json"]))), golden).spectrogram
     magnitudes = linear_magnitudes(torch.from_numpy(expected[f"{name}_mel"].T).float(), config) ** 1.5
     phases = torch.rand(magnitudes.shape, generator=torch.Generator().manual_seed(0)) * 2 * torch.pi
-    ours = spectral_error(griffin_lim(magnitudes, config, 32, 0.99, phases), magnitudes, config)
+    ours = spectral_error(griffin_lim(magnitudes, config, 30, phases), magnitudes, config)
     assert ours < spectral_error(expected[f"{name}_griffin_lim_seed0"], magnitudes, config) < 0.4
 
 

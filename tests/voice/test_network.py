@@ -116,6 +116,6 @@ def test_griffin_lim_keeps_a_signal_whose_phases_are_right(hop, window, preempha
     samples = torch.randn(2000, generator=torch.Generator().manual_seed(hop))
     emphasised = samples - preemphasis * F.pad(samples[:-1], (1, 0))
     spectrum = torch.stft(emphasised, 256, hop, window, torch.hann_window(window), return_complex=True).T
-    rebuilt = griffin_lim(spectrum.abs(), config, 3, 0.99, spectrum.angle())
+    rebuilt = griffin_lim(spectrum.abs(), config, 3, spectrum.angle())
     assert len(rebuilt) == len(spectrum) * hop
     assert (rebuilt[:1900] - samples[:1900]).abs().max() < 1e-2

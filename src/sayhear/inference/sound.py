@@ -46,6 +46,6 @@ class Sounder:
             phases = torch.rand(magnitudes.shape, generator=generator).to(mel.device) * (2 * math.pi)
             # Sharpening changes the loudness, which is set afresh below.
             sharpened = (magnitudes / magnitudes.max()).pow(speech.power)
-            samples = griffin_lim(sharpened, audio, speech.iterations, speech.momentum, phases)
+            samples = griffin_lim(sharpened, audio, speech.iterations, phases)
         loudness = max(float(samples.square().mean().sqrt()) / _LEVEL, float(samples.abs().max()) / _HIGHEST_PEAK)
         return samples / max(loudness, 1e-12)

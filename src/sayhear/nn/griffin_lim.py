@@ -1,4 +1,4 @@
-"""Sound from magnitudes alone, by the fast Griffin-Lim algorithm (Perraudin, Balazs and Søndergaard, 2013)."""
+"""Sound from magnitudes alone, by Griffin-Lim with two momentum terms (after Nenov et al., 2023)."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sayhear.nn.spectrogram import SpectrogramConfig
+
+_MOMENTUM, _ANCHOR_MOMENTUM, _RELAXATION = 1.05, 1.35, 1.25
 
 
 class _Transform:
@@ -39,11 +41,12 @@ class _Transform:
         return spectrum
 
 
-def _with_magnitudes(spectrum: Tensor, magnitudes: Tensor) -> Tensor:
+def _impose(magnitudes: Tensor, spectrum: Tensor) -> None:
     # Several times quicker than dividing by `abs`, which guards against an overflow that cannot happen here.
     real, imaginary = spectrum.real, spectrum.imag
     factor = real.square().addcmul_(imaginary, imaginary).add_(1e-24).rsqrt_().mul_(magnitudes)
-    return torch.complex(real * factor, imaginary * factor)
+    real.mul_(factor)
+    imaginary.mul_(factor)
 
 
 def _without_preemphasis(samples: Tensor, amount: float) -> Tensor:
@@ -55,18 +58,24 @@ def _without_preemphasis(samples: Tensor, amount: float) -> Tensor:
     return samples
 
 
-def griffin_lim(
-    magnitudes: Tensor, config: SpectrogramConfig, iterations: int, momentum: float, phases: Tensor
-) -> Tensor:
+def griffin_lim(magnitudes: Tensor, config: SpectrogramConfig, iterations: int, phases: Tensor) -> Tensor:
     """A hop of samples for each of the (frames, FFT bins) `magnitudes`, starting from `phases` in radians."""
     transform = _Transform(config, len(magnitudes), magnitudes.device)
     scale = magnitudes.max().clamp(min=1e-20)
     magnitudes = magnitudes / scale
-    spectrum, previous = torch.polar(magnitudes, phases), None
-    for _ in range(iterations):
-        rebuilt = transform.spectrum(transform.samples(spectrum))
-        ahead = rebuilt if previous is None else rebuilt.sub(previous, alpha=momentum / (1 + momentum))
-        spectrum, previous = _with_magnitudes(ahead, magnitudes), rebuilt
+    spectrum = torch.complex(magnitudes * phases.cos(), magnitudes * phases.sin()).contiguous()
+    # Spectra are added as pairs of real numbers, which is far quicker than as complex ones.
+    estimate = torch.view_as_real(transform.spectrum(transform.samples(spectrum)))
+    anchor = estimate.clone()
+    torch.view_as_real(spectrum).copy_(estimate)
+    for _ in range(iterations - 1):
+        _impose(magnitudes, spectrum)
+        previous, estimate = estimate, torch.view_as_real(transform.spectrum(transform.samples(spectrum)))
+        step = previous.sub_(estimate.mul_(_RELAXATION).add_(anchor, alpha=1 - _RELAXATION))  # backwards
+        torch.sub(estimate, step, alpha=_MOMENTUM, out=torch.view_as_real(spectrum))
+        torch.sub(estimate, step, alpha=_ANCHOR_MOMENTUM, out=anchor)
+    torch.view_as_real(spectrum).copy_(estimate)
+    _impose(magnitudes, spectrum)
     wanted = len(magnitudes) * config.hop_samples
     samples = transform.samples(spectrum)[config.fft_samples // 2 :][:wanted] * scale
     return _without_preemphasis(F.pad(samples, (0, wanted - len(samples))), config.preemphasis)

@@ -33,9 +33,6 @@ class FlowTrainingConfig(Config):
     # While a new voice knows nothing, its alignments are pulled towards an even pace. The pull fades out.
     guide: NonNegativeFloat = 0.0
     guide_share: float = Field(0.1, gt=0, le=1)
-    # The weight of a third loss: the distance from the recording to what the voice says at temperature 0.
-    mel_weight: NonNegativeFloat = 0.0
-    mel_from_share: float = Field(0.0, ge=0, lt=1)
 
 
 @dataclass(frozen=True)
@@ -140,10 +137,6 @@ class TtsTask(Task):
         found, tallies = self._measure(inputs, self._flow.guide * fading**2)
         # One loss is a mean over frames and the other over tokens, and the trainer divides by frames alone.
         total = found.negative_log + self._frames_per_token * found.duration_error
-        if self._flow.mel_weight and position.step >= self._flow.mel_from_share * position.total:
-            total = total + self._flow.mel_weight * self.model.mel_error(
-                found.means, inputs.mel, inputs.frames, inputs.speaker
-            )
         return Loss(total, tallies["frames"], tallies)
 
     def evaluate(self, batch: Batch) -> Tallies:

@@ -116,7 +116,9 @@ def read_audio(audio: Section, folder: Path) -> Audio | None:
     trimmed, below_db = audio.take("do_trim_silence", bool, True), audio.take("trim_db", PositiveFloat, 45.0)
     if not trimmed:
         audio.ignore("do_trim_silence is false", "trim_db")
-    griffin_lim = {"power": audio.take("power", Any, 1.5), "iterations": audio.take("griffin_lim_iters", Any, 60)}
+    # With momentum, half of the iterations come closer than all of Coqui's plain ones.
+    iterations = (audio.take("griffin_lim_iters", PositiveInt, 60) + 1) // 2
+    griffin_lim = {"power": audio.take("power", Any, 1.5), "iterations": iterations}
     if spectrogram is None:
         return None
     trim = SilenceTrim(

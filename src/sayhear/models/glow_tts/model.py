@@ -31,7 +31,6 @@ class SpeechConfig(Config):
     length_scale: float = Field(1.0, gt=0, le=10)
     power: PositiveFloat = 1.5  # magnitudes are raised to this before Griffin-Lim, which sharpens them
     iterations: int = Field(32, ge=1, le=10000)
-    momentum: float = Field(0.99, ge=0, lt=1)
 
 
 class GlowConfig(Config):
@@ -66,7 +65,6 @@ class Likelihood:
     negative_log: Tensor  # summed over the batch's frames and averaged over bands
     duration_error: Tensor  # squared, and summed over the batch's tokens
     durations: Tensor  # (batch, tokens): frames under the best alignment
-    means: Tensor  # (batch, frames, bands): the prior's mean at each frame under it
 
 
 def _spread(per_token: Tensor, path: Tensor) -> Tensor:
@@ -164,7 +162,7 @@ class GlowTts(nn.Module):
         kept = frames // self.config.decoder.squeeze * self.config.decoder.squeeze
         path, mask = self._align(z, prior, tokens, kept, guide), frame_mask(kept, z.shape[1])
 
-        error = z - (means := _spread(prior.mean, path))
+        error = z - _spread(prior.mean, path)
         if prior.log_deviation is None:
             terms = 0.5 * error.square()
         else:
@@ -175,13 +173,7 @@ class GlowTts(nn.Module):
 
         durations = torch.zeros_like(prior.log_durations).scatter_add_(1, path, mask[:, :, 0])
         duration_error = (prior.log_durations - durations.log1p()).square().sum()
-        return Likelihood(negative_log, duration_error, durations.long(), means)
-
-    def mel_error(self, means: Tensor, mel: Tensor, frames: Tensor, speaker: Tensor | None) -> Tensor:
-        """How far the mel at temperature 0 is from the recording's, summed over frames and averaged over bands."""
-        made = self.decoder.inverse(means, frames, self._direction(speaker))
-        mask = frame_mask(frames // self.config.decoder.squeeze * self.config.decoder.squeeze, made.shape[1])
-        return ((made - mel[:, : made.shape[1]]).abs() * mask).sum() / made.shape[2]
+        return Likelihood(negative_log, duration_error, durations.long())
 
     @torch.no_grad()
     def synthesize(
