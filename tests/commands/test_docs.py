@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel
 from tones import write_corpus
 
-from sayhear.recipe import Recipe
+from sayhear.recipe import Recipe, VoiceRecipe
 from sayhear.schema import models_in
 from sayhear.workflows.recipes import Options, load_recipe
 
@@ -34,7 +34,9 @@ def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
     assert names["log_probs"].shape[1] == len(names["asr"].symbols)
 
 
-@pytest.mark.parametrize(("name", "base"), [("docs/recipes.md", ""), ("docs/batches.md", "base: asr-small\n")])
+@pytest.mark.parametrize(
+    ("name", "base"), [("docs/recipes.md", ""), ("docs/batches.md", "base: asr-small\n"), ("docs/voice-recipes.md", "")]
+)
 def test_the_recipe_examples_load(tmp_path, name, base):
     (tmp_path / "example.yaml").write_text(base + examples(name, "yaml")[0])
     assert load_recipe(tmp_path / "example.yaml", Options()).recipe != load_recipe("asr-small", Options()).recipe
@@ -49,6 +51,7 @@ def test_every_recipe_key_is_documented():
 
     words = set(re.findall(r"\w+", page("docs/recipes.md") + page("docs/batches.md")))
     assert set(keys(Recipe)) - words == set()
+    assert set(keys(VoiceRecipe)) - words - set(re.findall(r"\w+", page("docs/voice-recipes.md"))) == set()
 
 
 def test_ci_runs_the_readmes_test_command():

@@ -137,3 +137,12 @@ def test_a_vocoder_of_other_spectrograms_is_refused(tone_voice, tmp_path):
     vocoder_for(tone_voice, tmp_path, sample_rate=22050, high_hz=7600)
     with pytest.raises(sayhear.SayhearError, match=r"sample_rate is 22050, but 16000.*high_hz \(mel_fmax\) is 7600"):
         sayhear.load(tone_voice.model, vocoder=tmp_path)
+
+
+def test_the_manuals_example_runs(tone_voice, tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[2] / "docs/voices.md").read_text("utf-8")
+    monkeypatch.chdir(tmp_path)
+    sayhear.import_model(tone_voice.run, "runs/voice")
+    Path("chapter.txt").write_text("ab cd\n\ndab\n")
+    exec(manual.partition("```python\n")[2].partition("```")[0], {})
+    assert soundfile.info("chapter.flac").duration > soundfile.info("cab.wav").duration > 0.3
