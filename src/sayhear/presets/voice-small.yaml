@@ -10,7 +10,7 @@ model:
   decoder: {blocks: 6, width: 64, layers: 2, kernel: 5, dropout: 0.05, weight_norm: false}
   speech: {temperature: 0.2}
 
-flow: {guide: 20}
+flow: {guide: 3, guide_share: 0.3}
 
 data:
   batch_seconds: 30

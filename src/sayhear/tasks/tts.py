@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from sayhear.metrics import ErrorCounts, count_errors
 from sayhear.models.glow_tts import GlowTts, Likelihood
 from sayhear.schema import Config
 from sayhear.tasks.base import Batch, Loss, Position, Tallies, Task, error_figures
+from sayhear.tasks.flat_start import FlatStart, Utterances
 from sayhear.tasks.voice_samples import Samples, SamplesConfig
 from sayhear.text.reading.reader import Reader
 
@@ -30,17 +32,13 @@ UNNAMED = "unnamed"  # the speaker of clips that name none
 
 class FlowTrainingConfig(Config):
     initialize: bool = True  # fit a new flow's scales to the first batch
-    # While a new voice knows nothing, its alignments are pulled towards an even pace. The pull fades out.
+    # The weight with which a `FlatStart` steers a new voice's alignments. It fades out over a share of the run.
     guide: NonNegativeFloat = 0.0
     guide_share: float = Field(0.1, gt=0, le=1)
 
 
 @dataclass(frozen=True)
-class _Inputs:
-    ids: Tensor
-    tokens: Tensor
-    mel: Tensor
-    frames: Tensor
+class _Inputs(Utterances):
     speaker: Tensor | None
 
 
@@ -68,6 +66,7 @@ class TtsTask(Task):
         self.clip_vector, self.samples = clip_vector, Samples(voice, samples)
         self.judge: Recognizer | None = None
         self.report: Callable[[Problem], None] = lambda problem: None
+        self.first_batches: Callable[[], Iterable[Batch]] = list  # those that the guide is fitted to
         self._flow, self._frames_per_token = flow, 1.0
         self._rows = {name: row for row, name in enumerate(voice.speakers)}
         self._reported: set[tuple[str, int, str]] = set()
@@ -124,7 +123,21 @@ class TtsTask(Task):
             self.model.initialized.fill_(True)
             self._frames_per_token = frames / tokens
 
-    def _measure(self, inputs: _Inputs, guide: float = 0.0) -> tuple[Likelihood, dict[str, float]]:
+    @functools.cached_property
+    def _flat_start(self) -> FlatStart | None:
+        """It follows from the corpus alone, so a resumed run fits the same one again."""
+        self.model.features.eval()  # no dither
+        batches = [inputs for inputs in map(self._inputs, self.first_batches()) if inputs]
+        self.model.features.train(self.model.training)
+        return FlatStart(batches, len(self.voice.reading.symbols)) if batches else None
+
+    @torch.no_grad()
+    def _guide(self, inputs: _Inputs, position: Position) -> Tensor | None:
+        weight = self._flow.guide * (1 - position.step / (self._flow.guide_share * position.total))
+        with torch.autocast(self.model.device.type, enabled=False):
+            return weight * self._flat_start.scores(inputs) if weight > 0 and self._flat_start else None
+
+    def _measure(self, inputs: _Inputs, guide: Tensor | None = None) -> tuple[Likelihood, dict[str, float]]:
         found = self.model.likelihood(inputs.ids, inputs.tokens, inputs.mel, inputs.frames, inputs.speaker, guide)
         sums = {"likelihood": found.negative_log, "duration": found.duration_error, "frames": inputs.frames.sum()}
         sums |= {"tokens": inputs.tokens.sum(), "one_frame": (found.durations == 1).sum()}
@@ -133,8 +146,7 @@ class TtsTask(Task):
     def loss(self, batch: Batch, position: Position) -> Loss:
         if (inputs := self._inputs(batch)) is None:
             return Loss(0 * self.model.mean.bias.sum(), 0, {})
-        fading = max(1 - position.step / (self._flow.guide_share * position.total), 0)
-        found, tallies = self._measure(inputs, self._flow.guide * fading**2)
+        found, tallies = self._measure(inputs, self._guide(inputs, position))
         # One loss is a mean over frames and the other over tokens, and the trainer divides by frames alone.
         total = found.negative_log + self._frames_per_token * found.duration_error
         return Loss(total, tallies["frames"], tallies)

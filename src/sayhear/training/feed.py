@@ -47,6 +47,15 @@ class TrainFeed:
             for index in range(offset * self._accumulate if epoch == first_epoch else 0, self._batches):
                 yield plan[index], epoch * self._batches + index
 
+    def sample(self, seconds: float) -> Iterator[Batch]:
+        """Unaugmented clips that add up to about so many seconds, and are the same for every seed."""
+        durations = self.dataset.corpus.seconds
+        rows = np.random.default_rng(0).permutation(len(durations))
+        rows = rows[: 1 + np.searchsorted(durations[rows].cumsum(), seconds)]
+        plan = plan_in_order(durations[rows], _VALID_BATCH_SECONDS, None)
+        for audio in filter(None, self.loader.stream((rows[batch], None) for batch in plan)):
+            yield _with_clips(self.dataset, audio)
+
     def batches_in(self, step: int) -> int:
         return min(self._accumulate, self._batches - step % self.steps_per_epoch * self._accumulate)
 

@@ -37,7 +37,7 @@ AnyTask = CtcTask | ContrastiveTask | TtsTask
 
 _ENOUGH_SECONDS_FROM_SCRATCH, _ENOUGH_SECONDS_TO_FINE_TUNE = 600, 60
 _ENOUGH_SECONDS_TO_PRETRAIN, _FEWEST_FRAMES_TO_PRETRAIN = 3600, 4
-_PROBLEMS_SHOWN = 3
+_PROBLEMS_SHOWN, _SECONDS_TO_FIT_A_GUIDE = 3, 1200
 _MORE_THAN_A_TRIAL = 1000  # steps
 
 
@@ -206,8 +206,8 @@ def _dataset_warnings(dataset: Dataset) -> list[str]:
 
 
 def _watch_voice(loaded: LoadedRecipe[VoiceRecipe], task: TtsTask, job: Job, report: Report) -> list[str]:
-    """Give a voice its test sentences and its judge; return warnings on them."""
-    task.report = report
+    """Give a voice its test sentences, its judge and clips for its guide; return warnings on them."""
+    task.report, task.first_batches = report, lambda: job.train.sample(_SECONDS_TO_FIT_A_GUIDE)
     if (judge := loaded.recipe.judge) is not None:
         if job.valid is None and not loaded.recipe.test.sources:
             raise SayhearError("judge: listens to the validation texts, but there are none; add --valid DATA")

@@ -138,7 +138,7 @@ class GlowTts(nn.Module):
 
     @staticmethod
     @torch.no_grad()
-    def _align(z: Tensor, prior: Prior, tokens: Tensor, frames: Tensor, guide: float) -> Tensor:
+    def _align(z: Tensor, prior: Prior, tokens: Tensor, frames: Tensor, guide: Tensor | None) -> Tensor:
         """Each frame's token. Terms that are the same for all tokens cannot change the path, and are left out."""
         with torch.autocast(z.device.type, enabled=False):
             if prior.log_deviation is None:
@@ -147,17 +147,20 @@ class GlowTts(nn.Module):
                 precision = (-2 * prior.log_deviation).exp()
                 own = -(0.5 * prior.mean.square() * precision + prior.log_deviation).sum(2)
                 scores = z @ (prior.mean * precision).mT - 0.5 * z.square() @ precision.mT + own[:, None]
-        if guide:
-            # Tokens spoken at random speeds stray from an even pace with a variance that grows with their number.
-            pace = (torch.arange(scores.shape[1], device=z.device) + 0.5) * (tokens / frames)[:, None]
-            astray = pace[:, :, None] - (torch.arange(scores.shape[2], device=z.device) + 0.5)
-            scores -= astray.square_().mul_(guide / tokens[:, None, None])
+        if guide is not None:
+            scores += guide[:, : scores.shape[1]]
         return torch.from_numpy(best_path(scores.cpu().numpy(), tokens.tolist(), frames.tolist())).to(z.device)
 
     def likelihood(
-        self, ids: Tensor, tokens: Tensor, mel: Tensor, frames: Tensor, speaker: Tensor | None, guide: float = 0.0
+        self,
+        ids: Tensor,
+        tokens: Tensor,
+        mel: Tensor,
+        frames: Tensor,
+        speaker: Tensor | None,
+        guide: Tensor | None = None,
     ) -> Likelihood:
-        """`guide` pulls the alignment towards an even pace."""
+        """`guide` is added to the (batch, frames, tokens) log-likelihoods from which the alignment is chosen."""
         prior, (z, log_determinant) = self.prior(ids, tokens, speaker), self.to_noise(mel, frames, speaker)
         kept = frames // self.config.decoder.squeeze * self.config.decoder.squeeze
         path, mask = self._align(z, prior, tokens, kept, guide), frame_mask(kept, z.shape[1])
