@@ -108,7 +108,9 @@ def test_restore_path_is_fine_tuned(config):
 
 def test_a_warm_up_counts_epochs_only_if_it_can_end(config):
     keys = {"scheduler_after_epoch": True, "epochs": 100}
-    assert loaded(config(**keys, lr_scheduler_params={"warmup_steps": 10})).recipe.schedule.per_epoch
+    ending = loaded(config(**keys, lr_scheduler_params={"warmup_steps": 10}))
+    assert ending.recipe.schedule.per_epoch
+    assert any("scheduler_after_epoch=false" in warning for warning in ending.warnings)
     endless = config(**keys, lr_scheduler_params={"warmup_steps": 100})
     assert not loaded(endless).recipe.schedule.per_epoch
     assert loaded(endless, "+sayhear.schedule.per_epoch=true").recipe.schedule.per_epoch

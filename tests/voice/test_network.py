@@ -92,9 +92,10 @@ def test_batched_equals_alone(encoder):
     ]
 
 
-def test_a_strong_guide_gives_an_even_pace():
+def test_a_strong_guide_decides_the_alignment():
     model, ids, mel = small(ENCODERS[0], 0), torch.randint(9, (1, 5)), torch.randn(1, 40, 4)
-    found = model.likelihood(ids, torch.tensor([5]), mel, torch.tensor([40]), None, guide=1e6)
+    guide = 1e6 * F.one_hot(torch.arange(40) // 8)[None]
+    found = model.likelihood(ids, torch.tensor([5]), mel, torch.tensor([40]), None, guide)
     assert found.durations.tolist() == [[8] * 5]
 
 

@@ -37,7 +37,12 @@ def test_persian_marks_are_kept_and_a_literal_voice_reports_them():
         ("fa", "۲۰٪ در ۱۰:۳۰", "20 درصد در 10 و 30 دقیقه"),
         ("ar", "فی کتاب", "في كتاب"),
         ("en-us", "Dr. Lee’s $12.50, at 7:05", "doctor Lee's 12 dollars 50 cents, at 7 oh five"),
-        ("en-us", "$2 million or £0.01", "2 million dollars or 0 pounds 1 penny"),
+        ("en-us", "$2 million or £0.01", "2 million dollars or 1 penny"),
+        ("en-us", "$5m, $.99 or .5 in 20 ms. Then", "5 million dollars, 99 cents or 0.5 in 20 ms. Then"),
+        ("en-us", "wait..........", "wait..."),
+        ("fa", "-۵ و ۲/۵ در ۱۰:۳۰ دقیقه", "منفی 5 و 2 ممیز 5 در 10 و 30 دقیقه"),
+        ("fa", "۱،۰۰۰،۰۰۰ یا ۱.۰۰۰.۰۰۰ در ۱۴۰۲/۰۵/۱۲", "1000000 یا 1000000 در 1402، 5، 12"),
+        ("fr", "1 000 km", "1000 km"),
     ],
 )
 def test_forms_that_read_alike(units, language, typed, plain):
@@ -47,7 +52,10 @@ def test_forms_that_read_alike(units, language, typed, plain):
 def test_characters_keep_the_joiner_and_spell_numbers():
     assert read("می\u200c\u200cروم\u200c ۲۵ بار", units="characters") == "می\u200cروم بیست و پنج بار"
     assert read("Es sind 1.200,5 km", "de", units="characters") == "es sind eintausendzweihundert komma fünf km"
-    assert read("Room 007", "en", units="characters") == "room zero zero seven"
+    assert (
+        read("Room 007, 22nd, -3%", "en", units="characters")
+        == "room zero zero seven, twenty-second, minus three percent"
+    )
 
 
 def test_a_number_is_not_cut_at_its_point():
@@ -89,6 +97,19 @@ def test_the_lexicon_respells_and_gives_phonemes(tmp_path):
     assert read("US and us", "en-us", lexicon=lexicon) == read("you ess and us", "en-us")
 
 
+def test_the_lexicon_takes_whole_words_and_parts_signs(tmp_path):
+    (path := tmp_path / "names.tsv").write_text("don = dawn # a name\n3 = tree\n& = and\n")
+    text = read("Don don't R&D 3 x3 3.14", None, units="characters", lexicon=read_lexicon(path))
+    assert text == "dawn don't r and d tree x3 3.14"
+
+
+def test_letters_of_another_script_are_left_out_and_reported():
+    tokens = knowing("hi and")("hi 你好 and Да")
+    assert (tokens.symbols, list(tokens.unknown)) == (read("hi and", "en-us"), list("你好Да"))
+    assert Reader(ReadingConfig(language="ru")).unspoken("Да, yes") == []
+    assert not knowing("علامت سوال", "fa", mode="literal")("؟!").speakable
+
+
 def test_a_faulty_lexicon_names_its_lines(tmp_path):
     (path := tmp_path / "names.tsv").write_text("a\tb\nalone\nc\t/d\na\te\n")
     with pytest.raises(SayhearError, match=r"(?s)3 mistakes.*line 2.*line 3.*line 4: line 1 already"):
@@ -115,8 +136,8 @@ def test_words_find_their_tokens_though_they_fuse_or_grow(settings):
 
 
 def test_sentences():
-    text = 'Dr. J. Smith paid 3.50. "Why?" سلام؟ خوبم. A title\n\nOne\nline! 你好。再见'
-    wanted = ["Dr. J. Smith paid 3.50.", '"Why?"', "سلام؟", "خوبم.", "A title", "One line!", "你好。", "再见"]
+    text = 'Dr. J. Smith paid 3.50. "Why?" سلام؟ خوبم. A title\n\nAm 3. Mai\nline! 你好。再见'
+    wanted = ["Dr. J. Smith paid 3.50.", '"Why?"', "سلام؟", "خوبم.", "A title", "Am 3. Mai line!", "你好。", "再见"]
     assert list(sentences([text])) == list(sentences(text)) == wanted
 
 

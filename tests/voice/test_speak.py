@@ -52,6 +52,13 @@ def test_speed_temperature_and_seed(voice):
     assert np.array_equal(voice.mel("abc", temperature=0, seed=1), voice.mel("abc", temperature=0, seed=2))
 
 
+def test_python_arguments(voice):
+    assert [word.word for word in voice.speak(["\ufeffab", "cd"], seed=np.int64(3)).words] == ["ab", "cd"]
+    for mistake in ({"seed": None}, {"speed": "2"}, {"temperature": "hot"}):
+        with pytest.raises(sayhear.SayhearError, match=next(iter(mistake))):
+            voice.speak("ab", **mistake)
+
+
 def test_speaking_leaves_the_callers_random_numbers_alone(voice):
     before = torch.get_rng_state()
     voice.speak("abc", temperature=1)

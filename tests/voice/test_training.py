@@ -10,6 +10,7 @@ from small_voice import QUIET, TINY_VOICE
 
 import sayhear
 from sayhear.data.loader import AudioBatch
+from sayhear.decode.monotonic import best_path
 from sayhear.tasks.base import Batch, Position
 from sayhear.training.config import TrainerConfig
 from sayhear.training.step import update
@@ -115,6 +116,15 @@ def test_d_vectors_of_clips_give_each_speakers_mean(tmp_path):
     result = train(corpus, tmp_path / "run", f"speakers.vectors={tmp_path / 'vectors.json'}")
     assert weights(result)["speakers"].tolist() == [[1, 1, 5], [0, 1, 5]]
     assert "no d-vector for 11" in (result.run / "problems.jsonl").read_text()
+    nameless = train(
+        tones.write_corpus(tmp_path / "b/wavs", clips=5),
+        tmp_path / "b/run",
+        f"speakers.vectors={tmp_path / 'vectors.json'}",
+    )
+    assert described(nameless)["speakers"] == ["x"]
+    (tmp_path / "vectors.json").write_text(json.dumps(vectors | {"set#wavs/0": {"name": "x", "embedding": [9, 9, 9]}}))
+    with pytest.raises(sayhear.SayhearError, match="the starting model"):
+        train(corpus, tmp_path / "run", f"speakers.vectors={tmp_path / 'vectors.json'}", steps=3)
 
 
 def test_clips_that_cannot_be_learned_are_named(tmp_path):
@@ -158,6 +168,39 @@ def test_the_language_and_the_lexicon_stay_with_the_voice(tmp_path):
     assert described(result)["text"]["symbols"] == ["<BOS>", "<EOS>", *sorted(set("salˈɑm، ali؟"))]
     with pytest.raises(sayhear.SayhearError, match="no language 'elvish'"):
         train(corpus, tmp_path / "other", "text.language=elvish")
+
+    tones.edit_rows(corpus, {row: {"text": "with the cab", "language": ""} for row in range(4)})
+    english = train(corpus, tmp_path / "english", init=result.model)
+    assert described(english)["text"]["language"] == "en-us"
+    assert any("language (fa, now en-us)" in warning for warning in english.warnings)
+    insisted = train(corpus, tmp_path / "insisted", "text.language=de")
+    assert any("seems to be in 'en-us'" in warning for warning in insisted.warnings)
+
+
+def test_a_run_from_before_a_key_existed_resumes_if_the_key_is_left_alone(tone_corpus, tmp_path):
+    train(tone_corpus, tmp_path)
+    marker = json.loads((tmp_path / "run.json").read_text())
+    del marker["identity"]["data"]["balance"]
+    (tmp_path / "run.json").write_text(json.dumps(marker))
+    with pytest.raises(sayhear.SayhearError, match=r"data\.balance"):
+        train(tone_corpus, tmp_path, "data.balance.length=1", steps=3)
+    assert train(tone_corpus, tmp_path, steps=3).steps == 3
+
+
+def test_the_flat_start_finds_where_each_tone_sounds(tone_corpus):
+    overrides = [*TINY_VOICE, "data.trim_silence=false", "hold_out.share=0"]
+    job = prepare(load_recipe("voice-small", Options(data=tone_corpus, device="cpu"), overrides), print).job
+    batch = next(job.train.sample(100))
+    inputs = job.task._inputs(batch)
+    paths = best_path(job.task._flat_start.scores(inputs).numpy(), inputs.tokens.tolist(), inputs.frames.tolist())
+    middles = [  # a clip has 800 samples of silence and then 2000 for each letter; token 0 is the start
+        path[(800 + 2000 * place + 800) // 256] == place + 1
+        for clip, path in zip(batch.clips, paths, strict=True)
+        for place, letter in enumerate(clip.text)
+        if letter not in clip.text[max(place - 1, 0) : place] + clip.text[place + 1 : place + 2]
+    ]
+    assert len(middles) > 100
+    assert all(middles)
 
 
 def test_half_precision_trains(tone_corpus, tmp_path):

@@ -86,7 +86,7 @@ def _speak(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a voice: a model or run folder, or a Coqui checkpoint")
     parser.add_argument("text", nargs="?", metavar="TEXT", help="what to say; - or nothing reads standard input")
     parser.add_argument("--file", metavar="TEXTFILE", help="say what this file holds")
-    parser.add_argument("--out", required=True, metavar="FILE", help="a .wav, .flac, .mp3, .ogg or .opus file")
+    parser.add_argument("--out", required=True, metavar="FILE", help="a .wav, .flac, .mp3 or .ogg file")
     _voice(parser)
     parser.add_argument("--speed", type=float, default=1.0, metavar="X", help="2 is twice as fast (default: 1)")
     parser.add_argument("--temperature", type=float, metavar="T", help="0 is most even (default: the voice's own)")

@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral, Real
 from pathlib import Path
 
 import numpy as np
@@ -90,7 +91,7 @@ class Voice:
 
     def phonemes(self, text: str) -> str:
         """The symbols that the voice reads `text` as: IPA, or letters for a voice trained on characters."""
-        return self._reader.symbols(text)
+        return self._reader.symbols("".join(_chunks(text)))
 
     def mel(
         self, text: str, *, speed: float = 1.0, temperature: float | None = None, speaker: Speaker = None, seed: int = 0
@@ -156,13 +157,15 @@ class Voice:
 
     def _delivery(self, speed: float, temperature: float | None, speaker: Speaker, seed: int) -> _Delivery:
         defaults = self._model.config.speech
-        if not _SPEEDS[0] <= speed <= _SPEEDS[1]:
-            raise SayhearError(f"the speed is {speed:g}; give {_SPEEDS[0]:g} to {_SPEEDS[1]:g}, where 1 is normal")
-        if temperature is not None and not 0 <= temperature <= _HOTTEST:
-            raise SayhearError(f"the temperature is {temperature:g}; give 0 to {_HOTTEST:g}, such as 0.3")
-        noise, phases = (torch.Generator().manual_seed((2 * seed + use) % 2**63) for use in (0, 1))
-        temperature = defaults.temperature if temperature is None else temperature
-        return _Delivery(self._vector(speaker), temperature, defaults.length_scale / speed, noise, phases)
+        if not isinstance(speed, Real) or not _SPEEDS[0] <= speed <= _SPEEDS[1]:
+            raise SayhearError(f"the speed is {speed!r}; give {_SPEEDS[0]:g} to {_SPEEDS[1]:g}, where 1 is normal")
+        if temperature is not None and not (isinstance(temperature, Real) and 0 <= temperature <= _HOTTEST):
+            raise SayhearError(f"the temperature is {temperature!r}; give 0 to {_HOTTEST:g}, such as 0.3")
+        if not isinstance(seed, Integral):
+            raise SayhearError(f"the seed is {seed!r}; give a whole number")
+        noise, phases = (torch.Generator().manual_seed((2 * int(seed) + use) % 2**63) for use in (0, 1))
+        temperature = defaults.temperature if temperature is None else float(temperature)
+        return _Delivery(self._vector(speaker), temperature, defaults.length_scale / float(speed), noise, phases)
 
     def _vector(self, speaker: Speaker) -> Tensor | None:
         table, names = self._model.speakers, self._stored.speakers
@@ -175,7 +178,10 @@ class Voice:
         if speaker is None and len(names) == 1:
             return table
         if speaker is not None and not isinstance(speaker, str | int):
-            vector = torch.as_tensor(np.asarray(speaker, np.float32), device=table.device)
+            try:
+                vector = torch.as_tensor(np.asarray(speaker, np.float32), device=table.device)
+            except (TypeError, ValueError):
+                vector = table.new_zeros(0)
             if vector.shape != table.shape[1:] or not vector.isfinite().all():
                 raise SayhearError(f"a speaker's vector must be {table.shape[1]} finite numbers; give that, or a name")
             return vector[None]
@@ -199,7 +205,7 @@ class Voice:
             tokens, warnings = self._reader(piece), []
             if new := {symbol: other for symbol, other in tokens.unknown.items() if symbol not in delivery.reported}:
                 delivery.reported.update(new)
-                outcomes = (f"{describe(s)} ({f'read as {describe(o)}' if o else 'left out'})" for s, o in new.items())
+                outcomes = (f"{describe(symbol)} ({self._outcome(symbol, other)})" for symbol, other in new.items())
                 warnings.append(f"the voice has not learned {', '.join(outcomes)}, first met in '{piece[:60]}'")
                 if not self._quiet:
                     console.warn(warnings[0])
@@ -211,6 +217,12 @@ class Voice:
             )
         if not spoken:
             raise SayhearError("the text is empty or only punctuation, so there is nothing to say; give some words")
+
+    def _outcome(self, symbol: str, stand_in: str) -> str:
+        if stand_in:
+            return f"read as {describe(stand_in)}"
+        may_be_named = self._stored.reading.mode == "literal" and self._reader.unspoken(symbol)
+        return "left out, or said by its name" if may_be_named else "left out"
 
     def _say(self, tokens: Tokens, delivery: _Delivery) -> tuple[Tensor, Tensor]:
         ids = torch.tensor(tokens.ids, device=self._model.device)
@@ -245,7 +257,8 @@ class Voice:
 
 
 def _chunks(text: str | Iterable[str]) -> Iterator[str]:
+    """The items of a list are lines. Those of a file or a generator simply follow one another."""
     for chunk in [text] if isinstance(text, str) or not isinstance(text, Iterable) else text:
         if not isinstance(chunk, str):
             raise SayhearError(f"the text is of the type {type(chunk).__name__}; give a string or a file open as text")
-        yield chunk
+        yield chunk.replace("\ufeff", "") + "\n" * (isinstance(text, list | tuple) and not chunk.endswith("\n"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -177,6 +177,10 @@ class TtsTask(Task):
         likelihood, duration = tallies["likelihood"] / tallies["frames"], tallies["duration"] / tallies["tokens"]
         figures = {"loss": likelihood + duration, "likelihood_loss": likelihood, "duration_loss": duration}
         return figures | {"one_frame_tokens": tallies["one_frame"] / tallies["tokens"]} | error_figures(tallies)
+
+    def alarms(self, figures: Mapping[str, float]) -> dict[str, str]:
+        fault = "no clip of this step has frames enough for its text, so it taught nothing; check the trimming"
+        return {} if "likelihood_loss" in figures else {"no clip fits": fault}
 
     def illustrate(self, run: Path, step: int, epochs: float) -> None:
         self.samples.write(run / "samples", step, epochs)

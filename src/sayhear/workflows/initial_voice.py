@@ -48,8 +48,11 @@ def _speakers(
     loaded: Loaded, corpus: Corpus, old: StoredVoice | None, vectors: ClipVectors | None, notes: list[str]
 ) -> tuple[str, ...]:
     seconds: dict[str, float] = {}
-    for name, length in zip(corpus.speakers, corpus.seconds.tolist(), strict=True):
-        seconds[name or UNNAMED] = seconds.get(name or UNNAMED, 0) + length
+    for name, length in zip(map(vectors.speaker, corpus) if vectors else corpus.speakers, corpus.seconds, strict=True):
+        if name is not None:
+            seconds[name or UNNAMED] = seconds.get(name or UNNAMED, 0) + length
+    if old and len(old.speakers) == 1 and not vectors and seconds.keys() == {UNNAMED}:
+        seconds = {old.speakers[0]: seconds[UNNAMED]}
     learn, key = loaded.recipe.speakers.learn, f"{loaded.prefix}speakers"
     had_table = old is not None and old.model.speakers is not None
     if old and had_table and bool(old.model.config.speaker_vector_width) != bool(vectors):
@@ -69,7 +72,12 @@ def _speakers(
         notes.append(f"{few} of {len(seconds)} speakers have under {_FEW_SECONDS_OF_A_SPEAKER} s, too little to learn")
     # An imported name may carry its corpus's prefix. It gives way to the name that this corpus uses.
     known = [plain_name(n) if n not in seconds and plain_name(n) in seconds else n for n in old.speakers] if old else []
-    return (*known, *sorted(seconds.keys() - set(known)))
+    added = sorted(seconds.keys() - set(known))
+    if known and added:
+        notes.append(
+            f"--init: keeps its {len(known)} speakers, and gains {', '.join(added[:8])}{', ...' * (len(added) > 8)}"
+        )
+    return (*known, *added)
 
 
 def _carry(old: StoredVoice, new: StoredVoice, loaded: Loaded, notes: list[str]) -> None:
@@ -123,6 +131,6 @@ def initial_voice(
     if old:
         _carry(old, voice, loaded, notes)
     if vectors and voice.model.speakers is not None:
-        for name, mean in vectors.means(corpus, UNNAMED).items():
-            voice.model.speakers[speakers.index(name)] = mean
+        for name, mean in vectors.means(corpus).items():
+            voice.model.speakers[speakers.index(name or UNNAMED)] = mean
     return voice, notes

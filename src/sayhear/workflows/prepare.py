@@ -64,10 +64,19 @@ def left_out(problems: Sequence[Problem], name: str, usable: int) -> list[str]:
     return notes
 
 
+def _too_little(recipe: Recipe | VoiceRecipe, dataset: Dataset, purpose: str) -> list[str]:
+    seconds = float(dataset.corpus.seconds.sum())
+    if seconds >= (_ENOUGH_SECONDS_TO_FINE_TUNE if recipe.init else _ENOUGH_SECONDS_FROM_SCRATCH):
+        return []
+    advice = "add recordings" + ("" if recipe.init else ", or start from a trained model with --init")
+    return [f"{seconds / 60:.1f} minutes of speech is too little data {purpose}; {advice}"]
+
+
 def assemble(loaded: AnyRecipe, dataset: Dataset) -> tuple[AnyTask, Dataset, list[str]]:
     """The task for this data, the clips that it can learn from (with the rest as problems), and warnings."""
     if isinstance(loaded.recipe, VoiceRecipe):
-        return voice_task(cast(LoadedRecipe[VoiceRecipe], loaded), dataset)
+        task, dataset, warnings = voice_task(cast(LoadedRecipe[VoiceRecipe], loaded), dataset)
+        return task, dataset, warnings + _too_little(loaded.recipe, dataset, "for a clear voice")
     make = _recognising if loaded.recipe.needs_text else _pretraining
     return make(cast(LoadedRecipe[Recipe], loaded), dataset)
 
@@ -97,12 +106,7 @@ def _recognising(loaded: LoadedRecipe[Recipe], dataset: Dataset) -> tuple[CtcTas
         dataset = dataset.select(screening.usable)
         dataset.corpus.problems += screening.problems
     warnings += screening.warnings
-    seconds = float(dataset.corpus.seconds.sum())
-    if seconds < (_ENOUGH_SECONDS_TO_FINE_TUNE if recipe.init else _ENOUGH_SECONDS_FROM_SCRATCH):
-        advice = "add recordings" + ("" if recipe.init else ", or start from a trained model with --init")
-        warnings.append(
-            f"{seconds / 60:.1f} minutes of speech is too little data to recognise new speech well; {advice}"
-        )
+    warnings += _too_little(recipe, dataset, "to recognise new speech well")
     task = CtcTask(model, tokenizer, targets, recipe.spec_augment, recipe.loss, recipe.masking, recipe.head_only)
     return task, dataset, warnings
 

@@ -82,7 +82,19 @@ def refuse_foreign(folder: Path) -> None:
     _stored(folder)
 
 
-def _require_own(folder: Path, wanted: dict[str, Any], problems: Sequence[Problem]) -> None:
+def _with_new_keys(stored: Any, wanted: Any, chosen: Any) -> Any:
+    """`stored` with the keys that did not exist when it was written, wherever they are left at their defaults."""
+    if isinstance(stored, list) and isinstance(wanted, list) and len(stored) == len(wanted):
+        own = chosen if isinstance(chosen, list) else [{}] * len(stored)
+        return list(map(_with_new_keys, stored, wanted, own))
+    if not isinstance(stored, dict) or not isinstance(wanted, dict):
+        return stored
+    chosen = chosen if isinstance(chosen, dict) else {}
+    new = {key: value for key, value in wanted.items() if key not in chosen}
+    return new | {key: _with_new_keys(value, wanted.get(key), chosen.get(key)) for key, value in stored.items()}
+
+
+def _require_own(folder: Path, recipe: BaseRecipe, wanted: dict[str, Any], problems: Sequence[Problem]) -> None:
     """Refuse a folder in which this run cannot go on. A run that has saved nothing yet has nothing to lose."""
     if (stored := _stored(folder)) is None:
         return
@@ -92,7 +104,9 @@ def _require_own(folder: Path, wanted: dict[str, Any], problems: Sequence[Proble
                 f"{folder}: holds trained weights, but no last checkpoint to go on from; give --init this folder "
                 "and --out a new one"
             )
-    elif changed := differences(stored.get("identity"), wanted):
+        return
+    chosen = recipe.model_dump(mode="json", exclude_defaults=True)
+    if changed := differences(_with_new_keys(stored.get("identity"), wanted, chosen), wanted):
         more = f" and {len(changed) - 6} more" if len(changed) > 6 else ""
         known = (folder / PROBLEMS).read_text().splitlines() if (folder / PROBLEMS).exists() else []
         lost = [p for p in problems if p.kind == "missing-audio" and _line(p).strip() not in known]
@@ -106,14 +120,14 @@ def _require_own(folder: Path, wanted: dict[str, Any], problems: Sequence[Proble
 def choose_folder(recipe: BaseRecipe, wanted: dict[str, Any], problems: Sequence[Problem]) -> Path:
     """The folder that the recipe names, or else the first of runs/NAME, runs/NAME-2, ... that will do."""
     if recipe.out is not None:
-        _require_own(Path(recipe.out), wanted, problems)
+        _require_own(Path(recipe.out), recipe, wanted, problems)
         return Path(recipe.out)
     name = re.sub(r"[^\w.-]+", "-", recipe.name).strip(".-") or "run"
     objection = None
     for number in itertools.count(1):
         folder = Path("runs", name if number == 1 else f"{name}-{number}")
         try:
-            _require_own(folder, wanted, problems)
+            _require_own(folder, recipe, wanted, problems)
             break
         except SayhearError as error:
             objection = error

@@ -35,6 +35,8 @@ def _start_hash(task: AnyTask, fine_tuned: bool) -> str:
     digest = hashlib.sha256(ascii(_symbols(task)).encode())
     if isinstance(task, TtsTask):  # a lexicon is compared by what it says, not by where it lies
         digest.update(ascii((task.voice.reading.model_dump(exclude={"espeak_version"}), task.voice.speakers)).encode())
+        if task.clip_vector and task.model.speakers is not None:  # and so are d-vectors
+            digest.update(task.model.speakers.cpu().numpy().tobytes())
     for tensor in task.model.encoder.state_dict().values() if fine_tuned else ():
         digest.update(tensor.cpu().numpy().tobytes())
     return digest.hexdigest()

@@ -21,7 +21,6 @@ from sayhear.workflows.voice_text import reading_for
 
 Loaded = LoadedRecipe[VoiceRecipe]
 
-_ENOUGH_SECONDS_FROM_SCRATCH, _ENOUGH_SECONDS_TO_FINE_TUNE = 600, 60
 _SENTENCES_TO_SPEAK, _LONGEST_TO_SPEAK, _SYMBOLS_NAMED = 3, 200, 30
 
 
@@ -74,7 +73,7 @@ def screen_for_voice(loaded: Loaded, task: TtsTask, dataset: Dataset, training: 
         fix = (
             f"{prefix}text.mode=standard keeps marks" if reader.config.mode == "literal" else "a lexicon can spell them"
         )
-        warnings.append(f"{corpus.name}: espeak-ng passes over {_counted(unspoken)} clips; {fix}")
+        warnings.append(f"{corpus.name}: espeak-ng cannot read {_counted(unspoken)} clips; {fix}")
     return dataset, warnings
 
 
@@ -108,9 +107,4 @@ def voice_task(loaded: Loaded, dataset: Dataset) -> tuple[TtsTask, Dataset, list
     task = TtsTask(voice, flow, recipe.samples, readings, vectors.of if vectors else None)
     dataset, found = screen_for_voice(loaded, task, dataset, training=True)
     warnings += notes + found
-    if (seconds := float(corpus.seconds.sum())) < (
-        _ENOUGH_SECONDS_TO_FINE_TUNE if old else _ENOUGH_SECONDS_FROM_SCRATCH
-    ):
-        advice = "add recordings" + ("" if old else ", or start from a trained voice with --init")
-        warnings.append(f"{seconds / 60:.1f} minutes of speech is too little data for a clear voice; {advice}")
     return task, dataset, warnings

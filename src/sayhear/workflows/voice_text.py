@@ -14,7 +14,7 @@ from sayhear.errors import SayhearError, error_list, suggest
 from sayhear.espeak import espeak
 from sayhear.recipe import VoiceRecipe, VoiceTextConfig, differences
 from sayhear.schema import explain
-from sayhear.text.reading.languages import espeak_language, guess_language
+from sayhear.text.reading.languages import base_language, espeak_language, guess_language
 from sayhear.text.reading.lexicon import read_lexicon
 from sayhear.text.reading.reader import Reader, ReadingConfig, describe
 from sayhear.workflows.recipes import LoadedRecipe
@@ -23,14 +23,21 @@ _MARKS = {"blank": "<BLNK>", "start": "<BOS>", "end": "<EOS>"}
 _TEXTS_TO_GUESS_FROM, _RARE = 5000, 3
 
 
-def _language(text: VoiceTextConfig, prefix: str, corpus: Corpus, notes: list[str]) -> tuple[str | None, bool]:
-    """The voice's language, and whether it is read as phonemes."""
-    key = f"{prefix}text.language"
+def _language_of(corpus: Corpus, notes: list[str]) -> str | None:
     listed = [language for language, _ in Counter(corpus.languages).most_common() if language]
     if len(listed) > 1:
         notes.append(f"the corpus has several languages ({', '.join(listed[:8])}), but a voice reads all text as one")
-    code = text.language or next(iter(listed), None)
-    code = code or guess_language(t or "" for t in itertools.islice(corpus.texts, _TEXTS_TO_GUESS_FROM))
+    code = (
+        listed[0] if listed else guess_language(t or "" for t in itertools.islice(corpus.texts, _TEXTS_TO_GUESS_FROM))
+    )
+    return code and (espeak_language(code) or code)
+
+
+def _language(
+    code: str | None, text: VoiceTextConfig, prefix: str, corpus: Corpus, notes: list[str]
+) -> tuple[str | None, bool]:
+    """The voice's language, and whether it is read as phonemes."""
+    key = f"{prefix}text.language"
     known = espeak_language(code) if code else None
     if text.units == "characters":
         return known or code, False
@@ -53,14 +60,19 @@ def _settings(
 ) -> dict[str, object]:
     text = loaded.recipe.text
     settings: dict[str, object] = old.model_dump() if old else {"start": _MARKS["start"], "end": _MARKS["end"]}
-    if old is None or text.language or text.units not in (None, old.units):
-        kept = {"language": text.language or old.language, "units": text.units or old.units} if old else {}
-        language, phonemes = _language(text.model_copy(update=kept), loaded.prefix, corpus, notes)
-        settings |= {"language": language, "units": "phonemes" if phonemes else "characters"}
+    found, known = _language_of(corpus, notes), old.language if old else None
+    # A trained voice keeps its own accent of the corpus's language, and otherwise takes the corpus's.
+    code = text.language or (known if not found or base_language(found) == base_language(known) else found)
+    wanted = text.model_copy(update={"units": text.units or (old.units if old else None)})
+    language, phonemes = _language(code, wanted, loaded.prefix, corpus, notes)
+    settings |= {"language": language, "units": "phonemes" if phonemes else "characters"}
+    if found and base_language(found) != base_language(language):
+        fix = f"{loaded.prefix}text.language={found}"
+        notes.append(f"the corpus seems to be in '{found}', but is read as '{language}'; {fix} changes that")
     settings |= text.model_dump(include={"mode", "cleaner"}, exclude_none=True)
     for name, standard in _MARKS.items():
-        if (wanted := getattr(text, name)) is not None:
-            settings[name] = (settings.get(name) or standard) if wanted is True else wanted or None
+        if (mark := getattr(text, name)) is not None:
+            settings[name] = (settings.get(name) or standard) if mark is True else mark or None
     if text.lexicon:
         settings["lexicon"] = (old.lexicon if old else {}) | read_lexicon(Path(text.lexicon))
     return settings | {"symbols": (), "espeak_version": espeak().version if settings["units"] == "phonemes" else None}
@@ -96,7 +108,7 @@ def reading_for(
     if config.units == "characters" and any(map(str.isdecimal, counts)):
         notes.append("digits cannot be spelt out in this language, and are hard to learn; write numbers as words")
     if old:
-        fields = {"units", "language", "mode", "cleaner", *_MARKS}
+        fields = {"units", "mode", "cleaner", *_MARKS} | ({"language"} if old.language else set())
         if changed := differences(old.model_dump(include=fields), config.model_dump(include=fields)):
             notes.append(
                 f"--init: the recipe changes how it reads, which takes training to learn: {', '.join(changed)}"

@@ -17,7 +17,7 @@ from sayhear.formats.coqui.network import our_weights, read_network
 from sayhear.formats.coqui.speakers import ClipVectors, read_names
 from sayhear.formats.coqui.text import COMBINING_TILDE, read_text
 from sayhear.formats.keys import Findings, Section
-from sayhear.formats.pickles import is_state_dict, read_checkpoint
+from sayhear.formats.pickles import is_state_dict, read_checkpoint, setting
 from sayhear.inference.folder import building
 from sayhear.inference.voice import StoredVoice
 from sayhear.inference.voice_folder import blank_voice
@@ -35,7 +35,14 @@ _GENERATOR |= {"block_dilations": "resblock_dilation_sizes"}
 _VOCODER_NAMES = {"conv_pre": "first", "conv_post": "last", "ups": "upsamplers", "resblocks": "blocks"}
 _VOCODER_NAMES |= {"convs": "dilated", "convs1": "dilated", "convs2": "plain"}
 # What a person edits in config.json to change how a finished voice sounds.
-_SPOKEN_BY = ("length_scale", "inference_noise_scale", "text_cleaner", "phonemizer", "phoneme_language")
+_SPOKEN_BY: tuple[str, ...] = (
+    "length_scale",
+    "inference_noise_scale",
+    "text_cleaner",
+    "phonemizer",
+    "phoneme_language",
+)
+_SPOKEN_BY += ("audio.power", "audio.griffin_lim_iters", "audio.sample_rate")
 
 
 def is_coqui_config(content: Any) -> bool:
@@ -156,6 +163,15 @@ def _load(path: Path, content: Any, config: dict[str, Any], source: object) -> L
     return (_voice if kind == "glow_tts" else _vocoder)(path, Section(config, "", Findings()), source, weights)
 
 
+def _edited(beside: Path, inside: dict[str, Any]) -> list[str]:
+    try:
+        config = read_json(beside)
+    except (OSError, SayhearError):  # it is not used, so it need not be there or be whole
+        return []
+    keys = _SPOKEN_BY if is_coqui_config(config) else ()
+    return [key for key in keys if setting(config, key) != setting(inside, key)]
+
+
 def load_coqui(path: Path, content: Any) -> Loaded:
     """The config inside the file is sure to be that of its weights, so the one beside it comes second."""
     inside, beside = content.get("config"), path.with_name(CONFIG)
@@ -168,8 +184,7 @@ def load_coqui(path: Path, content: Any) -> Loaded:
     except SayhearError as error:
         hint = f". To use the {CONFIG} beside it instead, give the folder" if beside.is_file() else ""
         raise SayhearError(f"{error}{hint}") from None
-    config = read_json(beside) if isinstance(model, StoredVoice) and beside.is_file() else {}
-    if is_coqui_config(config) and (edited := [key for key in _SPOKEN_BY if config.get(key) != inside.get(key)]):
+    if isinstance(model, StoredVoice) and (edited := _edited(beside, inside)):
         notes.append(f"the {CONFIG} beside it has another {' and '.join(edited)}; to use that, give the folder")
     return model, notes
 

@@ -74,14 +74,21 @@ class ClipVectors:
                     raise SayhearError(f"{path}: {key}: is not {self.width or 'some'} finite numbers; compute it again")
                 self._entries[_parts(key.rpartition("#")[2])] = name, vector
 
-    def of(self, clip: Clip) -> Tensor | None:
+    def _entry(self, clip: Clip) -> tuple[str, Tensor] | None:
         parts = _parts(clip.source.member or str(clip.source.path))
         keys = [*(parts[start:] for start in range(len(parts))), (clip.id,)]
-        return next((self._entries[key][1] for key in keys if key in self._entries), None)
+        return next((self._entries[key] for key in keys if key in self._entries), None)
 
-    def means(self, clips: Iterable[Clip], unnamed: str) -> dict[str, Tensor]:
+    def of(self, clip: Clip) -> Tensor | None:
+        return entry[1] if (entry := self._entry(clip)) else None
+
+    def speaker(self, clip: Clip) -> str | None:
+        """As the corpus names it, or else as the file does. None for a clip without a vector."""
+        return (clip.speaker or entry[0]) if (entry := self._entry(clip)) else None
+
+    def means(self, clips: Iterable[Clip]) -> dict[str, Tensor]:
         """The mean vector of each speaker of `clips`."""
-        return _means((c.speaker or unnamed, vector) for c in clips if (vector := self.of(c)) is not None)
+        return _means((clip.speaker or entry[0], entry[1]) for clip in clips if (entry := self._entry(clip)))
 
     def listed_means(self) -> dict[str, Tensor]:
         """The mean vector of each speaker that the files name."""

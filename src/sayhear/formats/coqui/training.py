@@ -82,6 +82,12 @@ def read_schedule(root: Section, epochs: int) -> ScheduleConfig | None:
             "counted in steps; +sayhear.schedule.per_epoch=true +sayhear.schedule.fit=false count it in epochs",
         )
         return schedule.model_copy(update={"per_epoch": False})
+    if schedule and schedule.per_epoch and schedule.warmup_steps:
+        root.warn(
+            "scheduler_after_epoch",
+            f"the warm-up takes {schedule.warmup_steps:,} epochs, and the first of them has only that fraction of lr; "
+            "scheduler_after_epoch=false counts it in steps",
+        )
     return schedule
 
 

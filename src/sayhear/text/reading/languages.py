@@ -20,6 +20,59 @@ _BY_WORDS = {
     "ar": ("ARABIC", {"في", "على", "إلى", "هذا", "التي", "الذي", "كان", "أن"}),
 }
 _ENOUGH_SHARE = 0.03
+# The languages that espeak-ng reads in another script than Latin. It spells out the letters of any further script.
+_READERS: dict[str, tuple[str, ...]] = {script: (language,) for script, language in _BY_SCRIPT.items()} | {
+    "ARABIC": ("ar", "fa", "ur", "sd", "ug"),
+    "ARMENIAN": ("hy", "hyw"),
+    "BENGALI": ("as", "bn", "bpy"),
+    "CHEROKEE": ("chr",),
+    "CJK": ("cmn", "zh", "yue", "hak"),
+    "CYRILLIC": (
+        "ba",
+        "be",
+        "bg",
+        "bs",
+        "cv",
+        "hbs",
+        "hr",
+        "kk",
+        "ky",
+        "lfn",
+        "mk",
+        "nog",
+        "ru",
+        "sr",
+        "tt",
+        "uk",
+        "uz",
+    ),
+    "DEVANAGARI": ("hi", "kok", "mr", "ne"),
+    "ETHIOPIC": ("am", "ti"),
+    "HEBREW": ("he",),
+    "HIRAGANA": ("ja",),
+    "KATAKANA": ("ja",),
+    "KATAKANA-HIRAGANA": ("ja",),
+    "MYANMAR": ("my", "shn"),
+    "ORIYA": ("or",),
+    "SHAVIAN": ("en",),
+    "THAI": ("th",),
+}
+_READ_BY_ALL = ("LATIN", "GREEK", "MODIFIER", "FULLWIDTH", "FEMININE", "MASCULINE", "MICRO")
+
+
+def base_language(language: str | None) -> str:
+    return (language or "").partition("-")[0]
+
+
+def _script(character: str) -> str:
+    return unicodedata.name(character, "?").split()[0]
+
+
+def is_foreign(character: str, language: str) -> bool:
+    """Whether this is a letter that espeak-ng cannot read in that language."""
+    if character.isascii() or not character.isalpha() or (script := _script(character)) in _READ_BY_ALL:
+        return False
+    return base_language(language) not in _READERS.get(script, ())
 
 
 def espeak_language(code: str) -> str | None:
@@ -34,7 +87,7 @@ def guess_language(texts: Iterable[str]) -> str | None:
     words = Counter(re.findall(r"[^\W\d_]+", " ".join(texts).lower()))
     scripts: Counter[str] = Counter()
     for word, count in words.items():
-        scripts[unicodedata.name(word[0], "?").split()[0]] += count
+        scripts[_script(word[0])] += count
     if not scripts:
         return None
     [(script, total)] = scripts.most_common(1)

@@ -12,6 +12,7 @@ from sayhear.spelling import JOINERS, lower
 from sayhear.text.reading.forms import unify
 from sayhear.yaml_config import decode
 
+_JOINED = re.compile(r"\w'\w|\d[.,:]\d")
 _FORM = "write the word, a tab or ' = ', and then another spelling or /phonemes/"
 
 
@@ -23,6 +24,7 @@ def read_lexicon(path: Path) -> dict[str, str]:
     for number, line in enumerate(re.split("\r\n|\r|\n", decode(path.read_bytes(), path)), 1):
         if not (line := line.strip()) or re.match(r"#(?!\t| +=)", line):
             continue
+        line = re.sub(r"\s+#\s.*", "", line) if re.search(r"[\t=].*\s#\s", line) else line
         cells = [unify(cell, None) for cell in re.split(r"\s*\t\s*" if "\t" in line else r"\s+=\s+|(?<=\w)=", line)]
         if len(cells) != 2 or not all(cell.strip("/ ") for cell in cells):
             mistakes.append(f"line {number}: '{line[:40]}' is no entry; {_FORM}")
@@ -39,6 +41,14 @@ def _in_word(character: str) -> bool:
     return character.isalnum() or character in JOINERS or unicodedata.category(character)[0] == "M"
 
 
+def _splits_a_word(text: str, place: int) -> bool:
+    """An apostrophe between letters is part of their word, and so is a mark between digits."""
+    if not 0 < place < len(text):
+        return False
+    held = (_JOINED.fullmatch(text[start : start + 3]) for start in (place - 2, place - 1) if start >= 0)
+    return (_in_word(text[place - 1]) and _in_word(text[place])) or any(held)
+
+
 class Lexicon:
     """Entries match whole words, the longest first. One in small letters matches any case."""
 
@@ -50,11 +60,11 @@ class Lexicon:
         return bool(self._entries)
 
     def _at(self, text: str, start: int) -> tuple[int, str] | None:
-        if start and _in_word(text[start - 1]) and _in_word(text[start]):
+        if _splits_a_word(text, start):
             return None
         for end in (start + length for length in self._lengths if start + length <= len(text)):
             reading = self._entries.get(text[start:end]) or self._entries.get(lower(text[start:end]))
-            if reading and (end == len(text) or not (_in_word(text[end - 1]) and _in_word(text[end]))):
+            if reading and not _splits_a_word(text, end):
                 return end, reading
         return None
 
@@ -62,12 +72,15 @@ class Lexicon:
         """Stretches of text with respellings made, and of ready symbols, which are marked True."""
         written, position = "", 0
         while self._entries and position < len(text):
-            position, reading = self._at(text, position) or (position + 1, None)
+            start, (position, reading) = position, self._at(text, position) or (position + 1, None)
             if reading is None:
-                written += text[position - 1]
-            elif reading.startswith("/"):
-                yield from ((written, False), (reading.strip("/"), True))
-                written = ""
+                written += text[start]
+                continue
+            # A sign may touch the words around it, but what it is read as must not.
+            before, after = (" " * edge.isalnum() for edge in (text[max(start - 1, 0) : start], text[position:][:1]))
+            if reading.startswith("/"):
+                yield from ((written + before, False), (reading.strip("/"), True))
+                written = after
             else:
-                written += reading
+                written += before + reading + after
         yield written + text[position:], False

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal, Self
 
@@ -15,8 +15,10 @@ from rapidfuzz.distance import Levenshtein
 from sayhear.schema import Config
 from sayhear.spelling import JOINERS, is_invisible, lower
 from sayhear.text.reading.cleaners import Cleaner, clean
-from sayhear.text.reading.forms import spoken, unify
+from sayhear.text.reading.forms import unify
+from sayhear.text.reading.languages import is_foreign
 from sayhear.text.reading.lexicon import Lexicon
+from sayhear.text.reading.numbers import spoken
 from sayhear.text.reading.phonemes import LATIN_MARKS, MARKS, phonemes
 
 Symbol = Annotated[str, StringConstraints(min_length=1)]
@@ -73,8 +75,10 @@ def _sounds(symbols: str) -> str:
 
 
 @functools.lru_cache(maxsize=4096)
-def _is_silent(character: str, language: str) -> bool:
-    """Alone, espeak-ng says the name of any sign, so it is tried between two words."""
+def _is_unread(character: str, language: str) -> bool:
+    if unicodedata.category(character)[0] not in "PSC" or is_invisible(character) or character.isspace():
+        return is_foreign(character, language)
+    # Alone, espeak-ng says the name of any sign, so it is tried between two words.
     beside, without = (phonemes(text, language, literal=True) for text in (f"1 {character} 2", "1; 2"))
     return character in MARKS or len(_sounds(beside)) <= len(_sounds(without))
 
@@ -98,33 +102,32 @@ class Reader:
 
     def _symbols_of(self, text: str) -> str:
         text, language = self._prepared(text), self.config.language
-        return phonemes(text, language, self._literal) if language and self.config.units == "phonemes" else text
+        if not language or self.config.units != "phonemes":
+            return text
+        if not self._literal and not text.isascii():
+            text = "".join(" " if is_foreign(character, language) else character for character in text)
+        return phonemes(text, language, self._literal)
+
+    def _stretches(self, text: str) -> Iterator[tuple[str, bool]]:
+        return self._lexicon.apply(text if self._literal else unify(text, self.config.language))
 
     def symbols(self, text: str) -> str:
         """What the text is read as, whether or not the voice has these symbols."""
-        if not self._literal:
-            text = unify(text, self.config.language)
-        if self._lexicon:
-            return " ".join(
-                "".join(
-                    part if ready else " " * part[:1].isspace() + self._symbols_of(part) + " " * part[-1:].isspace()
-                    for part, ready in self._lexicon.apply(text)
-                ).split()
-            )
-        symbols = self._symbols_of(text)
-        return symbols if self._literal else " ".join(symbols.split())
+        if self._literal and not self._lexicon:
+            return self._symbols_of(text)
+        parts = (
+            part if ready else " " * part[:1].isspace() + self._symbols_of(part) + " " * part[-1:].isspace()
+            for part, ready in self._stretches(text)
+        )
+        return " ".join("".join(parts).split())
 
     def unspoken(self, text: str) -> list[str]:
-        """The characters of `text` that espeak-ng passes over, so that they never become symbols."""
+        """The characters of `text` that espeak-ng cannot read, so that they never become symbols of their own."""
         if self.config.units != "phonemes" or (language := self.config.language) is None:
             return []
         kept = _QUIET + (LATIN_MARKS if self._literal else MARKS)
-        return [
-            character
-            for character in dict.fromkeys(self._prepared(text))
-            if unicodedata.category(character)[0] in "PSC" and character not in kept
-            if not is_invisible(character) and not character.isspace() and _is_silent(character, language)
-        ]
+        written = " ".join(self._prepared(part) for part, ready in self._stretches(text) if not ready)
+        return [sign for sign in dict.fromkeys(written) if sign not in kept and _is_unread(sign, language)]
 
     def _stand_in(self, symbol: str) -> str:
         while not self._literal and symbol in _STAND_INS:
@@ -146,7 +149,8 @@ class Reader:
         return Tokens(before + ids + after, symbols, unknown)
 
     def __call__(self, text: str) -> Tokens:
-        tokens = self.encode(self.symbols(text))
+        # A literal reading would say the name of a mark that stands alone.
+        tokens = self.encode(self.symbols(text) if text.strip(f"{MARKS} \n") or self._lexicon else "")
         return Tokens(tokens.ids, tokens.symbols, tokens.unknown | dict.fromkeys(self.unspoken(text), ""))
 
     def spans(self, words: Sequence[str], tokens: Tokens) -> list[range]:

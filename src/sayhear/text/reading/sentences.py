@@ -13,7 +13,8 @@ _CLOSERS = "\"'»”’)\\]」"
 _END = re.compile(
     rf"[.!?…؟۔।॥።፧։။។]+[{_CLOSERS}]*\s+(?=\S)|[。！？]+[{_CLOSERS}]*\s*(?=[^\s。！？{_CLOSERS}])|\n\s*\n\s*(?=\S)"
 )
-_NO_END = re.compile(rf"(?i:\b(?:{'|'.join(ABBREVIATIONS)}|ms|prof|vs|e\.g|i\.e))\. $|(?<![^\s.])[A-Z]\. $")
+_NO_END = re.compile(rf"(?i:\b(?:{'|'.join(ABBREVIATIONS)}|prof|vs|e\.g|i\.e))\. $|\bMs\. $|(?<![^\s.])[A-Z]\. $")
+_ORDINAL = re.compile(r"(?<!\S)\d{1,2}\. $")  # as in a list, or a German date
 _PAUSES = (re.compile(r"[,;:،؛—]\s|[、，；]"), re.compile(r"\s"))
 
 
@@ -21,7 +22,8 @@ def _first_end(text: str) -> int | None:
     for end in _END.finditer(text):
         if end.start() >= LONGEST:
             break
-        if end[0].count("\n") > 1 or not _NO_END.search(text[: end.end()].rstrip() + " "):
+        before = text[: end.end()].rstrip() + " "
+        if end[0].count("\n") > 1 or not (_NO_END.search(before) or _ORDINAL.search(before)):
             return end.end()
     if len(text) <= 2 * LONGEST and _END.search(text, LONGEST) is None:
         return None  # the end may still come
