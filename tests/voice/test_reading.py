@@ -111,8 +111,11 @@ def test_letters_of_another_script_are_left_out_and_reported():
 
 
 def test_a_faulty_lexicon_names_its_lines(tmp_path):
-    (path := tmp_path / "names.tsv").write_text("a\tb\nalone\nc\t/d\na\te\n")
-    with pytest.raises(SayhearError, match=r"(?s)3 mistakes.*line 2.*line 3.*line 4: line 1 already"):
+    (path := tmp_path / "names.tsv").write_text('"a"\t"b"\nalone\nc\t/d\na\te\n/f/\tswapped\n')
+    with pytest.raises(SayhearError, match=r"(?s)4 mistakes.*line 2.*line 3.*line 4: line 1 already.*line 5"):
+        read_lexicon(path)
+    path.write_text("# nothing\n")
+    with pytest.raises(SayhearError, match="has no entry"):
         read_lexicon(path)
 
 

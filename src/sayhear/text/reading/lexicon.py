@@ -26,12 +26,15 @@ def read_lexicon(path: Path) -> dict[str, str]:
             continue
         line = re.sub(r"\s+#\s.*", "", line) if re.search(r"[\t=].*\s#\s", line) else line
         cells = [unify(cell, None) for cell in re.split(r"\s*\t\s*" if "\t" in line else r"\s+=\s+|(?<=\w)=", line)]
-        if len(cells) != 2 or not all(cell.strip("/ ") for cell in cells):
+        cells = [re.sub('^"(.+)"$', r"\1", cell) for cell in cells]  # as a spreadsheet writes them
+        if len(cells) != 2 or not cells[1].strip("/ ") or not cells[0] or re.fullmatch("/.+/", cells[0]):
             mistakes.append(f"line {number}: '{line[:40]}' is no entry; {_FORM}")
         elif cells[1].startswith("/") != cells[1].endswith("/"):
             mistakes.append(f"line {number}: the phonemes lack a slash; put one at each end")
         elif (first := entries.setdefault(cells[0], (number, cells[1])))[1] != cells[1]:
             mistakes.append(f"line {number}: line {first[0]} already says otherwise for '{cells[0]}'; remove one")
+    if not entries and not mistakes:
+        mistakes.append(f"has no entry; on each line, {_FORM}")
     if mistakes:
         raise error_list(path, mistakes)
     return {word: reading for word, (_, reading) in entries.items()}
