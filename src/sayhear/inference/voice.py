@@ -18,26 +18,16 @@ from torch import Tensor
 from sayhear import console
 from sayhear.arguments import PathLike
 from sayhear.audio import Samples, audio_writer, write_audio
-from sayhear.errors import SayhearError, suggest
+from sayhear.errors import SayhearError
 from sayhear.inference.sound import Sounder
-from sayhear.models.glow_tts import GlowTts
+from sayhear.inference.stored_voice import Speaker, StoredVoice
 from sayhear.models.hifigan import HifiGan
 from sayhear.results import SpokenFile, SpokenWord
-from sayhear.text.reading.reader import Reader, ReadingConfig, Tokens, describe
+from sayhear.text.reading.reader import Reader, Tokens, describe
 from sayhear.text.reading.sentences import LONGEST, sentences
-
-Speaker = str | npt.ArrayLike | None
 
 _PAUSE_SECONDS = 0.3  # between sentences
 _SPEEDS, _HOTTEST = (0.1, 10.0), 10.0
-_SPEAKERS_NAMED = 12
-
-
-@dataclass(frozen=True)
-class StoredVoice:
-    model: GlowTts
-    reading: ReadingConfig
-    speakers: tuple[str, ...] = ()  # in the order of the model's table
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,37 +155,8 @@ class Voice:
             raise SayhearError(f"the seed is {seed!r}; give a whole number")
         noise, phases = (torch.Generator().manual_seed((2 * int(seed) + use) % 2**63) for use in (0, 1))
         temperature = defaults.temperature if temperature is None else float(temperature)
-        return _Delivery(self._vector(speaker), temperature, defaults.length_scale / float(speed), noise, phases)
-
-    def _vector(self, speaker: Speaker) -> Tensor | None:
-        table, names = self._model.speakers, self._stored.speakers
-        if table is None:
-            if speaker is not None:
-                raise SayhearError("this voice has one speaker, with no name; leave the speaker out")
-            return None
-        if isinstance(speaker, str) and speaker in names:
-            return table[names.index(speaker)][None]
-        if speaker is None and len(names) == 1:
-            return table
-        if speaker is not None and not isinstance(speaker, str | int):
-            try:
-                vector = torch.as_tensor(np.asarray(speaker, np.float32), device=table.device)
-            except (TypeError, ValueError):
-                vector = table.new_zeros(0)
-            if vector.shape != table.shape[1:] or not vector.isfinite().all():
-                raise SayhearError(f"a speaker's vector must be {table.shape[1]} finite numbers; give that, or a name")
-            return vector[None]
-        if not names:
-            raise SayhearError(
-                "this voice needs a speaker's vector and holds none; put its file of d-vectors beside the "
-                "checkpoint, or give a vector as `speaker` in Python"
-            )
-        listed = ", ".join(names[:_SPEAKERS_NAMED]) + ", ..." * (len(names) > _SPEAKERS_NAMED)
-        if speaker is None:
-            raise SayhearError(f"this voice has {len(names)} speakers; choose one with --speaker: {listed}")
-        near = suggest(speaker, names)
-        raise SayhearError(
-            f"this voice has no speaker '{speaker}'; {near if near[-1] == '?' else f'choose from: {listed}'}"
+        return _Delivery(
+            self._stored.vector_of(speaker), temperature, defaults.length_scale / float(speed), noise, phases
         )
 
     def _read(self, pieces: Iterable[str], delivery: _Delivery) -> Iterator[tuple[str, Tokens, list[str]]]:

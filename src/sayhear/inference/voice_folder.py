@@ -14,7 +14,7 @@ from sayhear.inference.folder import (
     read_description,
     write_folder,
 )
-from sayhear.inference.voice import StoredVoice
+from sayhear.inference.stored_voice import StoredVoice
 from sayhear.models.glow_tts import GlowConfig, GlowTts
 from sayhear.models.hifigan import HifiGan, HifiGanConfig
 from sayhear.text.reading.reader import ReadingConfig

@@ -9,6 +9,8 @@ model:
   durations: {width: 256}
   decoder: {blocks: 12, width: 192, layers: 4, kernel: 5}
 
+flow: {guide: 3, guide_share: 0.02}
+
 data:
   batch_seconds: 200
   trim_silence: {below_db: 45, frame_samples: 1024, hop_samples: 256}

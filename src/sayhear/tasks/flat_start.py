@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from sayhear.decode.monotonic import best_path
@@ -55,10 +54,10 @@ class FlatStart:
             self._fit(frames, torch.cat(owners), symbols)
 
     def _fit(self, frames: Tensor, owners: Tensor, symbols: int) -> None:
-        share = F.one_hot(owners, symbols).T.to(frames.dtype)
-        counts = share.sum(1, keepdim=True) + _SMOOTHING_FRAMES
-        self._means = share @ frames / counts
-        squares = (share @ frames.square() + _SMOOTHING_FRAMES) / counts
+        counts = owners.bincount(minlength=symbols)[:, None] + _SMOOTHING_FRAMES
+        zeros = frames.new_zeros(symbols, frames.shape[1])
+        self._means = zeros.index_add(0, owners, frames) / counts
+        squares = (zeros.index_add(0, owners, frames.square()) + _SMOOTHING_FRAMES) / counts
         self._precisions = 1 / (squares - self._means.square()).clamp(min=0.05)
 
     def _aligned(self, batch: Utterances, features: Tensor) -> Tensor:
@@ -66,10 +65,9 @@ class FlatStart:
         return torch.from_numpy(best_path(scores, batch.tokens.tolist(), batch.frames.tolist())).to(features.device)
 
     def _scores(self, ids: Tensor, features: Tensor) -> Tensor:
-        x, means, precisions = (features - self._centre) / self._spread, self._means, self._precisions
-        own = 0.5 * (precisions.log() - means.square() * precisions).sum(1)
-        by_symbol = x @ (means * precisions).T - 0.5 * x.square() @ precisions.T + own
-        return by_symbol.gather(2, ids[:, None].expand(-1, x.shape[1], -1))
+        x, means, precisions = (features - self._centre) / self._spread, self._means[ids], self._precisions[ids]
+        own = 0.5 * (precisions.log() - means.square() * precisions).sum(2)
+        return x @ (means * precisions).mT - 0.5 * x.square() @ precisions.mT + own[:, None]
 
     def scores(self, batch: Utterances) -> Tensor:
         """(batch, frames, tokens) log-likelihoods."""

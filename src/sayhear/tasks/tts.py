@@ -17,7 +17,8 @@ from torch.nn.utils.rnn import pad_sequence
 from sayhear.data.corpus import Clip, Problem
 from sayhear.errors import SayhearError
 from sayhear.inference.recognizer import Recognizer
-from sayhear.inference.voice import StoredVoice, Voice
+from sayhear.inference.stored_voice import StoredVoice
+from sayhear.inference.voice import Voice
 from sayhear.inference.voice_folder import save_voice
 from sayhear.metrics import ErrorCounts, count_errors
 from sayhear.models.glow_tts import GlowTts, Likelihood
@@ -140,7 +141,7 @@ class TtsTask(Task):
     def _measure(self, inputs: _Inputs, guide: Tensor | None = None) -> tuple[Likelihood, dict[str, float]]:
         found = self.model.likelihood(inputs.ids, inputs.tokens, inputs.mel, inputs.frames, inputs.speaker, guide)
         sums = {"likelihood": found.negative_log, "duration": found.duration_error, "frames": inputs.frames.sum()}
-        sums |= {"tokens": inputs.tokens.sum(), "one_frame": (found.durations == 1).sum()}
+        sums |= {"tokens": inputs.tokens.sum()}
         return found, {name: float(value.detach()) for name, value in sums.items()}
 
     def loss(self, batch: Batch, position: Position) -> Loss:
@@ -176,7 +177,7 @@ class TtsTask(Task):
             return {}
         likelihood, duration = tallies["likelihood"] / tallies["frames"], tallies["duration"] / tallies["tokens"]
         figures = {"loss": likelihood + duration, "likelihood_loss": likelihood, "duration_loss": duration}
-        return figures | {"one_frame_tokens": tallies["one_frame"] / tallies["tokens"]} | error_figures(tallies)
+        return figures | error_figures(tallies)
 
     def alarms(self, figures: Mapping[str, float]) -> dict[str, str]:
         fault = "no clip of this step has frames enough for its text, so it taught nothing; check the trimming"

@@ -13,7 +13,8 @@ from torch import Tensor
 
 from sayhear import console
 from sayhear.errors import SayhearError
-from sayhear.inference.voice import StoredVoice, Voice
+from sayhear.inference.stored_voice import StoredVoice
+from sayhear.inference.voice import Voice
 from sayhear.schema import Config
 
 

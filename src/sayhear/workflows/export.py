@@ -10,7 +10,7 @@ from sayhear.errors import SayhearError, suggest
 from sayhear.files import new_folder
 from sayhear.formats.huggingface.save import save_huggingface
 from sayhear.inference.folder import save_model
-from sayhear.inference.voice import StoredVoice
+from sayhear.inference.stored_voice import StoredVoice
 from sayhear.inference.voice_folder import save_vocoder, save_voice
 from sayhear.workflows.models import open_any, open_stored
 

@@ -9,7 +9,7 @@ from sayhear import yaml_config
 from sayhear.data.corpus import Corpus
 from sayhear.errors import SayhearError, error_list
 from sayhear.formats.coqui.speakers import ClipVectors, plain_name
-from sayhear.inference.voice import StoredVoice
+from sayhear.inference.stored_voice import StoredVoice
 from sayhear.inference.voice_folder import blank_voice
 from sayhear.inference.weights import misfits
 from sayhear.models.glow_tts import GlowConfig

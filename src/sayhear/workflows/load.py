@@ -8,7 +8,8 @@ from pathlib import Path
 from sayhear.arguments import PathLike
 from sayhear.errors import SayhearError
 from sayhear.inference.recognizer import Recognizer
-from sayhear.inference.voice import StoredVoice, Voice
+from sayhear.inference.stored_voice import StoredVoice
+from sayhear.inference.voice import Voice
 from sayhear.nn.device import choose_device
 from sayhear.text.reading.lexicon import read_lexicon
 from sayhear.workflows.models import as_recogniser, open_any, open_vocoder, wrong_kind

@@ -18,7 +18,7 @@ from sayhear.formats.huggingface.load import load_huggingface, weights_file
 from sayhear.formats.nemo.checkpoint import load_nemo
 from sayhear.formats.pickles import is_torch_file, read_checkpoint
 from sayhear.inference.folder import DESCRIPTION, WEIGHTS, Stored, load_model, stored_task
-from sayhear.inference.voice import StoredVoice
+from sayhear.inference.stored_voice import StoredVoice
 from sayhear.inference.voice_folder import load_vocoder, load_voice
 from sayhear.inference.weights import read_tensors
 from sayhear.models.ctc import CtcModel

@@ -15,7 +15,6 @@ from sayhear.data.dataset import Dataset, open_dataset
 from sayhear.data.loader import Loader
 from sayhear.data.split import hold_out, hold_out_clips
 from sayhear.errors import SayhearError
-from sayhear.inference.recognizer import Recognizer
 from sayhear.nn.device import choose_device
 from sayhear.recipe import Recipe, VoiceRecipe
 from sayhear.tasks.contrastive import ContrastiveTask
@@ -27,17 +26,16 @@ from sayhear.training.length import step_limit
 from sayhear.training.loop import Job
 from sayhear.training.precision import LossScaleConfig, choose_precision
 from sayhear.workflows.initial_model import initial_model, model_to_pretrain
-from sayhear.workflows.models import open_model
 from sayhear.workflows.recipes import AnyRecipe, LoadedRecipe
 from sayhear.workflows.screening import screen
-from sayhear.workflows.voice_task import choose_sentences, screen_for_voice, voice_task
+from sayhear.workflows.voice_task import equip, screen_for_voice, voice_task
 
 Report = Callable[[Problem], None]  # takes a clip that has to be skipped once the run is under way
 AnyTask = CtcTask | ContrastiveTask | TtsTask
 
 _ENOUGH_SECONDS_FROM_SCRATCH, _ENOUGH_SECONDS_TO_FINE_TUNE = 600, 60
 _ENOUGH_SECONDS_TO_PRETRAIN, _FEWEST_FRAMES_TO_PRETRAIN = 3600, 4
-_PROBLEMS_SHOWN, _SECONDS_TO_FIT_A_GUIDE = 3, 1200
+_PROBLEMS_SHOWN = 3
 _MORE_THAN_A_TRIAL = 1000  # steps
 
 
@@ -209,17 +207,6 @@ def _dataset_warnings(dataset: Dataset) -> list[str]:
     return [*corpus.warnings, *dataset.warnings, *left_out(corpus.problems, corpus.name, len(corpus))]
 
 
-def _watch_voice(loaded: LoadedRecipe[VoiceRecipe], task: TtsTask, job: Job, report: Report) -> list[str]:
-    """Give a voice its test sentences, its judge and clips for its guide; return warnings on them."""
-    task.report, task.first_batches = report, lambda: job.train.sample(_SECONDS_TO_FIT_A_GUIDE)
-    if (judge := loaded.recipe.judge) is not None:
-        if job.valid is None and not loaded.recipe.test.sources:
-            raise SayhearError("judge: listens to the validation texts, but there are none; add --valid DATA")
-        model, tokenizer = open_model(judge)
-        task.judge = Recognizer(model.to(task.model.device), tokenizer)
-    return choose_sentences(loaded, task, (job.valid or job.train).dataset)
-
-
 def prepare(loaded: AnyRecipe, report: Report) -> Prepared:
     recipe = loaded.recipe
     device = choose_device(recipe.trainer.device)
@@ -257,6 +244,6 @@ def prepare(loaded: AnyRecipe, report: Report) -> Prepared:
     elif recipe.valid.sources:
         job = dataclasses.replace(job, valid=scored(recipe.valid, recipe.trainer.valid_batches))
     if isinstance(task, TtsTask):
-        warnings += _watch_voice(cast(LoadedRecipe[VoiceRecipe], loaded), task, job, report)
+        warnings += equip(cast(LoadedRecipe[VoiceRecipe], loaded), task, job, report)
     test = scored(recipe.test, None) if recipe.test.sources else None
     return Prepared(task, job, test, len(dataset), problems, list(dict.fromkeys(warnings)))

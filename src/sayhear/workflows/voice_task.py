@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -10,17 +11,21 @@ import torch
 
 from sayhear.data.corpus import Clip, Problem
 from sayhear.data.dataset import Dataset
+from sayhear.errors import SayhearError
 from sayhear.formats.coqui.speakers import ClipVectors
+from sayhear.inference.recognizer import Recognizer
 from sayhear.recipe import VoiceRecipe
 from sayhear.tasks.tts import TtsTask, does_not_fit
 from sayhear.text.reading.reader import Tokens, describe
+from sayhear.training.loop import Job
 from sayhear.workflows.initial_voice import initial_voice
-from sayhear.workflows.models import open_voice
+from sayhear.workflows.models import open_model, open_voice
 from sayhear.workflows.recipes import LoadedRecipe
 from sayhear.workflows.voice_text import reading_for
 
 Loaded = LoadedRecipe[VoiceRecipe]
 
+_SECONDS_TO_FIT_A_GUIDE, _ENOUGH_SECONDS_UNGUIDED = 1200, 2 * 3600
 _SENTENCES_TO_SPEAK, _LONGEST_TO_SPEAK, _SYMBOLS_NAMED = 3, 200, 30
 
 
@@ -77,7 +82,7 @@ def screen_for_voice(loaded: Loaded, task: TtsTask, dataset: Dataset, training: 
     return dataset, warnings
 
 
-def choose_sentences(loaded: Loaded, task: TtsTask, dataset: Dataset) -> list[str]:
+def _choose_sentences(loaded: Loaded, task: TtsTask, dataset: Dataset) -> list[str]:
     """Settle which test sentences are spoken, by default the longest of `dataset`'s; return warnings on them."""
     if loaded.recipe.samples.sentences is None:
         texts = {text for text in dataset.corpus.texts[:1000] if text and len(text) <= _LONGEST_TO_SPEAK}
@@ -107,4 +112,17 @@ def voice_task(loaded: Loaded, dataset: Dataset) -> tuple[TtsTask, Dataset, list
     task = TtsTask(voice, flow, recipe.samples, readings, vectors.of if vectors else None)
     dataset, found = screen_for_voice(loaded, task, dataset, training=True)
     warnings += notes + found
+    if not old and not flow.guide and corpus.seconds.sum() < _ENOUGH_SECONDS_UNGUIDED:
+        warnings.append(f"on so small a corpus a new voice may never learn to align; {loaded.prefix}flow.guide=3 helps")
     return task, dataset, warnings
+
+
+def equip(loaded: Loaded, task: TtsTask, job: Job, report: Callable[[Problem], None]) -> list[str]:
+    """Give a voice its test sentences, its judge and clips for its guide; return warnings on them."""
+    task.report, task.first_batches = report, lambda: job.train.sample(_SECONDS_TO_FIT_A_GUIDE)
+    if (judge := loaded.recipe.judge) is not None:
+        if job.valid is None and not loaded.recipe.test.sources:
+            raise SayhearError("judge: listens to the validation texts, but there are none; add --valid DATA")
+        model, tokenizer = open_model(judge)
+        task.judge = Recognizer(model.to(task.model.device), tokenizer)
+    return _choose_sentences(loaded, task, (job.valid or job.train).dataset)

@@ -19,7 +19,7 @@ from sayhear.formats.coqui.text import COMBINING_TILDE, read_text
 from sayhear.formats.keys import Findings, Section
 from sayhear.formats.pickles import is_state_dict, read_checkpoint, setting
 from sayhear.inference.folder import building
-from sayhear.inference.voice import StoredVoice
+from sayhear.inference.stored_voice import StoredVoice
 from sayhear.inference.voice_folder import blank_voice
 from sayhear.inference.weights import misfits, require_finite
 from sayhear.models.hifigan import HifiGan, HifiGanConfig
