@@ -81,6 +81,7 @@ def test_schedules_match_nemo(shared):
         ({"shape": "inverse_sqrt", "warmup_steps": 3}, {3: 1, 15: 0.5}),
         ({"shape": "square"}, {50: 0.25}),
         ({"shape": "noam_peak", "warmup_steps": 4}, {0: 0.25, 3: 1, 15: 0.5}),
+        ({"shape": "noam_peak", "warmup_steps": 100}, {9: 0.5, 19: 1, 63: 1 / 1.2}),
         ({"shape": "stepwise", "decay": 0.5}, {0: 1, 1: 0.5, 3: 0.125}),
         ({"shape": "stepwise", "decay": 0.5, "every_steps": 10}, {9: 1, 10: 0.5, 29: 0.25}),
         ({"shape": "stepwise", "decay": 0.1, "milestones": [3, 50]}, {2: 1, 3: 0.1, 49: 0.1, 50: 0.01}),

@@ -165,7 +165,7 @@ def test_the_language_and_the_lexicon_stay_with_the_voice(tmp_path):
     result = train(corpus, tmp_path / "run", f"text.lexicon={tmp_path / 'names.tsv'}")
     (tmp_path / "names.tsv").unlink()
     assert sayhear.load(result.model).phonemes("سلام، علي؟") == "salˈɑm، ali؟"
-    assert described(result)["text"]["symbols"] == ["<BOS>", "<EOS>", *sorted(set("salˈɑm، ali؟"))]
+    assert described(result)["text"]["symbols"] == ["<BLNK>", "<BOS>", "<EOS>", *sorted(set("salˈɑm، ali؟"))]
     with pytest.raises(sayhear.SayhearError, match="no language 'elvish'"):
         train(corpus, tmp_path / "other", "text.language=elvish")
 
@@ -188,7 +188,7 @@ def test_a_run_from_before_a_key_existed_resumes_if_the_key_is_left_alone(tone_c
 
 
 def test_the_flat_start_finds_where_each_tone_sounds(tone_corpus):
-    overrides = [*TINY_VOICE, "data.trim_silence=false", "hold_out.share=0"]
+    overrides = [*TINY_VOICE, "data.trim_silence=false", "text.blank=false", "hold_out.share=0"]
     job = prepare(load_recipe("voice-small", Options(data=tone_corpus, device="cpu"), overrides), print).job
     batch = next(job.train.sample(100))
     inputs = job.task._inputs(batch)

@@ -8,9 +8,9 @@ model:
   encoder: {kind: transformer, width: 96, layers: 3, inner_width: 256, prenet: true}
   durations: {width: 96}
   decoder: {blocks: 6, width: 64, layers: 2, kernel: 5, dropout: 0.05, weight_norm: false}
-  speech: {temperature: 0.2}
+  speech: {temperature: 0.1, power: 1.0}
 
-flow: {guide: 3, guide_share: 0.3}
+flow: {guide: 3, guide_share: 0.08}
 
 data:
   batch_seconds: 30
@@ -18,4 +18,4 @@ data:
 
 optimizer: {name: muon, lr: 0.003, weight_decay: 0.1}
 schedule: {shape: linear, warmup_share: 0.03, hold_share: 0.3}
-trainer: {steps: 10000, clip_norm: 5.0, final_weights: last}
+trainer: {steps: 6000, clip_norm: 5.0, final_weights: last}

@@ -117,8 +117,10 @@ class Schedule:
         stair = 1 if self.squeezed else self.unit
         step -= step % stair
         if config.shape == "noam_peak":
-            share = (step + stair) / max(warmup, 1)
-            return self.lr * share if share <= 1 else max(self.lr / math.sqrt(share), config.min_lr)
+            if (past := step + stair - warmup) <= 0:
+                return self.lr * (step + stair) / warmup
+            # It decays as after the warm-up that was asked for, or a squeezed one would soon lose its peak.
+            return max(self.lr / math.sqrt(1 + past / max(self.asked_warmup, 1)), config.min_lr)
         if config.shape == "noam":
             # The peak is that of the warm-up as it was asked for, however it has been squeezed since.
             now, top = max(step, 1), max(warmup, 1)

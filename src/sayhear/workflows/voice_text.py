@@ -59,7 +59,7 @@ def _settings(
     loaded: LoadedRecipe[VoiceRecipe], corpus: Corpus, old: ReadingConfig | None, notes: list[str]
 ) -> dict[str, object]:
     text = loaded.recipe.text
-    settings: dict[str, object] = old.model_dump() if old else {"start": _MARKS["start"], "end": _MARKS["end"]}
+    settings: dict[str, object] = old.model_dump() if old else dict(_MARKS)
     found, known = _language_of(corpus, notes), old.language if old else None
     # A trained voice keeps its own accent of the corpus's language, and otherwise takes the corpus's.
     code = text.language or (known if not found or base_language(found) == base_language(known) else found)
