@@ -45,7 +45,8 @@ def test_a_recogniser_understands_it_and_scores_the_recordings_too(tone_voice, t
 
 
 def test_speed_temperature_and_seed(voice):
-    assert len(voice.mel("abc dab", speed=0.5)) == pytest.approx(2 * len(voice.mel("abc dab")), rel=0.15)
+    for speed in (0.5, 1.3, 2, 10):
+        assert len(voice.mel("abc dab", speed=speed)) == pytest.approx(len(voice.mel("abc dab")) / speed, abs=2)
     takes = [voice.speak("abc", temperature=0.5, seed=seed).samples for seed in (1, 1, 2)]
     assert np.array_equal(takes[0], takes[1])
     assert not np.allclose(takes[0], takes[2], atol=0.01)

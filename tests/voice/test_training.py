@@ -22,7 +22,8 @@ STILL = "optimizer.lr=1e-12"
 
 def train(corpus, out, *overrides, steps=2, **options):
     keys = [*(() if "init" in options else TINY_VOICE), *QUIET, *overrides]
-    return sayhear.train("voice-small", corpus, out=out, steps=steps, device="cpu", overrides=keys, **options)
+    preset = "voice-finetune" if "init" in options else "voice-small"
+    return sayhear.train(preset, corpus, out=out, steps=steps, device="cpu", overrides=keys, **options)
 
 
 def weights(result):
@@ -79,6 +80,11 @@ def test_fine_tuning_keeps_the_flow_and_every_embedding(tone_voice, tmp_path):
     assert described(tuned)["text"]["symbols"] == [*described(tone_voice)["text"]["symbols"], "ž"]
     new["encoder.embedding.weight"] = new["encoder.embedding.weight"][:-1]
     torch.testing.assert_close(new, old, atol=1e-7, rtol=0)
+
+
+def test_a_preset_with_a_shape_of_its_own_keeps_that_of_the_voice(tone_voice, tone_corpus, tmp_path):
+    plan = sayhear.train("glow-tts", tone_corpus, init=tone_voice.model, out=tmp_path, steps=2, dry_run=True)
+    assert plan.parameters == sum(weight.numel() for weight in sayhear.load(tone_voice.model)._model.parameters())
 
 
 def test_symbols_in_another_order_keep_their_embeddings(tone_voice, tone_corpus, tmp_path):

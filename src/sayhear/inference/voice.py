@@ -53,7 +53,7 @@ class _Delivery:
 
     speaker: Tensor | None
     temperature: float
-    length_scale: float
+    speed: float
     noise: torch.Generator
     phases: torch.Generator
     reported: set[str] = field(default_factory=set)
@@ -156,7 +156,7 @@ class Voice:
         noise, phases = (torch.Generator().manual_seed((2 * int(seed) + use) % 2**63) for use in (0, 1))
         temperature = defaults.temperature if temperature is None else float(temperature)
         return _Delivery(
-            self._stored.vector_of(speaker), temperature, defaults.length_scale / float(speed), noise, phases
+            self._stored.vector_of(speaker), temperature, float(speed), noise, phases
         )
 
     def _read(self, pieces: Iterable[str], delivery: _Delivery) -> Iterator[tuple[str, Tokens, list[str]]]:
@@ -189,7 +189,7 @@ class Voice:
         ids = torch.tensor(tokens.ids, device=self._model.device)
         with torch.autocast(ids.device.type, enabled=False):
             mel, durations = self._model.synthesize(
-                ids, delivery.speaker, delivery.temperature, delivery.length_scale, delivery.noise
+                ids, delivery.speaker, delivery.temperature, delivery.speed, delivery.noise
             )
         if not mel.isfinite().all():
             raise SayhearError("the voice gave values that are not finite; lower the temperature, or train it longer")
@@ -202,7 +202,7 @@ class Voice:
                 yield Speech(np.zeros(0, np.float32), self.sample_rate, [], warnings)
                 continue
             mel, durations = self._say(tokens, delivery)
-            pause = math.ceil(_PAUSE_SECONDS * delivery.length_scale * self.sample_rate) if done else 0
+            pause = math.ceil(_PAUSE_SECONDS / delivery.speed * self.sample_rate) if done else 0
             samples = F.pad(self._sounder(mel, delivery.phases), (pause, 0)).cpu().numpy()
             edges = [min(edge, len(mel)) for edge in itertools.accumulate(durations.tolist(), initial=0)]
             times = [(done + pause + edge * audio.hop_samples) / self.sample_rate for edge in edges]

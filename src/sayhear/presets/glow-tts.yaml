@@ -1,5 +1,4 @@
 # Glow-TTS at the size of the paper (Kim et al., 2020), which trained it on 24 hours of one speaker for days on GPUs.
-# With --init, that voice's own shape is kept; add optimizer.lr=1e-4 to fine-tune it.
 name: glow-tts
 task: tts
 

@@ -1,5 +1,5 @@
 # A voice that two CPU cores train from scratch in half an hour, for any language.
-# Give it the time that you have with --minutes. With --init, that voice's own shape is kept.
+# Give it the time that you have with --minutes.
 name: voice-small
 task: tts
 

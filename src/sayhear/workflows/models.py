@@ -89,7 +89,7 @@ def open_any(source: str | os.PathLike[str]) -> AnyModel:
 
 def wrong_kind(source: object, model: AnyModel, wanted: str) -> SayhearError:
     if isinstance(model, StoredVoice):
-        kind, use = "a voice", "use it with `sayhear speak`, or fine-tune it with `sayhear train voice-small --init`"
+        kind, use = "a voice", "use it with `sayhear speak`, or fine-tune it with `sayhear train voice-finetune --init`"
     elif isinstance(model, HifiGan):
         kind, use = "a vocoder", "give it to `sayhear speak` as --vocoder"
     else:

@@ -180,12 +180,14 @@ class GlowTts(nn.Module):
 
     @torch.no_grad()
     def synthesize(
-        self, ids: Tensor, speaker: Tensor | None, temperature: float, length_scale: float, noise: torch.Generator
+        self, ids: Tensor, speaker: Tensor | None, temperature: float, speed: float, noise: torch.Generator
     ) -> tuple[Tensor, Tensor]:
         """A (frames, bands) mel for one text's (tokens,) ids, and each token's count of frames."""
         prior, squeeze = self.prior(ids[None], ids.new_tensor([len(ids)]), speaker), self.config.decoder.squeeze
         frames = prior.log_durations[0].expm1().clamp(max=_LONGEST_TOKEN_SECONDS / self.config.audio.frame_seconds)
-        durations = (frames * length_scale).ceil().clamp(min=1).long()
+        durations = (frames * self.config.speech.length_scale).ceil().clamp(min=1).long()
+        # Rounding the ends, and not each duration, gives exactly the speed that is asked for.
+        durations = (durations.cumsum(0).double() / speed).round().long().diff(prepend=durations.new_zeros(1))
         durations[-1] += (squeeze - durations.sum()).clamp(min=0)
         path = torch.repeat_interleave(durations)[None]
         z = _spread(prior.mean, path)
