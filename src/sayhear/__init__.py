@@ -22,6 +22,7 @@ from sayhear.results import (
 if TYPE_CHECKING:
     from sayhear.data.report import CheckReport
     from sayhear.data.shards import PackResult
+    from sayhear.inference.hybrid import HybridRecognizer
     from sayhear.inference.recognizer import Recognizer
     from sayhear.inference.voice import Speech, Voice
 
@@ -31,6 +32,7 @@ __all__ = [
     "DemoResult",
     "DryRun",
     "Evaluation",
+    "HybridRecognizer",
     "PackResult",
     "Recognizer",
     "SayhearError",
@@ -53,7 +55,7 @@ __all__ = [
 ]
 
 _IMPORTED_ON_USE = {"CheckReport": "data.report", "PackResult": "data.shards", "Recognizer": "inference.recognizer"}
-_IMPORTED_ON_USE |= {"Speech": "inference.voice", "Voice": "inference.voice"}
+_IMPORTED_ON_USE |= {"Speech": "inference.voice", "Voice": "inference.voice", "HybridRecognizer": "inference.hybrid"}
 
 
 def __getattr__(name: str) -> Any:

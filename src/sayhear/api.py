@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from sayhear.data.corpus import Corpus
     from sayhear.data.report import CheckReport
     from sayhear.data.shards import PackResult
+    from sayhear.inference.hybrid import HybridRecognizer
     from sayhear.inference.recognizer import Recognizer
     from sayhear.inference.voice import Voice
 
@@ -27,16 +30,23 @@ def _read(data: Data) -> Corpus:
 
 
 def load(
-    model: PathLike, *, device: str | None = None, vocoder: PathLike | None = None, lexicon: PathLike | None = None
+    model: PathLike,
+    *,
+    device: str | None = None,
+    vocoder: PathLike | None = None,
+    lexicon: PathLike | None = None,
+    graph: PathLike | None = None,
+    decoding: Mapping[str, Any] | None = None,
 ) -> Any:
-    """A `Recognizer` or a `Voice`, whichever the model is. The device is a GPU if there is one.
+    """A `Recognizer`, a `HybridRecognizer` or a `Voice`, whichever the model is. The device is a GPU if there is one.
 
-    `model` is a model or run folder, a `.nemo` file, a fairseq or Coqui checkpoint, or a Hugging Face folder or name.
-    A voice may be given a HiFi-GAN `vocoder`, and a `lexicon` file that adds to its own.
+    `model` is a model or run folder, a `.nemo` file, a Kaldi model, a fairseq or Coqui checkpoint, or a Hugging Face
+    folder or name. A voice may be given a HiFi-GAN `vocoder`, and a `lexicon` file that adds to its own. A Kaldi model
+    needs a `graph` to find words, and takes `decoding` settings such as {"beam": 12}.
     """
     from sayhear.workflows import load as workflow
 
-    return workflow.load(model, device, vocoder, lexicon)
+    return workflow.load(model, device, workflow.Companions(vocoder, lexicon, graph, decoding))
 
 
 def import_model(source: PathLike, out: PathLike) -> Path:
@@ -48,7 +58,7 @@ def import_model(source: PathLike, out: PathLike) -> Path:
 
 
 def export(model: PathLike, to: str, out: PathLike) -> Path:
-    """Write a model in another tool's format, "huggingface", into a new or empty folder."""
+    """Write a model in another tool's format, "huggingface" or "kaldi", into a new or empty folder."""
     from sayhear.workflows import export as workflow
 
     workflow.export(model, to, Path(out))
@@ -98,12 +108,15 @@ def train(
 
 
 def evaluate(
-    model: PathLike | Recognizer | Voice,
+    model: PathLike | Recognizer | HybridRecognizer | Voice,
     data: Data,
     *,
-    judge: PathLike | Recognizer | None = None,
+    judge: PathLike | Recognizer | HybridRecognizer | None = None,
     vocoder: PathLike | None = None,
     speaker: str | None = None,
+    graph: PathLike | None = None,
+    decoding: Mapping[str, Any] | None = None,
+    log_likelihoods: PathLike | None = None,
     case: bool = False,
     punctuation: bool = False,
     worst: int = 10,
@@ -112,28 +125,34 @@ def evaluate(
     """WER and CER, with the `worst` utterances. Case and punctuation count only if asked for.
 
     A voice speaks the corpus's texts to the recogniser `judge`, and the result is a `VoiceEvaluation`.
+    A Kaldi model takes `graph` and `decoding` as in `load`, and can write its `log_likelihoods` as an archive.
     """
+    from sayhear.inference.hybrid import HybridRecognizer
     from sayhear.inference.voice import Voice
     from sayhear.workflows import evaluate as workflow
+    from sayhear.workflows import hybrid
     from sayhear.workflows import load as loading
+    from sayhear.workflows.scores import Scores
 
+    scores, search = Scores(case, punctuation, worst), loading.Companions(graph=graph, decoding=decoding)
+    judge_to_load = isinstance(judge, str | os.PathLike)  # the graph is then the judge's
     if isinstance(model, str | os.PathLike):
-        model = loading.load(model, device, vocoder)
-    elif device is not None or vocoder is not None:
-        raise SayhearError("the model is already loaded; give the device or the vocoder to sayhear.load")
-    if not isinstance(model, Voice):
-        if judge is not None or speaker is not None:
-            raise SayhearError(
-                "--judge and --speaker are for scoring a voice, and this is a recogniser; leave them out"
-            )
-        return workflow.evaluate(model, _read(data), case=case, punctuation=punctuation, worst=worst)
-    if judge is None or isinstance(judge, Voice):
-        raise SayhearError("a voice is scored by a recogniser that listens to it; add --judge RECOGNISER")
-    if isinstance(judge, str | os.PathLike):
-        judge = loading.load_recognizer(judge, device)
-    return workflow.evaluate_voice(
-        model, judge, _read(data), speaker=speaker, case=case, punctuation=punctuation, worst=worst
-    )
+        model = loading.load(model, device, replace(loading.Companions() if judge_to_load else search, vocoder=vocoder))
+    elif device is not None or vocoder is not None or ((graph is not None or decoding) and not judge_to_load):
+        raise SayhearError("the model is already loaded; give the device, vocoder, graph or decoding to sayhear.load")
+    if log_likelihoods is not None and not isinstance(model, HybridRecognizer):
+        raise SayhearError("--log-likelihoods are those of a Kaldi model, and this is none; leave it out")
+    if isinstance(model, Voice):
+        if judge is None or isinstance(judge, Voice):
+            raise SayhearError("a voice is scored by a recogniser that listens to it; add --judge RECOGNISER")
+        if isinstance(judge, str | os.PathLike):
+            judge = loading.load_recognizer(judge, device, search)
+        return workflow.evaluate_voice(model, judge, _read(data), speaker, scores)
+    if judge is not None or speaker is not None:
+        raise SayhearError("--judge and --speaker are for scoring a voice, and this is a recogniser; leave them out")
+    if isinstance(model, HybridRecognizer):
+        return hybrid.evaluate(model, data, scores, log_likelihoods)
+    return workflow.evaluate(model, _read(data), scores)
 
 
 def check(

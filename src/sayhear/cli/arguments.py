@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, Namespace, _ArgumentGroup
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -13,7 +13,7 @@ from sayhear.errors import SayhearError, suggest
 
 Command = Callable[[Namespace], int]
 
-_MODEL = "a model or run folder, a .nemo file, a fairseq or Coqui checkpoint, or a Hugging Face folder or name"
+_MODEL = "a model or run folder, a .nemo, Kaldi, fairseq or Coqui file, or a Hugging Face folder or name"
 _DATA = "a corpus in any format: a listing, a folder, or several joined by commas"
 _OVERRIDES = "change a key of the recipe; +KEY=VALUE adds one and ~KEY deletes one"
 
@@ -25,6 +25,14 @@ class _Parser(ArgumentParser):
 
 def _device(parser: ArgumentParser) -> None:
     parser.add_argument("--device", metavar="D", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+
+
+def _graph(parser: ArgumentParser) -> _ArgumentGroup:
+    group = parser.add_argument_group("for a Kaldi model")
+    group.add_argument("--graph", metavar="DIR", help="the folder with HCLG.fst and words.txt")
+    for name, (metavar, meaning) in commands.DECODING.items():
+        group.add_argument(f"--{name.replace('_', '-')}", metavar=metavar, help=meaning)
+    return group
 
 
 def _voice(parser: ArgumentParser) -> None:
@@ -73,13 +81,15 @@ def _evaluate(parser: ArgumentParser) -> None:
     parser.add_argument("--punctuation", action="store_true", help="count differences in punctuation")
     parser.add_argument("--worst", type=int, default=10, metavar="N", help="utterances to show (default: 10)")
     _device(parser)
+    _graph(parser).add_argument("--log-likelihoods", metavar="ARK", help="also write them to this archive")
 
 
 def _transcribe(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=_MODEL)
-    parser.add_argument("audio", nargs="+", metavar="AUDIO", help="audio files")
+    parser.add_argument("audio", nargs="+", metavar="AUDIO", help="audio files; for a Kaldi model, also data folders")
     parser.add_argument("--format", choices=("text", "json"), default="text", help="json has word times")
     _device(parser)
+    _graph(parser)
 
 
 def _speak(parser: ArgumentParser) -> None:
@@ -102,7 +112,7 @@ def _import(parser: ArgumentParser) -> None:
 
 def _export(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=_MODEL)
-    parser.add_argument("--to", required=True, metavar="FORMAT", help="huggingface")
+    parser.add_argument("--to", required=True, metavar="FORMAT", help="huggingface or kaldi")
     parser.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
 
 

@@ -16,6 +16,22 @@ from sayhear.errors import SayhearError
 from sayhear.results import DryRun, TrainResult, VoiceEvaluation
 
 _SOME_FAILED = 1
+# The options of decoding with a graph: what each takes, and its help.
+DECODING = {
+    "acoustic_scale": ("X", "the weight of the model against the graph (default: 0.1, or 1 for a chain model)"),
+    "beam": ("X", "wider is slower and surer (default: 15)"),
+    "max_active": ("N", "the most paths that are followed at once (default: 7000)"),
+    "frames_per_chunk": ("N", "run the network in chunks (default: whole, or 50 with i-vectors)"),
+    "extra_left_context": ("N", "frames that warm a recurrence up before each chunk"),
+    "extra_right_context": ("N", "the same after each chunk"),
+    "feature_config": ("FILE", "compute features from audio as this says, such as conf/mfcc.conf"),
+    "ivectors": ("DIR", "the data's ivector_online.scp and ivector_period"),
+    "transforms": ("DIR", "the data's speaker transforms, trans.N or raw_trans.N"),
+}
+
+
+def _decoding(options: Namespace) -> dict[str, str]:
+    return {name: value for name in DECODING if (value := getattr(options, name)) is not None}
 
 
 def _show(options: Namespace, value: Any, *lines: str) -> None:
@@ -122,6 +138,9 @@ def evaluate(options: Namespace) -> int:
         judge=options.judge,
         vocoder=options.vocoder,
         speaker=options.speaker,
+        graph=options.graph,
+        decoding=_decoding(options),
+        log_likelihoods=options.log_likelihoods,
         case=options.case,
         punctuation=options.punctuation,
         worst=options.worst,
@@ -142,20 +161,18 @@ def evaluate(options: Namespace) -> int:
 
 
 def transcribe(options: Namespace) -> int:
-    from sayhear.workflows.load import load_recognizer
+    from sayhear.workflows.load import Companions, load_recognizer
+    from sayhear.workflows.transcribe import transcribe_each
 
     options.json |= options.format == "json"
-    recognizer = load_recognizer(options.model, options.device)
-    results, failures = [], []
-    for path in options.audio:
-        try:
-            transcript = recognizer.transcribe(path)
-        except SayhearError as error:
-            failures.append(str(error))
-            continue
+    recognizer = load_recognizer(
+        options.model, options.device, Companions(graph=options.graph, decoding=_decoding(options))
+    )
+    results, failures = [], list[str]()
+    for transcript in transcribe_each(recognizer, options.audio, failures):
         results.append(transcript.to_json())
         if not options.json:
-            name = f"{path}\t" if len(options.audio) > 1 else ""
+            name = "" if [transcript.audio] == options.audio else f"{transcript.audio}\t"
             print(console.printable(_one_line(name + transcript.text)), flush=True)
     if not results:
         raise SayhearError("\n".join(failures))
@@ -168,9 +185,9 @@ def transcribe(options: Namespace) -> int:
 
 def speak(options: Namespace) -> int:
     with text_to_speak(options.text, options.file) as text:
-        from sayhear.workflows.load import load_voice
+        from sayhear.workflows.load import Companions, load_voice
 
-        voice = load_voice(options.model, options.device, options.vocoder, options.lexicon)
+        voice = load_voice(options.model, options.device, Companions(options.vocoder, options.lexicon))
         settings = {name: getattr(options, name) for name in ("speed", "temperature", "speaker", "seed")}
         result = voice.speak_to(options.out, text, **settings)
     _show(options, result.to_json(), f"Wrote {result.seconds:,.1f} s to {result.audio}")

@@ -16,6 +16,7 @@ from sayhear.errors import SayhearError, error_list
 from sayhear.files import write_bytes
 from sayhear.inference.weights import misfits, read_tensors, require_finite, write_tensors
 from sayhear.models.ctc import CtcConfig, CtcModel
+from sayhear.models.hybrid import HybridConfig, HybridModel
 from sayhear.models.wav2vec2 import PretrainedConfig, PretrainedModel
 from sayhear.schema import Config, explain
 from sayhear.text.tokenizers import Tokenizer, tokenizer_from_files
@@ -50,6 +51,11 @@ class _Recogniser(Description):
 class _Pretrained(Description):
     task: Literal["contrastive"]
     model: PretrainedConfig
+
+
+class _Hybrid(Description):
+    task: Literal["hybrid"] = "hybrid"
+    model: HybridConfig
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
@@ -104,6 +110,8 @@ def building(source: object, seed: int = 0) -> Iterator[None]:
         torch.default_generator.manual_seed(seed)
         try:
             yield
+        except ValueError as error:
+            raise SayhearError(f"{source}: {error}") from None
         except (RuntimeError, MemoryError) as error:
             raise SayhearError(f"{source}: the model cannot be built ({error}); make it smaller") from None
 
@@ -144,6 +152,17 @@ def load_model(folder: Path) -> Stored:
         model = blank_model(description.model, tokenizer, folder / DESCRIPTION)
     fill_from_folder(model, folder)
     return model, tokenizer
+
+
+def save_hybrid(folder: Path, model: HybridModel) -> None:
+    write_folder(folder, _Hybrid(format="sayhear-model", format_version=FORMAT_VERSION, model=model.config), model)
+
+
+def load_hybrid(folder: Path) -> HybridModel:
+    with building(folder / DESCRIPTION):
+        model = HybridModel(read_description(folder, _Hybrid).model)
+    fill_from_folder(model, folder)
+    return model
 
 
 @overload

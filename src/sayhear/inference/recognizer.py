@@ -2,32 +2,28 @@
 
 from __future__ import annotations
 
-import numbers
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, overload
+from typing import overload
 
 import numpy as np
 import numpy.typing as npt
 import torch
 
-from sayhear.audio import Samples, read_audio, resample
+from sayhear.audio import Samples
 from sayhear.data.plan import plan_in_order
 from sayhear.decode.greedy import greedy_tokens
-from sayhear.errors import SayhearError
 from sayhear.files import new_folder
+from sayhear.inference.clips import Audio, samples_of
 from sayhear.inference.folder import save_model
 from sayhear.models.ctc import CtcModel
 from sayhear.results import Transcript, Word
 from sayhear.text.tokenizers import Tokenizer
 
-Array = npt.NDArray[Any] | torch.Tensor
-Audio = str | os.PathLike[str] | Array | tuple[Array, int]
 LogProbs = npt.NDArray[np.float32]
 
 BATCH_SECONDS = 120.0
-_MOST_CHANNELS = 32
 
 
 class Recognizer:
@@ -86,7 +82,7 @@ class Recognizer:
         waiting: list[Samples] = []
         held = 0
         for position, clip in enumerate(clips, 1):
-            waiting.append(self._samples(clip, sample_rate))
+            waiting.append(samples_of(clip, sample_rate, self.sample_rate))
             held += len(waiting[-1])
             if position == len(clips) or held > 10 * BATCH_SECONDS * self.sample_rate:
                 seconds = np.array([len(samples) / self.sample_rate for samples in waiting])
@@ -102,32 +98,6 @@ class Recognizer:
         audio = torch.nn.utils.rnn.pad_sequence([torch.tensor(clip) for clip in clips], batch_first=True)
         log_probs, lengths = self._model(audio.to(device), torch.tensor([len(c) for c in clips], device=device))
         return [row[:n].copy() for row, n in zip(log_probs.cpu().numpy(), lengths.tolist(), strict=True)]
-
-    def _samples(self, audio: Audio, sample_rate: int | None) -> Samples:
-        if isinstance(audio, str | os.PathLike):
-            return read_audio(Path(audio), self.sample_rate)[0]
-        if isinstance(audio, tuple):
-            if len(audio) != 2 or not isinstance(audio[1], numbers.Integral):
-                raise SayhearError("audio: a tuple must be (samples, sample_rate); give several clips as a list")
-            return self._samples(audio[0], int(audio[1]))
-        samples = audio.detach().cpu().numpy() if isinstance(audio, torch.Tensor) else np.asarray(audio)
-        if samples.dtype.kind not in "fiu" or not (
-            samples.ndim == 1 or (samples.ndim == 2 and min(samples.shape) <= _MOST_CHANNELS)
-        ):
-            raise SayhearError(
-                f"audio: got {samples.dtype} values of shape {samples.shape}; give a path, a numpy array of "
-                "(samples,) or (samples, channels), or a list of those"
-            )
-        if samples.size == 0 or not np.isfinite(samples).all():
-            raise SayhearError("audio: the samples are empty or not finite; give real audio")
-        if sample_rate is not None and sample_rate <= 0:
-            raise SayhearError(f"sample_rate: {sample_rate} is no rate; give the samples per second")
-        if samples.dtype.kind != "f":
-            half_range = 2.0 ** (8 * samples.dtype.itemsize - 1)
-            samples = samples / half_range - (samples.dtype.kind == "u")
-        if samples.ndim == 2:
-            samples = samples.mean(axis=int(np.argmin(samples.shape)))
-        return resample(np.ascontiguousarray(samples, np.float32), sample_rate or self.sample_rate, self.sample_rate)
 
     def _transcript(self, audio: Audio, log_probs: LogProbs, seconds: float) -> Transcript:
         tokens = greedy_tokens(log_probs, self._model.blank)

@@ -155,9 +155,7 @@ class Voice:
             raise SayhearError(f"the seed is {seed!r}; give a whole number")
         noise, phases = (torch.Generator().manual_seed((2 * int(seed) + use) % 2**63) for use in (0, 1))
         temperature = defaults.temperature if temperature is None else float(temperature)
-        return _Delivery(
-            self._stored.vector_of(speaker), temperature, float(speed), noise, phases
-        )
+        return _Delivery(self._stored.vector_of(speaker), temperature, float(speed), noise, phases)
 
     def _read(self, pieces: Iterable[str], delivery: _Delivery) -> Iterator[tuple[str, Tokens, list[str]]]:
         """Each piece with its tokens and new warnings. Text with nothing at all to say is an error."""

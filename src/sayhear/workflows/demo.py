@@ -21,6 +21,7 @@ from sayhear.results import DemoResult
 from sayhear.workflows.evaluate import evaluate
 from sayhear.workflows.models import open_model
 from sayhear.workflows.recipes import Options, load_recipe
+from sayhear.workflows.scores import Scores
 from sayhear.workflows.train import train
 
 _MINUTES, _SAMPLE_RATE = 1.0, 16000
@@ -88,7 +89,7 @@ def run_demo(out: Path, minutes: float | None, device: str | None) -> DemoResult
     result = train(loaded, time.monotonic())
     network, tokenizer = open_model(result.model)
     recognizer, test = Recognizer(network.to(chosen), tokenizer), read_corpus(corpus / "test.jsonl")
-    scores = evaluate(recognizer, test, case=False, punctuation=False, worst=0)
+    scores = evaluate(recognizer, test, Scores(case=False, punctuation=False, worst=0))
     metrics = {"wer": scores.wer, "cer": scores.cer, "train_loss": result.metrics["train_loss"]}
     example = recognizer.transcribe(next(clip.audio for clip in test if (clip.text or "").count(" ") >= 3))
     return DemoResult(**vars(dataclasses.replace(result, metrics=metrics)), example=example)

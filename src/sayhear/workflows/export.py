@@ -9,12 +9,14 @@ from sayhear.arguments import PathLike
 from sayhear.errors import SayhearError, suggest
 from sayhear.files import new_folder
 from sayhear.formats.huggingface.save import save_huggingface
-from sayhear.inference.folder import save_model
+from sayhear.formats.kaldi.model import save_kaldi
+from sayhear.inference.folder import save_hybrid, save_model
 from sayhear.inference.stored_voice import StoredVoice
 from sayhear.inference.voice_folder import save_vocoder, save_voice
-from sayhear.workflows.models import open_any, open_stored
+from sayhear.models.hybrid import HybridModel
+from sayhear.workflows.models import open_any, open_stored, wrong_kind
 
-_WRITERS = {"huggingface": save_huggingface}
+_FORMATS = ("huggingface", "kaldi")
 
 
 def import_model(source: PathLike, out: Path) -> None:
@@ -23,13 +25,20 @@ def import_model(source: PathLike, out: Path) -> None:
             save_model(scratch, *model)
         elif isinstance(model, StoredVoice):
             save_voice(scratch, model)
+        elif isinstance(model, HybridModel):
+            save_hybrid(scratch, model)
         else:
             save_vocoder(scratch, model)
 
 
 def export(source: PathLike, to: str, out: Path) -> None:
-    if to not in _WRITERS:
-        raise SayhearError(f"--to: '{to}' is no format to export to; {suggest(to, _WRITERS)}")
+    if to not in _FORMATS:
+        raise SayhearError(f"--to: '{to}' is no format to export to; {suggest(to, _FORMATS)}")
     with new_folder(out) as scratch:
-        for warning in _WRITERS[to](scratch, *open_stored(source), source):
-            console.warn(f"{source}: {warning}")
+        if to == "huggingface":
+            for warning in save_huggingface(scratch, *open_stored(source), source):
+                console.warn(f"{source}: {warning}")
+        elif isinstance(model := open_any(source), HybridModel):
+            save_kaldi(scratch, model)
+        else:
+            raise wrong_kind(source, model, "a Kaldi model")

@@ -3,54 +3,77 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import torch
 
 from sayhear.arguments import PathLike
 from sayhear.errors import SayhearError
+from sayhear.inference.hybrid import HybridRecognizer
 from sayhear.inference.recognizer import Recognizer
 from sayhear.inference.stored_voice import StoredVoice
 from sayhear.inference.voice import Voice
+from sayhear.models.hybrid import HybridModel
 from sayhear.nn.device import choose_device
 from sayhear.text.reading.lexicon import read_lexicon
-from sayhear.workflows.models import as_recogniser, open_any, open_vocoder, wrong_kind
+from sayhear.workflows.hybrid import recognizer_for
+from sayhear.workflows.models import as_recogniser, open_any, open_vocoder, open_voice, wrong_kind
 
 
-def load(
-    source: PathLike,
-    device_name: str | None,
-    vocoder: PathLike | None = None,
-    lexicon: PathLike | None = None,
-    wanted: str | None = None,
-) -> Recognizer | Voice:
-    """`wanted` is "a voice" or "a recogniser", where only one of them will do."""
-    device, model = choose_device(device_name), open_any(source)
-    if isinstance(model, tuple) and wanted != "a voice":
-        if vocoder is not None or lexicon is not None:
-            raise SayhearError(
-                f"{source}: is a recogniser, and only a voice takes a vocoder or a lexicon; leave it out"
-            )
-        network, tokenizer = as_recogniser(source, model)
-        return Recognizer(network.to(device), tokenizer)
-    if not isinstance(model, StoredVoice) or wanted == "a recogniser":
-        raise wrong_kind(source, model, wanted or "a voice or a recogniser")
-    if lexicon is not None:
-        entries = model.reading.lexicon | read_lexicon(Path(lexicon))
-        model = dataclasses.replace(model, reading=model.reading.model_copy(update={"lexicon": entries}))
-    model.model.to(device).freeze()
-    sounder = None if vocoder is None else open_vocoder(vocoder).to(device)
+@dataclass(frozen=True)
+class Companions:
+    """What a voice or a Kaldi model may be loaded with."""
+
+    vocoder: PathLike | None = None
+    lexicon: PathLike | None = None
+    graph: PathLike | None = None
+    decoding: Mapping[str, Any] | None = None
+
+    def allow_only(self, source: object, kind: str, *names: str) -> None:
+        given = [name for name in ("vocoder", "lexicon", "graph") if getattr(self, name) is not None]
+        given += (self.decoding or {}) if "graph" not in names else ()
+        if foreign := [f"--{name.replace('_', '-')}" for name in given if name not in names]:
+            raise SayhearError(f"{source}: is {kind}, which takes no {' or '.join(foreign)}; leave it out")
+
+
+def _voice(source: PathLike, stored: StoredVoice, device: torch.device, given: Companions) -> Voice:
+    given.allow_only(source, "a voice", "vocoder", "lexicon")
+    if given.lexicon is not None:
+        entries = stored.reading.lexicon | read_lexicon(Path(given.lexicon))
+        stored = dataclasses.replace(stored, reading=stored.reading.model_copy(update={"lexicon": entries}))
+    stored.model.to(device).freeze()
+    vocoder = None if given.vocoder is None else open_vocoder(given.vocoder).to(device)
     try:
-        return Voice(model, sounder)
+        return Voice(stored, vocoder)
     except SayhearError as error:
-        raise SayhearError(f"{vocoder}: {error}") from None
+        raise SayhearError(f"{given.vocoder}: {error}") from None
 
 
-def load_recognizer(source: PathLike, device_name: str | None) -> Recognizer:
-    recognizer = load(source, device_name, wanted="a recogniser")
-    assert isinstance(recognizer, Recognizer)
-    return recognizer
+def load_voice(source: PathLike, device_name: str | None, given: Companions) -> Voice:
+    device = choose_device(device_name)
+    return _voice(source, open_voice(source), device, given)
 
 
-def load_voice(source: PathLike, device_name: str | None, vocoder: PathLike | None, lexicon: PathLike | None) -> Voice:
-    voice = load(source, device_name, vocoder, lexicon, wanted="a voice")
-    assert isinstance(voice, Voice)
-    return voice
+def load(source: PathLike, device_name: str | None, given: Companions) -> Recognizer | HybridRecognizer | Voice:
+    device, model = choose_device(device_name), open_any(source)
+    if isinstance(model, StoredVoice):
+        return _voice(source, model, device, given)
+    if isinstance(model, HybridModel):
+        given.allow_only(source, "a Kaldi model", "graph")
+        return recognizer_for(model.to(device), source, given.graph, given.decoding or {})
+    if not isinstance(model, tuple):
+        raise wrong_kind(source, model, "a voice or a recogniser")
+    given.allow_only(source, "a CTC recogniser")
+    network, tokenizer = as_recogniser(source, model)
+    return Recognizer(network.to(device), tokenizer)
+
+
+def load_recognizer(source: PathLike, device_name: str | None, given: Companions) -> Recognizer | HybridRecognizer:
+    if isinstance(model := load(source, device_name, given), Voice):
+        raise SayhearError(f"{source}: is a voice, not a recogniser; use it with `sayhear speak`")
+    if isinstance(model, HybridRecognizer):
+        model.require_graph()
+    return model

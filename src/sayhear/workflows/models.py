@@ -15,26 +15,28 @@ from sayhear.formats.fairseq import load_fairseq
 from sayhear.formats.huggingface import hub
 from sayhear.formats.huggingface.config import CONFIG
 from sayhear.formats.huggingface.load import load_huggingface, weights_file
+from sayhear.formats.kaldi.model import FINAL_MODELS, is_kaldi_model, load_kaldi
 from sayhear.formats.nemo.checkpoint import load_nemo
 from sayhear.formats.pickles import is_torch_file, read_checkpoint
-from sayhear.inference.folder import DESCRIPTION, WEIGHTS, Stored, load_model, stored_task
+from sayhear.inference.folder import DESCRIPTION, WEIGHTS, Stored, load_hybrid, load_model, stored_task
 from sayhear.inference.stored_voice import StoredVoice
 from sayhear.inference.voice_folder import load_vocoder, load_voice
 from sayhear.inference.weights import read_tensors
 from sayhear.models.ctc import CtcModel
 from sayhear.models.hifigan import HifiGan
+from sayhear.models.hybrid import HybridModel
 from sayhear.text.tokenizers import Tokenizer
 
-AnyModel = Stored | StoredVoice | HifiGan
+AnyModel = Stored | StoredVoice | HifiGan | HybridModel
 
 _GZIP = b"\x1f\x8b"
-_WHAT_IS_A_MODEL = (
-    "give a model or run folder, a .nemo file, a fairseq or Coqui checkpoint, or a Hugging Face folder or name"
-)
+_WHAT_IS_A_MODEL = "give a model or run folder, a .nemo, Kaldi, fairseq or Coqui file, or a Hugging Face folder or name"
 
 
 def _open_own(folder: Path) -> tuple[AnyModel, list[str]]:
-    if (task := stored_task(folder)) != "tts":
+    if (task := stored_task(folder)) == "hybrid":
+        return load_hybrid(folder), []
+    if task != "tts":
         return (load_vocoder if task == "vocoder" else load_model)(folder), []
     voice = load_voice(folder)
     if (version := voice.reading.espeak_version) and version != espeak().version:
@@ -50,6 +52,8 @@ def _open_folder(path: Path) -> tuple[AnyModel, list[str]]:
             return _open_own(folder)
     if (path / "recipe.yaml").exists():
         raise SayhearError(f"{path}: this run has not saved a model yet; run its train command again")
+    if final := next((path / name for name in FINAL_MODELS if (path / name).is_file()), None):
+        return load_kaldi(final)
     if (path / CONFIG).is_file():
         return load_coqui_folder(path) if is_coqui_folder(path) else load_huggingface(path)
     raise SayhearError(f"{path}: holds no {DESCRIPTION} or {CONFIG}; {_WHAT_IS_A_MODEL}")
@@ -61,6 +65,8 @@ def _open_file(path: Path) -> tuple[AnyModel, list[str]]:
         return _open_folder(path.parent)
     with path.open("rb") as file:
         head = file.read(512)
+    if is_kaldi_model(head):
+        return load_kaldi(path)
     if head.startswith(_GZIP) or is_tar(head):
         model, tokenizer, warnings = load_nemo(path)
         return (model, tokenizer), warnings
@@ -92,6 +98,9 @@ def wrong_kind(source: object, model: AnyModel, wanted: str) -> SayhearError:
         kind, use = "a voice", "use it with `sayhear speak`, or fine-tune it with `sayhear train voice-finetune --init`"
     elif isinstance(model, HifiGan):
         kind, use = "a vocoder", "give it to `sayhear speak` as --vocoder"
+    elif isinstance(model, HybridModel):
+        kind, use = "a Kaldi model", "use it with `sayhear transcribe --graph` or `sayhear evaluate --graph`"
+        wanted = wanted.replace("a recogniser", "a CTC recogniser")
     else:
         kind, use = "a recogniser", "use it with `sayhear transcribe`, or as a voice's --judge"
     return SayhearError(f"{source}: is {kind}, not {wanted}; {use}")

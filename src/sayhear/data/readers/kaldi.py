@@ -20,7 +20,7 @@ from sayhear.data.readers.locate import Locator
 KALDI_FILES = ("wav.scp", "text", "segments", "utt2spk", "spk2utt", "utt2dur", "feats.scp")
 
 
-class _Table:
+class Table:
     """A file of `key value` lines. An absent file is an empty table."""
 
     def __init__(self, path: Path) -> None:
@@ -70,7 +70,7 @@ def _recording(value: str, locator: Locator) -> tuple[AudioSource, int | None]:
 
 
 def _segment(
-    file: str, line: int, value: str, scp: _Table, recording: Callable[[str], tuple[AudioSource, int | None]]
+    file: str, line: int, value: str, scp: Table, recording: Callable[[str], tuple[AudioSource, int | None]]
 ) -> Row:
     fields = value.split()
     if len(fields) not in (3, 4) or not re.fullmatch("[0-9]?|[AB]", "".join(fields[3:])):
@@ -92,7 +92,7 @@ def _segment(
 
 def read_kaldi(folder: Path) -> Found:
     scp, text, segments, speakers, durations = (
-        _Table(folder / name) for name in ("wav.scp", "text", "segments", "utt2spk", "utt2dur")
+        Table(folder / name) for name in ("wav.scp", "text", "segments", "utt2spk", "utt2dur")
     )
     # Kaldi's paths start at the recipe's folder, which holds data/.
     above = list(folder.resolve().parents[:4])

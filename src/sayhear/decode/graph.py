@@ -1,0 +1,130 @@
+"""The best path through a Kaldi decoding graph, and the frames of its words."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from sayhear.errors import SayhearError
+from sayhear.extras import kaldi_library
+
+_MAGIC, _FRAMES_AT_ONCE, _MIN_ACTIVE = 2125659606, 500, 200
+
+
+@dataclass(frozen=True)
+class BestPath:
+    words: list[tuple[str, int, int]]  # each with its first frame and the one after its last
+    phones: npt.NDArray[np.int64]  # of each frame
+    complete: bool  # it ends where the graph allows
+
+
+def _symbols(path: Path) -> dict[int, str]:
+    symbols = {}
+    for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
+        if fields := line.split():
+            if len(fields) != 2 or not fields[1].isdecimal():
+                raise SayhearError(f"{path}:{number}: is not a symbol and its number; use the file that Kaldi made")
+            symbols[int(fields[1])] = fields[0]
+    return symbols
+
+
+def _read_fst(path: Path) -> Any:
+    with path.open("rb") as file:
+        head = file.read(64)
+    kinds = {b"const": "StdConstFst", b"vector": "StdVectorFst"}
+    kind = next(
+        (name for key, name in kinds.items() if head.startswith(struct.pack("<ii", _MAGIC, len(key)) + key)), None
+    )
+    fst = kind and b"standard" in head and getattr(kaldi_library("kaldifst"), kind).read(str(path))
+    if not fst or fst.start < 0:
+        raise SayhearError(f"{path}: is damaged or no decoding graph; make it again with utils/mkgraph.sh")
+    return fst
+
+
+def _highest_input(fst: Any, folder: Path) -> tuple[int, bool]:
+    """The highest transition id, and whether that is the model's own count or only what the graph uses."""
+    path = folder / "disambig_tid.int"  # these are numbered on from the transition ids
+    if path.is_file() and (numbers := [int(word) for word in path.read_bytes().split() if word.isdigit()]):
+        return min(numbers) - 1, True
+    arcs = kaldi_library("kaldifst").ArcIterator
+    return max((arc.ilabel for state in range(fst.num_states) for arc in arcs(fst, state)), default=0), False
+
+
+class Graph:
+    def __init__(self, folder: Path, transitions: npt.NDArray[np.int64]) -> None:
+        """`transitions` has a row for each transition id: pdf, phone, state, self-loop, and end of the phone."""
+        folder = folder.parent if folder.is_file() else folder
+        if missing := [name for name in ("HCLG.fst", "words.txt") if not (folder / name).is_file()]:
+            raise SayhearError(f"{folder}: holds no {' or '.join(missing)}; give the folder that utils/mkgraph.sh made")
+        self._fst, self._words, self._transitions = (
+            _read_fst(folder / "HCLG.fst"),
+            _symbols(folder / "words.txt"),
+            transitions,
+        )
+        self._folder, (highest, exact) = folder, _highest_input(self._fst, folder)
+        if highest > (own := len(transitions) - 1) or (exact and highest != own):
+            raise SayhearError(
+                f"{folder}: was made for a model with {highest} transitions, and this one has {own}; "
+                "give the graph of the tree that it was trained with"
+            )
+        phones = _symbols(folder / "phones.txt") if (folder / "phones.txt").is_file() else {}
+        self._place = {number: name[-1] for number, name in phones.items() if name[-2:] in ("_B", "_E", "_S")}
+
+    def _word_frames(self, ids: npt.NDArray[np.int64]) -> list[tuple[int, int]]:
+        """From the marks of a word's first and last phone. Kaldi's graphs put a state's self-loops after its exit."""
+        _, phones, _, loops, exits = self._transitions[ids].T
+        moves = np.flatnonzero(loops == 0)
+        ends = np.append(moves[1:], len(ids))[exits[moves] == 1].tolist()
+        spans, start = [], 0
+        for first, end in zip([0, *ends], ends, strict=False):
+            place = self._place.get(int(phones[first]))
+            start = first if place in ("B", "S") else start
+            if place in ("E", "S"):
+                spans.append((start, end))
+        return spans
+
+    def search(self, scores: npt.NDArray[np.float32], beam: float, max_active: int) -> BestPath:
+        """`scores` are scaled (frames, pdfs) log-likelihoods."""
+        library = kaldi_library("kaldi_decoder")
+        options = library.FasterDecoderOptions(
+            beam=beam, max_active=max_active, min_active=min(_MIN_ACTIVE, max_active - 1)
+        )
+        decoder = library.FasterDecoder(self._fst, options)
+        decoder.init_decoding()
+        for first in range(0, len(scores), _FRAMES_AT_ONCE):
+            by_transition = scores[first : first + _FRAMES_AT_ONCE].take(self._transitions[1:, 0], axis=1)
+            decoder.advance_decoding(library.DecodableCtc(by_transition, first))
+        found, lattice = decoder.get_best_path()
+        if not found:
+            return BestPath([], np.zeros(0, np.int64), False)
+        _, inputs, outputs, _ = kaldi_library("kaldifst").get_linear_symbol_sequence(lattice)
+        if unknown := [number for number in outputs if number not in self._words]:
+            raise SayhearError(f"{self._folder}: words.txt lacks word {unknown[0]}; use the one of this graph")
+        ids = np.array(inputs, np.int64)
+        spans = self._word_frames(ids)
+        if len(spans) == len(outputs) - 1 and not decoder.reached_final():  # the last word is cut off
+            spans.append((spans[-1][1] if spans else 0, len(ids)))
+        if len(spans) != len(outputs):  # the phones are not marked, so the words share the time evenly
+            edges = np.linspace(0, len(ids), len(outputs) + 1).round().astype(int).tolist()
+            spans = list(itertools.pairwise(edges))
+        words = [(self._words[number], *span) for number, span in zip(outputs, spans, strict=True)]
+        return BestPath(words, self._transitions[ids, 1], decoder.reached_final())
+
+    @functools.cached_property
+    def pdfs_of_phones(self) -> npt.NDArray[np.bool_]:
+        """(phones, pdfs): which pdfs each phone uses in any context."""
+        pdfs, phones = self._transitions[1:, :2].T
+        uses = np.zeros((phones.max() + 1, pdfs.max() + 1), bool)
+        uses[phones, pdfs] = True
+        return uses
+
+    @property
+    def times_words(self) -> bool:
+        return bool(self._place)

@@ -1,0 +1,1 @@
+"""Kaldi: nnet3 models in and out, stored features, and decoding graphs."""

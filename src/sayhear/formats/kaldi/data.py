@@ -1,0 +1,102 @@
+"""The stored features of a Kaldi data folder, with each speaker's statistics and transform, and i-vectors."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from sayhear.data.limits import Fault
+from sayhear.data.readers.kaldi import Table
+from sayhear.errors import SayhearError
+from sayhear.formats.kaldi.tables import Matrix, Script, read_archive
+from sayhear.inference.hybrid import DecodingConfig, Utterance
+from sayhear.models.hybrid import HybridConfig
+from sayhear.nn.kaldi_features import Features, Statistics, statistics_of
+
+FEATURES = "feats.scp"
+_MISSING_IVECTOR_FRAMES = 50  # Kaldi tolerates as many at the end
+
+
+def _number_in(path: Path, default: float | None = None) -> float:
+    if not path.is_file() and default is not None:
+        return default
+    with suppress(OSError, ValueError):
+        if 0 < (number := float(path.read_text(errors="replace"))) < math.inf:
+            return number
+    raise SayhearError(f"{path}: should hold one number above 0; write it, or give the folder that Kaldi made")
+
+
+class SpeakerTransforms:
+    def __init__(self, folder: Path, model: HybridConfig) -> None:
+        """Transforms of projected features are `trans.N`, and those of plain ones `raw_trans.N`."""
+        self._folder, stem = folder, "trans" if model.transform else "raw_trans"
+        if not (paths := sorted(path for path in folder.glob(f"{stem}.*") if path.suffix[1:].isdecimal())):
+            raise SayhearError(f"{folder}: holds no {stem}.1; give the folder in which this data was adapted")
+        self._matrices = {key: matrix for path in paths for key, matrix in read_archive(path).items()}
+
+    def of(self, speaker: str) -> Features:
+        if speaker not in self._matrices:
+            raise Fault("missing-features", f"{self._folder} has no transform for {speaker}; adapt this speaker too")
+        return self._matrices[speaker].astype(np.float32)
+
+
+class DataFolder:
+    def __init__(self, folder: Path, model: HybridConfig, settings: DecodingConfig) -> None:
+        self.features, self.text, self._speakers = (
+            Script(folder / FEATURES),
+            Table(folder / "text"),
+            Table(folder / "utt2spk"),
+        )
+        self._frame_seconds, self._normalizes = _number_in(folder / "frame_shift", 0.01), model.norm_means
+        self._stored = Script(folder / "cmvn.scp", double=True) if (folder / "cmvn.scp").is_file() else None
+        self._statistics: dict[str, Statistics] = {}
+        self._transforms = SpeakerTransforms(Path(settings.transforms), model) if settings.transforms else None
+        self._ivectors = Script(Path(settings.ivectors, "ivector_online.scp")) if settings.ivectors else None
+        self._period = math.ceil(_number_in(Path(settings.ivectors, "ivector_period"))) if settings.ivectors else 1
+
+    def _speaker(self, key: str) -> str:
+        if self._speakers.exists and not self._speakers.value(key):
+            raise Fault("bad-line", f"{self._speakers.name} names no speaker for {key}; add one")
+        return self._speakers.value(key) or key
+
+    def _statistics_of(self, speaker: str, features: Matrix) -> Statistics:
+        """As they are stored, or else from all of the speaker's features."""
+        if speaker not in self._statistics:
+            if self._stored:
+                self._statistics[speaker] = self._stored[speaker].astype(np.float64)
+            else:
+                self._statistics[speaker] = np.zeros((2, features.shape[1] + 1))
+                for key in self.features.table.entries:
+                    with suppress(Fault, ValueError):  # such an utterance is reported when its turn comes
+                        if self._speaker(key) == speaker:
+                            self._statistics[speaker] += statistics_of(self.features[key].astype(np.float32))
+        if (found := self._statistics[speaker]).shape != (2, features.shape[1] + 1) or found[0, -1] < 1:
+            raise Fault(
+                "unreadable-features", f"the statistics of {speaker} do not fit its features; compute cmvn.scp again"
+            )
+        return found
+
+    def _ivectors_of(self, script: Script, key: str, frames: int) -> Features:
+        vectors = script[key].astype(np.float32)
+        if abs(len(vectors) * self._period - frames) > _MISSING_IVECTOR_FRAMES + self._period:
+            raise Fault(
+                "unreadable-features",
+                f"{script.table.name}: {key} has i-vectors for {len(vectors) * self._period} frames, but {frames} of "
+                "features; extract them from this data",
+            )
+        rows: Features = vectors[np.minimum(np.arange(frames) // self._period, len(vectors) - 1)]
+        return rows
+
+    def __getitem__(self, key: str) -> Utterance:
+        """Raises a `Fault` for this one utterance."""
+        features, speaker = self.features[key], self._speaker(key)
+        return Utterance(
+            features.astype(np.float32),
+            self._statistics_of(speaker, features) if self._normalizes else None,
+            self._transforms.of(speaker) if self._transforms else None,
+            self._ivectors_of(self._ivectors, key, len(features)) if self._ivectors else None,
+            self._frame_seconds,
+        )

@@ -1,0 +1,119 @@
+"""A `.mdl` or `.raw` file, with the files beside it that say how its features are prepared."""
+
+from __future__ import annotations
+
+import gzip
+import re
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import NonNegativeInt, ValidationError
+from torch import Tensor
+
+from sayhear.errors import SayhearError, error_list
+from sayhear.files import write_bytes
+from sayhear.formats.kaldi.network import read_network, write_network
+from sayhear.formats.kaldi.options import finish, read_options
+from sayhear.formats.kaldi.stream import Reader, Writer
+from sayhear.formats.kaldi.transitions import read_transitions, write_transitions
+from sayhear.inference.folder import building
+from sayhear.inference.weights import misfits, require_finite
+from sayhear.models.hybrid import HybridConfig, HybridModel
+from sayhear.schema import explain
+
+FINAL_MODELS = ("final.mdl", "final.raw")
+_GZIP = b"\x1f\x8b"
+
+
+def is_kaldi_model(head: bytes) -> bool:
+    """`head` is the start of a file, which may be gzipped."""
+    try:
+        head = zlib.decompressobj(31).decompress(head, 64) if head.startswith(_GZIP) else head
+    except zlib.error:
+        return False
+    return re.match(rb"(\0B|\xef\xbb\xbf)?\s*<(TransitionModel|Nnet3)>", head) is not None
+
+
+def _reader(path: Path) -> Reader:
+    content = path.read_bytes()
+    try:
+        return Reader(gzip.decompress(content) if content.startswith(_GZIP) else content, path)
+    except (OSError, EOFError, zlib.error):
+        raise SayhearError(f"{path}: is damaged or cut short; restore it from a copy") from None
+
+
+def _preparation(folder: Path, notes: list[str]) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    cmvn = read_options(path := folder / "cmvn_opts")
+    config = {"norm_means": cmvn.take("norm-means", bool, True), "norm_vars": cmvn.take("norm-vars", bool, False)}
+    if config["norm_vars"] and not config["norm_means"]:
+        cmvn.error("norm-vars", "needs --norm-means=true; set that")
+    finish(cmvn, path)
+    if not path.is_file():
+        notes.append(f"there is no {path.name} beside it, so each speaker's mean is removed, as is Kaldi's default")
+    if (folder / "online_cmvn").exists():
+        raise SayhearError(f"{folder / 'online_cmvn'}: online normalisation is not supported; train without it")
+    if (path := folder / "frame_subsampling_factor").is_file():
+        config["subsampling"] = path.read_text(errors="replace").strip()
+    if not (folder / "final.mat").is_file():
+        return config, {"transform": torch.zeros(0, 0)}
+    splice, matrix = read_options(path := folder / "splice_opts"), _reader(folder / "final.mat").array()
+    config["splice"] = [splice.take(f"{side}-context", NonNegativeInt, 4) for side in ("left", "right")]
+    finish(splice, path)
+    return config | {"transform": matrix.shape}, {"transform": torch.from_numpy(matrix)}
+
+
+def load_kaldi(path: Path) -> tuple[HybridModel, list[str]]:
+    reader, notes = _reader(path), list[str]()
+    transitions = read_transitions(reader) if reader.peek(2) == b"<T" else None
+    if not reader.peek(7) == b"<Nnet3>" and reader.peek(2) in (b"<D", b"<N"):
+        raise SayhearError(f"{path}: holds a GMM or an nnet2 model; give an nnet3 one")
+    network, weights = read_network(reader, path)
+    priors = np.zeros(0, np.float32)
+    if transitions:
+        for tag in ("<LeftContext>", "<RightContext>"):  # they follow from the network
+            reader.token(tag)
+            reader.integer()
+        reader.token("<Priors>")
+        priors = reader.array()
+    settings, tensors = _preparation(path.parent, notes)
+    tensors |= {"priors": torch.from_numpy(priors), **{f"network.{name}": value for name, value in weights.items()}}
+    try:
+        config = HybridConfig(network=network, transitions=transitions, priors=len(priors) > 0, **settings)
+    except ValidationError as error:
+        raise error_list(path, [f"{key}: {why}" for key, why in explain(HybridConfig, error)]) from None
+    with building(path):
+        model = HybridModel(config)
+    if faults := misfits(tensors, model.state_dict()):
+        raise SayhearError(f"{path}: is damaged: {faults}; restore it from a copy")
+    if config.transform and config.transform[0] != model.network.inputs:
+        raise SayhearError(
+            f"{path.with_name('final.mat')}: gives {config.transform[0]} values, but the network takes "
+            f"{model.network.inputs}; if it belongs to another model, move it away"
+        )
+    require_finite(tensors, path)
+    model.load_state_dict(tensors)
+    return model.eval(), notes
+
+
+def save_kaldi(folder: Path, model: HybridModel) -> None:
+    """Write what Kaldi's decoding scripts look for in a model's folder."""
+    config, writer = model.config, Writer()
+    if config.transitions:
+        write_transitions(writer, config.transitions)
+    write_network(writer, model.network)
+    if config.transitions:
+        left, right = model.network.context
+        writer.put("<LeftContext>", left, "<RightContext>", right, "<Priors>", model.priors.cpu().numpy())
+    texts = {"cmvn_opts": f"--norm-means={config.norm_means} --norm-vars={config.norm_vars}".lower()}
+    if config.subsampling > 1:
+        texts["frame_subsampling_factor"] = str(config.subsampling)
+    if config.transform:
+        texts["splice_opts"] = "--left-context={} --right-context={}".format(*config.splice)
+        (matrix := Writer()).put(model.transform.cpu().numpy())
+        write_bytes(folder / "final.mat", bytes(matrix.content))
+    for name, text in texts.items():
+        write_bytes(folder / name, f"{text}\n".encode())
+    write_bytes(folder / FINAL_MODELS[config.transitions is None], bytes(writer.content))

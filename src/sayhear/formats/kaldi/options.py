@@ -1,0 +1,28 @@
+"""Files of `--name=value` options, such as `cmvn_opts` and `conf/mfcc.conf`."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from sayhear.errors import SayhearError, error_list
+from sayhear.formats.keys import Findings, Section
+from sayhear.yaml_config import decode
+
+
+def read_options(path: Path) -> Section:
+    """An absent file has no options. A name alone means true."""
+    values = {}
+    text = decode(path.read_bytes(), path) if path.is_file() else ""
+    for number, line in enumerate(text.splitlines(), 1):
+        for word in line.partition("#")[0].split():
+            if not (option := re.fullmatch(r"--([\w-]+)(?:=(.*))?", word)):
+                raise SayhearError(f"{path}:{number}: '{word[:40]}' is no option; write --name=value")
+            values[option[1].replace("_", "-").lower()] = "true" if option[2] is None else option[2]
+    return Section(values, "", Findings())
+
+
+def finish(options: Section, path: Path) -> None:
+    options.finish()
+    if options.findings.errors:
+        raise error_list(path, options.findings.errors)

@@ -1,0 +1,146 @@
+"""A hybrid acoustic model: a network that scores the states of hidden Markov models, with all that decoding needs."""
+
+from __future__ import annotations
+
+from typing import Self
+
+import numpy as np
+import numpy.typing as npt
+import torch
+import torch.nn.functional as F
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from torch import Tensor, nn
+
+from sayhear.models.nnet3 import Network, NetworkConfig
+from sayhear.schema import Config
+
+_CHUNKS_AT_ONCE = 64
+
+
+class HmmState(Config):
+    pdf_classes: tuple[int, int]  # of its forward arcs, and of its self-loop
+    arcs: tuple[tuple[NonNegativeInt, float], ...]  # the next state, and the probability
+
+
+class Topology(Config):
+    phones: tuple[PositiveInt, ...]
+    states: tuple[HmmState, ...]
+
+
+class TransitionsConfig(Config):
+    """Transition ids count from 1: one for each arc of each tuple's state, in this order."""
+
+    topologies: tuple[Topology, ...]
+    tuples: tuple[tuple[PositiveInt, NonNegativeInt, NonNegativeInt, NonNegativeInt], ...] = Field(min_length=1)
+    """A phone, a state, its pdf, and the pdf of its self-loop."""
+    log_probs: tuple[float, ...]  # by transition id
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if len(self.table()) != len(self.log_probs):
+            raise ValueError("the transitions do not fit their topology; the file is damaged, so restore it")
+        return self
+
+    def table(self) -> npt.NDArray[np.int64]:
+        """For each transition id: its pdf, phone and state, and whether it loops and whether it ends the phone."""
+        states = {phone: topology.states for topology in self.topologies for phone in topology.phones}
+        rows = [(0, 0, 0, False, False)]
+        for phone, state, pdf, loop_pdf in self.tuples:
+            if state >= len(own := states.get(phone, ())):
+                raise ValueError(
+                    f"the topology lacks state {state} of phone {phone}; the file is damaged, so restore it"
+                )
+            rows += [
+                (loop_pdf if to == state else pdf, phone, state, to == state, to == len(own) - 1)
+                for to, _ in own[state].arcs
+            ]
+        return np.array(rows, np.int64)
+
+    @property
+    def pdfs(self) -> int:
+        return 1 + max(max(pdfs) for _, _, *pdfs in self.tuples)
+
+
+class HybridConfig(Config):
+    network: NetworkConfig
+    transitions: TransitionsConfig | None = None  # None: a raw network
+    priors: bool = False
+    subsampling: int = Field(1, ge=1, le=16)  # input frames to an output frame
+
+    # What is done to features before the network sees them, in this order.
+    norm_means: bool = True
+    norm_vars: bool = False
+    splice: tuple[NonNegativeInt, NonNegativeInt] = (0, 0)
+    transform: tuple[PositiveInt, PositiveInt] | None = None  # the shape of its matrix
+
+
+def with_edges(frames: Tensor, before: int, after: int) -> Tensor:
+    """(frames, width) with the first and the last repeated."""
+    return frames[torch.arange(-before, len(frames) + after, device=frames.device).clamp(0, len(frames) - 1)]
+
+
+def transformed(frames: Tensor, matrix: Tensor) -> Tensor:
+    """A column more than the frames have is an offset."""
+    width = frames.shape[1]
+    if matrix.shape[1] not in (width, width + 1):
+        raise ValueError(f"the transform has {matrix.shape[1]} columns, but the frames have {width} values")
+    return F.linear(frames, matrix[:, :width], matrix[:, width] if matrix.shape[1] > width else None)
+
+
+class HybridModel(nn.Module):
+    priors: Tensor
+    transform: Tensor
+
+    def __init__(self, config: HybridConfig) -> None:
+        super().__init__()
+        self.config, self.network = config, Network(config.network)
+        if config.transitions and config.transitions.pdfs != self.network.outputs:
+            raise ValueError(
+                f"the network has {self.network.outputs} outputs, but the transition model {config.transitions.pdfs} "
+                "pdfs; use the ones that were trained together"
+            )
+        self.register_buffer("priors", torch.ones(self.network.outputs * config.priors))
+        self.register_buffer("transform", torch.zeros(config.transform or (0, 0)))
+
+    @property
+    def device(self) -> torch.device:
+        return self.priors.device
+
+    @property
+    def feature_width(self) -> int:
+        """Of the features as they are stored or computed."""
+        if self.config.transform is None:
+            return self.network.inputs
+        return self.config.transform[1] // (sum(self.config.splice) + 1)
+
+    def projected(self, features: Tensor) -> Tensor:
+        """Normalised (frames, width) features, spliced and transformed if the model was trained so."""
+        if self.config.transform is None:
+            return features
+        spliced = with_edges(features, *self.config.splice).unfold(0, sum(self.config.splice) + 1, 1)
+        return transformed(spliced.mT.flatten(1), self.transform)
+
+    def forward(
+        self, inputs: Tensor, chunk: int | None = None, extra: tuple[int, int] = (0, 0), ivectors: Tensor | None = None
+    ) -> Tensor:
+        """One utterance's outputs, in chunks that each see `extra` frames before and after their own context.
+
+        `ivectors` has a row for each frame, of which a chunk takes its middle one.
+        """
+        step = self.config.subsampling
+        length = (len(inputs) - 1) // step * step + 1  # up to the last frame that has an output
+        chunk = length if chunk is None else -(-chunk // step) * step
+        before, after = (own + more for own, more in zip(self.network.context, extra, strict=True))
+        padded = with_edges(inputs, before, after)
+        starts = range(0, length, chunk)
+        groups = [starts[:-1][first : first + _CHUNKS_AT_ONCE] for first in range(0, len(starts) - 1, _CHUNKS_AT_ONCE)]
+        outputs = []
+        for group in [*groups, starts[-1:]]:
+            size = min(chunk - step + 1, length - group[0]) if len(starts) > 1 else length
+            pieces = torch.stack([padded[start : start + before + size + after] for start in group])
+            vectors = None if ivectors is None else ivectors[[start + (size - 1) // 2 for start in group]]
+            outputs.append(self.network(pieces, vectors)[:, extra[0] : extra[0] + size : step].flatten(0, 1))
+        return torch.cat(outputs)
+
+    def likelihoods(self, outputs: Tensor) -> Tensor:
+        return outputs - self.priors.clamp(min=1e-20).log() if self.config.priors else outputs

@@ -1,0 +1,191 @@
+"""What each kind of component computes on one frame, outside training. Names are Kaldi's, so that none is lost."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Annotated
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, StrictBool, StrictInt
+from torch import Tensor, nn
+
+from sayhear.nn.conv import pointwise
+from sayhear.schema import Config
+
+
+class Shape(Config):
+    """Stands for a vector or a matrix, whose values are among the weights."""
+
+    shape: tuple[Annotated[int, Field(ge=0, le=2**24)], ...] = Field(min_length=1, max_length=2)
+
+
+class ComponentConfig(Config):
+    name: str
+    kind: str
+    fields: dict[Annotated[str, Field(pattern=r"^[A-Z]\w*$")], Shape | tuple[StrictBool | StrictInt | float, ...]]
+
+
+class Component(nn.Module):
+    """Maps (batch, time, `inputs`) to (batch, time, `outputs`). It reads its input once for each of `offsets`."""
+
+    inputs: int
+    outputs: int
+    offsets: tuple[int, ...] = (0,)
+
+    def __init__(self, config: ComponentConfig) -> None:
+        super().__init__()
+        self.config = config
+        for tag, value in config.fields.items():
+            if isinstance(value, Shape):
+                self.register_buffer(tag, torch.zeros(value.shape))
+        self.inputs, self.outputs = self._widths()
+
+    def _widths(self) -> tuple[int, int]:
+        return (width := int(self.number("Dim"))), width
+
+    def number(self, tag: str, default: float | None = None) -> float:
+        values = self.config.fields.get(tag)
+        if isinstance(values, tuple) and values:
+            return values[0]
+        if default is None:
+            raise ValueError(f"it lacks <{tag}>")
+        return default
+
+    def array(self, tag: str, dimensions: int | None = None) -> Tensor:
+        if not isinstance(value := self.config.fields.get(tag), Shape) or dimensions not in (None, len(value.shape)):
+            raise ValueError(f"it lacks <{tag}>")
+        return self.get_buffer(tag)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x
+
+
+class _Affine(Component):
+    def _widths(self) -> tuple[int, int]:
+        fields = self.config.fields
+        self._matrix = "LinearParams" if "LinearParams" in fields else "Params"
+        if isinstance(offsets := fields.get("TimeOffsets"), tuple):
+            self.offsets = tuple(map(int, offsets))
+        outputs, inputs = self.array(self._matrix, 2).shape
+        self._biased = "BiasParams" in fields and len(self.array("BiasParams", 1)) > 0
+        if (
+            not self.offsets
+            or inputs % len(self.offsets)
+            or (self._biased and len(self.array("BiasParams")) != outputs)
+        ):
+            raise ValueError("its matrix, bias and offsets do not fit one another")
+        return inputs // len(self.offsets), outputs
+
+    def forward(self, x: Tensor) -> Tensor:
+        return pointwise(x, self.array(self._matrix), self.array("BiasParams") if self._biased else None)
+
+
+_FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "RectifiedLinear": F.relu,
+    "Sigmoid": torch.sigmoid,
+    "Tanh": torch.tanh,
+    "LogSoftmax": lambda x: x.log_softmax(2),
+    "Softmax": lambda x: x.softmax(2).clamp(min=1e-20),
+}
+
+
+class _Function(Component):
+    def forward(self, x: Tensor) -> Tensor:
+        return _FUNCTIONS[self.config.kind](x)
+
+
+class _Scaled(Component):
+    """Plain dropout is not made up for in training, so it scales here. A truncated recurrence may decay."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * ((1 - self.number("DropoutProportion", 0)) * self.number("Scale", 1))
+
+
+class _PerElement(Component):
+    def _widths(self) -> tuple[int, int]:
+        self._tag = {"FixedScale": "Scales", "FixedBias": "Bias"}.get(self.config.kind, "Params")
+        return (width := len(self.array(self._tag, 1))), width
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.array(self._tag) if self._tag == "Bias" else x * self.array(self._tag)
+
+
+class _BatchNorm(Component):
+    def _widths(self) -> tuple[int, int]:
+        width, block = int(self.number("Dim")), len(self.array("StatsMean", 1))
+        if not block or not self.number("Count"):
+            raise ValueError("it has no statistics, as it was never trained")
+        if width % block or len(self.array("StatsVar", 1)) != block:
+            raise ValueError("its statistics do not fit its width")
+        return width, width
+
+    def forward(self, x: Tensor) -> Tensor:
+        scale = (self.array("StatsVar").clamp(min=0) + self.number("Epsilon", 1e-3)).rsqrt() * self.number(
+            "TargetRms", 1
+        )
+        return ((torch.unflatten(x, 2, (-1, len(scale))) - self.array("StatsMean")) * scale).flatten(2)
+
+
+class _Normalize(Component):
+    def _widths(self) -> tuple[int, int]:
+        width = int(self.number("InputDim", 0) or self.number("Dim"))
+        self._block = int(self.number("BlockDim", width))
+        if self._block <= 0 or width % self._block:
+            raise ValueError("its blocks do not divide its width")
+        return width, width + width // self._block * int(self.number("AddLogStddev", 0))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x, target = torch.unflatten(x, 2, (-1, self._block)), self.number("TargetRms", 1)
+        scale = (x.square().mean(3, keepdim=True) / target**2).clamp(min=2**-66).rsqrt()
+        deviation = [math.log(target) - scale.log()] * (self.outputs > self.inputs)
+        return torch.cat([x * scale, *deviation], 3).flatten(2)
+
+
+class _Product(Component):
+    def _widths(self) -> tuple[int, int]:
+        inputs, outputs = int(self.number("InputDim")), int(self.number("OutputDim"))
+        if outputs <= 0 or inputs % outputs:
+            raise ValueError("its input is no multiple of its output")
+        return inputs, outputs
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.unflatten(x, 2, (-1, self.outputs)).prod(2)
+
+
+class _LstmCell(Component):
+    """From the four gates' inputs and the previous cell to the new cell and its output, with peepholes."""
+
+    def _widths(self) -> tuple[int, int]:
+        peepholes, cells = self.array("Params", 2).shape
+        if peepholes != 3 or self.number("UseDropout", 0):
+            raise ValueError("an LSTM with dropout on its gates is not supported")
+        return 5 * cells, 2 * cells
+
+    def forward(self, x: Tensor) -> Tensor:
+        (taking, keeping, news, showing, cell), peep = x.chunk(5, 2), self.array("Params")
+        cell = (keeping + peep[1] * cell).sigmoid() * cell + (taking + peep[0] * cell).sigmoid() * news.tanh()
+        return torch.cat([cell, (showing + peep[2] * cell).sigmoid() * cell.tanh()], 2)
+
+
+KINDS: dict[str, type[Component]] = {
+    **dict.fromkeys(("Affine", "NaturalGradientAffine", "FixedAffine", "Linear", "Tdnn"), _Affine),
+    **dict.fromkeys(_FUNCTIONS, _Function),
+    **dict.fromkeys(("NoOp", "GeneralDropout", "SpecAugmentTimeMask", "ClipGradient"), Component),
+    **dict.fromkeys(("Dropout", "BackpropTruncation"), _Scaled),
+    **dict.fromkeys(("PerElementScale", "NaturalGradientPerElementScale", "FixedScale", "FixedBias"), _PerElement),
+    "BatchNorm": _BatchNorm,
+    "Normalize": _Normalize,
+    "ElementwiseProduct": _Product,
+    "LstmNonlinearity": _LstmCell,
+}
+
+
+def build_component(config: ComponentConfig) -> Component:
+    if config.kind not in KINDS:
+        raise ValueError(f"{config.name}: a {config.kind}Component is not supported; the kinds are {', '.join(KINDS)}")
+    try:
+        return KINDS[config.kind](config)
+    except ValueError as error:
+        raise ValueError(f"{config.name}: {error}; give a trained model of a current Kaldi") from None

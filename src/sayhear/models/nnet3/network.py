@@ -1,0 +1,201 @@
+"""Running a network over chunks of frames. Each node is computed once for every frame that it can be."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from pydantic import NonNegativeInt
+from torch import Tensor, nn
+
+from sayhear.models.nnet3.components import Component, ComponentConfig, build_component
+from sayhear.models.nnet3.descriptors import Blocks, Term, parse, shifted
+from sayhear.models.nnet3.order import margins, stages, terms
+from sayhear.schema import Config
+
+INPUT, IVECTOR, OUTPUT = "input", "ivector", "output"
+
+
+class NodeConfig(Config):
+    kind: Literal["input", "component", "dim-range", "output"]
+    name: str
+    input: str = ""  # a descriptor
+    component: str = ""
+    dim: NonNegativeInt = 0
+    dim_offset: NonNegativeInt = 0
+    objective: str = "linear"
+
+
+class NetworkConfig(Config):
+    nodes: tuple[NodeConfig, ...]
+    components: tuple[ComponentConfig, ...]
+
+
+@dataclass(frozen=True)
+class _Run:
+    """A node's (batch, frames, width) values, and the frame of the input at which they start."""
+
+    values: Tensor
+    start: int
+
+    def between(self, start: int, end: int) -> Tensor:
+        """With zeros where there are no values."""
+        first, last = start - self.start, end - self.start
+        if first >= 0 and last <= self.values.shape[1]:
+            return self.values[:, first:last]
+        before = max(-first, 0)
+        return F.pad(self.values, (0, 0, before, max(last - self.values.shape[1], 0)))[
+            :, first + before : last + before
+        ]
+
+
+def _gather(blocks: Blocks, read: Callable[[Term], Tensor]) -> Tensor:
+    sums = [
+        functools.reduce(operator.add, (read(term) if term.scale == 1 else term.scale * read(term) for term in block))
+        for block in blocks
+    ]
+    return sums[0] if len(sums) == 1 else torch.cat(sums, 2)
+
+
+class Network(nn.Module):
+    """Building one raises ValueError, with the node's name, for wiring that cannot be computed."""
+
+    def __init__(self, config: NetworkConfig) -> None:
+        super().__init__()
+        self.config = config
+        self._nodes = {node.name: node for node in config.nodes}
+        self._components = {component.name: build_component(component) for component in config.components}
+        self.components = nn.ModuleList(self._components.values())
+        if len(self._nodes) < len(config.nodes) or len(self._components) < len(config.components):
+            raise ValueError("two nodes or two components have one name; rename one")
+        if not all(name in self._nodes and self._nodes[name].kind == name for name in (INPUT, OUTPUT)):
+            raise ValueError(f"it needs an input node named '{INPUT}' and an output node named '{OUTPUT}'")
+        self._wiring = {node.name: self._read_by(node) for node in config.nodes}
+        self._stages = stages(self._wiring, OUTPUT)
+        used = [name for stage in self._stages for name in stage]
+        self._margins = margins(self._wiring, used, INPUT)
+        if INPUT not in used or -math.inf in self._margins[OUTPUT]:
+            raise ValueError(f"its output does not need its {INPUT}; correct the descriptors")
+        for name in used:
+            self._check(self._nodes[name])
+        self._steps = [self._step_of(stage) for stage in self._stages]
+
+        self.context = (max(int(self._margins[OUTPUT][0]), 0), max(int(self._margins[OUTPUT][1]), 0))
+        self.inputs, self.outputs = self._width(INPUT), self._width(OUTPUT)
+        self.ivector_width = self._width(IVECTOR) if IVECTOR in used else 0
+
+    def _component(self, node: NodeConfig) -> Component:
+        return self._components[node.component]
+
+    def _read_by(self, node: NodeConfig) -> Blocks:
+        try:
+            blocks = [] if node.kind == "input" else parse(node.input)
+            if unknown := [term.node for term in terms(blocks) if term.node not in self._nodes]:
+                raise ValueError(f"reads '{unknown[0]}', which is no node; correct the name")
+            if node.kind != "component":
+                return blocks
+            if node.component not in self._components:
+                raise ValueError(f"has no component '{node.component}'; correct the name")
+            return [block for offset in self._component(node).offsets for block in shifted(blocks, offset)]
+        except ValueError as error:
+            raise ValueError(f"{node.name}: {error}") from None
+
+    def _width(self, name: str) -> int:
+        if (node := self._nodes[name]).kind == "output":
+            return sum(self._width(block[0].node) for block in self._wiring[name])
+        return self._component(node).outputs if node.kind == "component" else node.dim
+
+    def _check(self, node: NodeConfig) -> None:
+        blocks = self._wiring[node.name]
+        if node.kind == "input" and node.name not in (INPUT, IVECTOR):
+            raise ValueError(f"{node.name}: the only inputs that can be given are '{INPUT}' and '{IVECTOR}'")
+        for term in terms(blocks):
+            if self._nodes[term.node].kind == "output" or term.timeless != (term.node == IVECTOR):
+                raise ValueError(
+                    f"{node.name}: cannot read {term.node} in this way; use ReplaceIndex for {IVECTOR} alone"
+                )
+        if any(len({self._width(term.node) for term in block}) > 1 for block in blocks):
+            raise ValueError(f"{node.name}: sums nodes of different widths; correct its descriptor")
+        given = sum(self._width(block[0].node) for block in blocks)
+        if node.kind == "component" and given != (
+            needed := self._component(node).inputs * len(self._component(node).offsets)
+        ):
+            raise ValueError(f"{node.name}: is given {given} values, but its component takes {needed}; correct one")
+        if node.kind == "dim-range" and node.dim_offset + node.dim > given:
+            raise ValueError(f"{node.name}: reaches past the {given} values that it reads; correct its range")
+
+    def _step_of(self, stage: list[str]) -> int:
+        """How many frames a recurrence can take at once; negative if it runs backwards, and 0 for a plain node."""
+        delays = {-term.offset for name in stage for term in terms(self._wiring[name]) if term.node in stage} - {0}
+        bounded = {self._margins[name] for name in stage} - {(-math.inf, -math.inf)}
+        if delays and (min(delays) * max(delays) < 0 or len(bounded) != 1):
+            raise ValueError(f"{stage[0]}: this recurrence is not supported; it must run one way, over the same frames")
+        return math.gcd(*delays) * (-1 if min(delays, default=0) < 0 else 1)
+
+    def _apply_node(self, name: str, x: Tensor) -> Tensor:
+        if (node := self._nodes[name]).kind == "component":
+            x = self._component(node)(x)
+        return x[:, :, node.dim_offset : node.dim_offset + node.dim] if node.kind == "dim-range" else x
+
+    def _recur(
+        self, stage: list[str], step: int, start: int, end: int, outside: Callable[[Term, int, int], Tensor]
+    ) -> dict[str, _Run]:
+        """Frames are taken `step` at a time. A last piece that runs past the end is cut off again."""
+        size, pieces = abs(step), math.ceil((end - start) / abs(step))
+        done: dict[str, list[Tensor]] = {name: [] for name in stage}
+        first_frame = start if step > 0 else end - pieces * size
+        given: dict[Term, tuple[Tensor, ...]] = {
+            term: outside(term, first_frame, first_frame + pieces * size).split(size, 1)[:: step // size]
+            for name in stage
+            for term in terms(self._wiring[name])
+            if term.node not in done
+        }
+        like = next(iter(given.values()))[0]
+
+        def read(piece: int, term: Term) -> Tensor:
+            if term.node not in done:
+                return given[term][piece]
+            earlier = piece + term.offset // step
+            return done[term.node][earlier] if earlier >= 0 else like.new_zeros(len(like), size, self._width(term.node))
+
+        for piece in range(pieces):
+            for name in stage:
+                done[name].append(self._apply_node(name, _gather(self._wiring[name], functools.partial(read, piece))))
+        whole = {name: _Run(torch.cat(own[:: step // size], 1), first_frame) for name, own in done.items()}
+        return {name: _Run(run.between(start, end), start) for name, run in whole.items()}
+
+    def forward(self, features: Tensor, ivectors: Tensor | None = None) -> Tensor:
+        """(batch, frames, inputs), with (batch, width) i-vectors, to the output without `context`'s frames."""
+        frames, runs = features.shape[1], {INPUT: _Run(features, 0)}
+        last_use = {
+            term.node: index
+            for index, stage in enumerate(self._stages)
+            for name in stage
+            for term in terms(self._wiring[name])
+        }
+
+        def read(term: Term, start: int, end: int) -> Tensor:
+            if not term.timeless:
+                return runs[term.node].between(start + term.offset, end + term.offset)
+            assert ivectors is not None
+            return ivectors[:, None].expand(-1, end - start, -1)
+
+        for index, (stage, step) in enumerate(zip(self._stages, self._steps, strict=True)):
+            if stage[0] in (INPUT, IVECTOR):
+                continue
+            lost = max(self._margins[name] for name in stage)
+            # A node that has values everywhere is computed as far as any reader can reach.
+            start, end = (int(lost[0]), frames - int(lost[1])) if lost[0] > -math.inf else (-frames, 2 * frames)
+            if step:
+                runs |= self._recur(stage, step, start, end, read)
+            else:
+                x = _gather(self._wiring[stage[0]], functools.partial(read, start=start, end=end))
+                runs[stage[0]] = _Run(self._apply_node(stage[0], x), start)
+            runs = {name: run for name, run in runs.items() if last_use.get(name, math.inf) > index}
+        return runs[OUTPUT].between(self.context[0], frames - self.context[1])

@@ -1,0 +1,94 @@
+"""MFCCs and filterbanks as Kaldi computes them, and their normalisation."""
+
+from __future__ import annotations
+
+from typing import Literal, Self
+
+import numpy as np
+import numpy.typing as npt
+from pydantic import Field, NonNegativeFloat, model_validator
+
+from sayhear.audio import Samples
+from sayhear.extras import kaldi_library
+from sayhear.schema import Config
+
+Features = npt.NDArray[np.float32]
+Statistics = npt.NDArray[np.float64]  # (2, width + 1): sums with the count, and sums of squares
+
+_FRAMING = {"samp_freq": "sample_frequency", "frame_length_ms": "frame_length", "frame_shift_ms": "frame_shift"}
+_FRAMING |= {"preemph_coeff": "preemphasis_coefficient"}
+_FRAMING |= {name: name for name in ("remove_dc_offset", "window_type", "snip_edges", "blackman_coeff")}
+
+
+class KaldiFeatureConfig(Config):
+    """The names and defaults are those of Kaldi's options."""
+
+    kind: Literal["mfcc", "fbank"] = "mfcc"
+    sample_frequency: int = Field(16000, ge=1000, le=384000)
+    frame_length: float = Field(25.0, ge=5, le=1000)  # milliseconds, as is the next
+    frame_shift: float = Field(10.0, ge=1, le=1000)
+    preemphasis_coefficient: float = Field(0.97, ge=0, le=1)
+    remove_dc_offset: bool = True
+    window_type: Literal["povey", "hamming", "hanning", "rectangular", "sine", "blackman"] = "povey"
+    blackman_coeff: float = 0.42
+    snip_edges: bool = True
+    num_mel_bins: int = Field(23, ge=3, le=512)
+    low_freq: NonNegativeFloat = 20.0
+    high_freq: float = 0.0  # up to 0, it counts down from half the rate
+    use_energy: bool | None = None  # None: for MFCCs
+    energy_floor: NonNegativeFloat = 0.0
+    raw_energy: bool = True
+    htk_compat: bool = False
+    num_ceps: int = Field(13, ge=1)
+    cepstral_lifter: NonNegativeFloat = 22.0
+    use_log_fbank: bool = True
+    use_power: bool = True
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        top = self.sample_frequency / 2
+        if not self.low_freq < (self.high_freq if self.high_freq > 0 else top + self.high_freq) <= top:
+            raise ValueError(f"the bins' range must rise and end by {top:g} Hz; correct low-freq and high-freq")
+        if self.kind == "mfcc" and self.num_ceps > self.num_mel_bins:
+            raise ValueError("there are more cepstra than mel bins; lower num-ceps")
+        return self
+
+    @property
+    def width(self) -> int:
+        return self.num_ceps if self.kind == "mfcc" else self.num_mel_bins + bool(self.use_energy)
+
+
+def compute_features(samples: Samples, config: KaldiFeatureConfig) -> Features:
+    """(frames, width), without dither, so that the same audio always gives the same result."""
+    library, mfcc = kaldi_library("kaldi_native_fbank"), config.kind == "mfcc"
+    options = library.MfccOptions() if mfcc else library.FbankOptions()
+    for theirs, ours in _FRAMING.items():
+        setattr(options.frame_opts, theirs, getattr(config, ours))
+    for name in (
+        "energy_floor",
+        "raw_energy",
+        "htk_compat",
+        *(("num_ceps", "cepstral_lifter") if mfcc else ("use_log_fbank", "use_power")),
+    ):
+        setattr(options, name, getattr(config, name))
+    options.frame_opts.dither, options.use_energy = 0, mfcc if config.use_energy is None else config.use_energy
+    bins = options.mel_opts
+    bins.num_bins, bins.low_freq, bins.high_freq = config.num_mel_bins, config.low_freq, config.high_freq
+    computer = (library.OnlineMfcc if mfcc else library.OnlineFbank)(options)
+    for start in range(0, len(samples), 1 << 20):
+        computer.accept_waveform(config.sample_frequency, (samples[start : start + (1 << 20)] * 32768).tolist())
+    computer.input_finished()
+    frames = [computer.get_frame(index) for index in range(computer.num_frames_ready)]
+    return np.array(frames, np.float32).reshape(-1, config.width)
+
+
+def statistics_of(features: Features) -> Statistics:
+    values = features.astype(np.float64)
+    return np.array([[*values.sum(0), len(values)], [*np.square(values).sum(0), 0]])
+
+
+def normalized(features: Features, statistics: Statistics, variances: bool) -> Features:
+    mean, square = statistics[:, :-1] / statistics[0, -1]
+    scale = np.maximum(square - mean**2, 1e-20) ** -0.5 if variances else 1
+    result: Features = ((features - mean) * scale).astype(np.float32)
+    return result

@@ -1,0 +1,166 @@
+"""Decoding with a Kaldi model: from a data folder's stored features, or from any corpus's audio."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from sayhear import console
+from sayhear.arguments import Data, PathLike, paths_of
+from sayhear.audio import AudioError
+from sayhear.data.corpus import Clip, Corpus, Problem
+from sayhear.data.limits import Fault
+from sayhear.data.readers import read_corpus
+from sayhear.decode.graph import Graph
+from sayhear.errors import SayhearError, error_list
+from sayhear.formats.kaldi.data import FEATURES, DataFolder, SpeakerTransforms
+from sayhear.formats.kaldi.feature_config import find_feature_config, read_feature_config
+from sayhear.formats.kaldi.tables import archive_writer
+from sayhear.inference.hybrid import DecodingConfig, HybridRecognizer, Utterance
+from sayhear.models.hybrid import HybridModel
+from sayhear.nn.kaldi_features import KaldiFeatureConfig, statistics_of
+from sayhear.results import Evaluation, Transcript
+from sayhear.schema import explain
+from sayhear.workflows.scores import Scores
+
+
+@dataclass(frozen=True)
+class _Item:
+    id: str
+    place: str  # of its audio or its features
+    text: str | None
+    utterance: Utterance
+
+
+def recognizer_for(
+    model: HybridModel, source: PathLike, graph: PathLike | None, decoding: Mapping[str, Any]
+) -> HybridRecognizer:
+    try:
+        settings = DecodingConfig.model_validate({k: str(v) if isinstance(v, Path) else v for k, v in decoding.items()})
+    except ValidationError as error:
+        raise error_list(
+            "decoding", [f"--{key.replace('_', '-')}: {why}" for key, why in explain(DecodingConfig, error)]
+        ) from None
+    if settings.ivectors and not model.network.ivector_width:
+        raise SayhearError(f"{source}: takes no i-vectors; leave --ivectors out")
+
+    @functools.cache
+    def features() -> KaldiFeatureConfig:
+        if settings.feature_config:
+            return read_feature_config(Path(settings.feature_config))
+        if (path := find_feature_config(Path(source), model.feature_width)) is None:
+            raise SayhearError(
+                f"{source}: does not say how its {model.feature_width} features are computed from audio; "
+                "add --feature-config FILE, such as conf/mfcc.conf"
+            )
+        console.say(f"Features are computed as {path} says.")
+        return read_feature_config(path)
+
+    if graph is None:
+        return HybridRecognizer(model, None, settings, features)
+    if (transitions := model.config.transitions) is None:
+        raise SayhearError(f"{source}: is a raw network, with no transition model to decode with; give a .mdl file")
+    search = Graph(Path(graph), transitions.table())
+    if not search.times_words:
+        console.warn(f"{graph}: no phones.txt marks where words begin and end, so their times are spread evenly")
+    return HybridRecognizer(model, search, settings, features)
+
+
+def has_stored_features(recognizer: HybridRecognizer, path: PathLike) -> bool:
+    return Path(path, FEATURES).is_file() and not recognizer.settings.feature_config
+
+
+def _stored(recognizer: HybridRecognizer, folder: Path, need_text: bool, problems: list[Problem]) -> Iterator[_Item]:
+    data = DataFolder(folder, recognizer.model.config, recognizer.settings)
+    script, text = data.features.table, data.text
+    if need_text and not text.exists:
+        raise SayhearError(f"{text.name}: no such file; add the transcripts, or use `sayhear transcribe`")
+    problems += script.duplicates(set())
+    if need_text:
+        problems += text.duplicates(set())
+        fault = f"is not in {script.name}; compute its features or remove the transcript"
+        problems += [
+            Problem(text.name, line, "missing-features", f"{key} {fault}")
+            for key, (line, _) in text.entries.items()
+            if key not in script.entries
+        ]
+    with console.Progress("decoding", len(script.entries)) as progress:
+        for done, (key, (line, place)) in enumerate(script.entries.items()):
+            progress.update(done)
+            try:
+                if need_text and key not in text.entries:
+                    raise Fault("empty-text", f"{key} is not in {text.name}; add its transcript")
+                item = _Item(key, place, text.value(key), data[key])
+            except Fault as error:
+                problems.append(Problem(script.name, line, error.kind, str(error)))
+            else:
+                yield item
+
+
+def _computed(recognizer: HybridRecognizer, corpus: Corpus, problems: list[Problem]) -> Iterator[_Item]:
+    """Speaker by speaker, as each one's clips are normalised together."""
+    settings, rate = recognizer.settings, recognizer.sample_rate
+    transforms = SpeakerTransforms(Path(settings.transforms), recognizer.model.config) if settings.transforms else None
+    problems += corpus.problems
+    rows: defaultdict[str | int, list[int]] = defaultdict(list)
+    for row, speaker in enumerate(corpus.speakers):
+        rows[speaker or row].append(row)
+    with console.Progress("decoding", len(corpus)) as progress:
+        done = 0
+        for own in rows.values():
+            heard: list[tuple[Clip, Utterance]] = []
+            for clip in map(corpus.__getitem__, own):
+                try:
+                    transform = transforms.of(clip.speaker or clip.id) if transforms else None
+                    heard.append((clip, dataclasses.replace(recognizer.heard(clip.load(rate)), transform=transform)))
+                except (Fault, SayhearError) as error:
+                    kind = error.kind if isinstance(error, Fault | AudioError) else "too-short"
+                    problems.append(Problem(clip.file, clip.line, kind, str(error)))
+            statistics = np.sum([statistics_of(utterance.features) for _, utterance in heard], axis=0)
+            for clip, utterance in heard:
+                yield _Item(clip.id, clip.audio, clip.text, dataclasses.replace(utterance, statistics=statistics))
+                progress.update(done := done + 1)
+
+
+def _decoded(
+    recognizer: HybridRecognizer, items: Iterator[_Item], archive: PathLike | None
+) -> Iterator[tuple[_Item, Transcript]]:
+    with nullcontext() if archive is None else archive_writer(Path(archive)) as write:
+        for item in items:
+            try:
+                transcript, likelihoods = recognizer.decode(item.utterance, item.id)
+            except SayhearError as error:
+                raise SayhearError(f"{item.id} ({item.place}): {error}") from None
+            if write:
+                write(item.id, likelihoods)
+            yield item, transcript
+
+
+def evaluate(recognizer: HybridRecognizer, data: Data, scores: Scores, archive: PathLike | None) -> Evaluation:
+    recognizer.require_graph()
+    paths, problems, warnings = paths_of(data), list[Problem](), list[str]()
+    if all(has_stored_features(recognizer, path) for path in paths):
+        items = (item for path in paths for item in _stored(recognizer, Path(path), True, problems))
+    else:
+        (corpus := read_corpus(paths)).require_text()
+        items, warnings = (item for item in _computed(recognizer, corpus, problems)), corpus.warnings
+    for item, transcript in _decoded(recognizer, items, archive):
+        scores.add(item.id, item.place, item.text or "", transcript.text)
+    return scores.result(", ".join(paths), problems, warnings)
+
+
+def transcribe_folder(recognizer: HybridRecognizer, folder: Path, failures: list[str]) -> Iterator[Transcript]:
+    """Each utterance of a data folder, named by its id. What cannot be read is added to `failures`."""
+    problems: list[Problem] = []
+    for _, transcript in _decoded(recognizer, _stored(recognizer, folder, False, problems), None):
+        yield transcript
+    failures += map(str, problems)

@@ -1,0 +1,52 @@
+"""Adding up the errors of a corpus's transcripts, and keeping the worst of them."""
+
+from __future__ import annotations
+
+import dataclasses
+import heapq
+from collections.abc import Sequence
+
+from sayhear import console
+from sayhear.data.corpus import Problem
+from sayhear.errors import SayhearError
+from sayhear.metrics import ErrorCounts, count_errors
+from sayhear.results import Evaluation, ScoredUtterance
+from sayhear.workflows.prepare import left_out
+
+
+class Scores:
+    def __init__(self, case: bool, punctuation: bool, worst: int) -> None:
+        self._case, self._punctuation, self._worst = case, punctuation, worst
+        self.total, self._count = ErrorCounts(), 0
+        self._ranked: list[tuple[int, float, int, ScoredUtterance]] = []  # a heap, with the mildest of the worst on top
+
+    def afresh(self) -> Scores:
+        return Scores(self._case, self._punctuation, self._worst)
+
+    def add(self, name: str, audio: str, said: str, heard: str, row: int | None = None) -> None:
+        """Of two that are equally bad, the earlier `row` ranks first; by default, the one added first."""
+        counts = count_errors(said, heard, case=self._case, punctuation=self._punctuation)
+        self.total, self._count = self.total + counts, self._count + 1
+        if counts.errors:
+            entry = ScoredUtterance(name, audio, said, heard, counts.errors, counts.words)
+            push = heapq.heappush if len(self._ranked) < self._worst else heapq.heappushpop
+            push(self._ranked, (counts.errors, counts.wer, -(self._count if row is None else row), entry))
+
+    def result(self, corpus: str, problems: Sequence[Problem], warnings: Sequence[str]) -> Evaluation:
+        notes, total = left_out(problems, corpus, self._count), self.total
+        if not self._count:
+            raise SayhearError("\n".join(notes) or f"{corpus}: has no clip to score; give a corpus with recordings")
+        for warning in [*warnings, *notes]:
+            console.warn(warning)
+        return Evaluation(
+            wer=total.wer,
+            cer=total.cer,
+            errors=total.errors,
+            substitutions=total.substitutions,
+            deletions=total.deletions,
+            insertions=total.insertions,
+            words=total.words,
+            utterances=self._count,
+            worst=[entry for *_, entry in sorted(self._ranked, reverse=True)],
+            left_out=[dataclasses.asdict(problem) for problem in problems if problem.kind != "wrong-duration"],
+        )

@@ -1,0 +1,174 @@
+"""Against what Kaldi itself computed on AN4."""
+
+import gzip
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+import sayhear
+from sayhear.formats.kaldi.data import DataFolder
+from sayhear.formats.kaldi.model import load_kaldi
+from sayhear.formats.kaldi.tables import Script, read_archive
+from sayhear.inference.hybrid import DecodingConfig
+from sayhear.nn.kaldi_features import KaldiFeatureConfig, compute_features, normalized
+
+MODELS = ["exp/tdnn/final.mdl", "tiny/lstm/final.raw", "tiny/tdnnf/final.raw"]
+
+
+@pytest.fixture(scope="module")
+def golden(shared):
+    return shared / "golden/kaldi"
+
+
+@pytest.fixture
+def few(golden, tmp_path):
+    """A data folder of the first four test utterances, with its archives beside it."""
+    folder = Path(shutil.copytree(golden / "data/test", tmp_path / "data/test", copy_function=shutil.copyfile))
+    folder.chmod(0o755)
+    for name in ("feats.scp", "text", "utt2spk", "wav.scp"):
+        lines = (folder / name).read_text().replace("../..", str(golden.parents[1])).splitlines(keepends=True)
+        (folder / name).write_text("".join(lines[:4]))
+    return folder
+
+
+def hypotheses(golden):
+    lines = (golden / "expected/decode/tdnn_hyp_lmwt10.txt").read_text().splitlines()
+    return {key: " ".join(words) for key, *words in map(str.split, lines)}
+
+
+@pytest.mark.parametrize("form", ["float", "text", "CM", "CM2", "CM3", "double"])
+def test_matrices(golden, form, tmp_path):
+    folder = golden / "expected/matrix"
+    [(key, matrix)] = read_archive(folder / f"{form}.ark").items()
+    [wanted] = read_archive(folder / f"{form.replace('text', 'float')}.values.txt").values()
+    np.testing.assert_allclose(matrix, wanted, rtol=1e-6)
+    (tmp_path / "a.scp").write_text(
+        f"all {folder / form}.ark:{len(key) + 1}\npart {folder / form}.ark:{len(key) + 1}[1:1,2:4]"
+    )
+    assert np.array_equal(Script(tmp_path / "a.scp")["all"], matrix)
+    assert np.array_equal(Script(tmp_path / "a.scp")["part"], matrix[1:2, 2:5])
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("mfcc13_default", {}),
+        ("mfcc13_no_energy", {"use_energy": False}),
+        ("mfcc40_hires", {"use_energy": False, "num_mel_bins": 40, "num_ceps": 40, "high_freq": -400}),
+        ("fbank23_default", {"kind": "fbank"}),
+        ("fbank80", {"kind": "fbank", "num_mel_bins": 80}),
+    ],
+)
+def test_features(golden, name, settings):
+    samples, _ = soundfile.read(golden / "expected/feats/clip.wav", dtype="float32")
+    [wanted] = read_archive(golden / f"expected/feats/{name}.txt").values()
+    np.testing.assert_allclose(compute_features(samples, KaldiFeatureConfig(**settings)), wanted, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["final.mdl", "final.mdl.txt.gz"])
+def test_transition_table(golden, name):
+    table = load_kaldi(golden / "exp/tdnn" / name)[0].config.transitions.table()
+    wanted = np.loadtxt(golden / "expected/tid_pdf_phone_state_selfloop.txt", int, usecols=(1, 3, 4))
+    assert np.array_equal(table[1:, [0, 2, 3]], wanted)
+
+
+def test_normalised_inputs(golden):
+    data = DataFolder(golden / "data/test", load_kaldi(golden / MODELS[0])[0].config, DecodingConfig())
+    for key, wanted in read_archive(golden / "expected/nnet3_input_2utts.ark").items():
+        np.testing.assert_allclose(normalized(data[key].features, data[key].statistics, False), wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize("suffix", ["", ".txt.gz"])
+@pytest.mark.parametrize("name", MODELS)
+def test_outputs(golden, name, suffix):
+    model, inputs = (
+        sayhear.load(golden / (name + suffix), device="cpu"),
+        read_archive(golden / "expected/nnet3_input_2utts.ark"),
+    )
+    outputs = golden / "expected/nnet3_logpost_2utts.ark" if "exp/" in name else (golden / name).with_name("output.ark")
+    for key, wanted in read_archive(outputs).items():
+        np.testing.assert_allclose(model.outputs(inputs[key]), wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_goes_through_a_folder_and_comes_back_to_kaldi_unchanged(golden, name, tmp_path):
+    sayhear.export(sayhear.import_model(golden / name, tmp_path / "ours"), "kaldi", tmp_path / "theirs")
+    assert (tmp_path / "theirs" / Path(name).name).read_bytes() == (golden / name).read_bytes()
+
+
+def test_all_hypotheses_are_kaldis(golden, cli, tmp_path):
+    model, graph, data = golden / MODELS[0], golden / "exp/tri1/graph", golden / "data/test"
+    result = cli(
+        "evaluate", model, data, "--graph", graph, "--worst", 999, "--log-likelihoods", "out/ll.ark", "--json"
+    ).json()
+    assert (result["errors"], result["words"], result["utterances"]) == (62, 773, 130)
+    said = {key: " ".join(words) for key, *words in map(str.split, (data / "text").read_text().splitlines())}
+    assert said | {entry["id"]: entry["hypothesis"] for entry in result["worst"]} == hypotheses(golden)
+    written = read_archive(tmp_path / "out/ll.ark")
+    assert list(written) == list(said)
+    for key, wanted in read_archive(golden / "expected/nnet3_loglik_2utts.ark").items():
+        np.testing.assert_allclose(written[key], wanted, atol=1e-4)
+
+
+def test_a_folder_and_a_recording_are_transcribed_with_word_times(golden, few, cli):
+    graph = ["--graph", golden / "exp/tri1/graph"]
+    found = cli("transcribe", golden / "exp/tdnn", few, *graph, "--json").json()
+    assert [(entry["audio"], entry["text"]) for entry in found] == list(hypotheses(golden).items())[:4]
+    recording = (few / "wav.scp").read_text().split()[1]
+    [alone] = cli("transcribe", golden / MODELS[0], recording, *graph, "--json").json()
+    assert alone["text"] == found[0]["text"]
+    times = [time for word in alone["words"] for time in (word["start"], word["end"])]
+    assert times == sorted(times)
+    assert 0.1 < times[0] < times[-1] < soundfile.info(recording).duration
+    assert all(0.3 < word["confidence"] <= 1 for word in alone["words"])
+
+
+def test_audio_scores_like_stored_features_without_statistics(golden, few):
+    (few / "cmvn.scp").unlink()
+    options = {"graph": golden / "exp/tri1/graph", "log_likelihoods": few / "ll.ark"}
+    stored = sayhear.evaluate(golden / MODELS[0], few, **options), read_archive(few / "ll.ark")
+    heard = sayhear.evaluate(golden / MODELS[0], few, decoding={"feature_config": golden / "conf/mfcc.conf"}, **options)
+    assert (heard.errors, heard.utterances) == (stored[0].errors, 4)
+    for key, likelihoods in read_archive(few / "ll.ark").items():  # stored features are compressed
+        assert 0 < np.abs(likelihoods - stored[1][key]).mean() < 0.1
+
+
+def test_faulty_utterances_are_named_and_the_rest_scored(golden, few, cli):
+    lines = (few / "feats.scp").read_text().splitlines()
+    keys = [line.split()[0] for line in lines]
+    (few / "feats.scp").write_text(f"{lines[0]}\n{keys[1]} data/test/feats.ark:20\n{keys[2]} touch ran |\n")
+    result = cli("evaluate", golden / MODELS[0], few, "--graph", golden / "exp/tri1/graph", "--json")
+    assert (result.status, result.json()["utterances"], Path("ran").exists()) == (1, 1, False)
+    faults = {(Path(entry["file"]).name, entry["line"], entry["kind"]) for entry in result.json()["left_out"]}
+    assert faults == {
+        ("feats.scp", 2, "unreadable-features"),
+        ("feats.scp", 3, "bad-line"),
+        ("text", 4, "missing-features"),
+    }
+
+
+def test_mistakes(golden, few, cli, trained):
+    model, graph = golden / MODELS[0], golden / "exp/tri1/graph"
+    other = Path(shutil.copytree(graph, "other", copy_function=shutil.copyfile))
+    (other / "disambig_tid.int").write_text("4000\n")
+    Path("hires.conf").write_text("--num-ceps=20\n")
+    Path("cut.mdl").write_bytes(model.read_bytes()[:900_000])
+    Path("cut.txt").write_bytes(gzip.decompress(model.with_suffix(".mdl.txt.gz").read_bytes())[:900_000])
+    for arguments, message in [
+        ((model, few), "add --graph"),
+        ((model, few, "--graph", few), "holds no HCLG.fst"),
+        ((model, few, "--graph", other), "3999 transitions, and this one has 3420"),
+        ((model, few, "--graph", graph, "--beam", "wide"), "--beam: should be a valid number"),
+        ((model, few, "--graph", graph, "--ivectors", few), "takes no i-vectors"),
+        ((model, few, "--graph", graph, "--feature-config", "hires.conf"), "have 20 values, but the model takes 13"),
+        ((golden / MODELS[1], few, "--graph", graph), "is a raw network"),
+        ((golden / "exp/tri1_ali/final.mdl", few, "--graph", graph), "holds a GMM"),
+        (("cut.mdl", few), "cut.mdl: at byte 900000: is cut short"),
+        (("cut.txt", few), "cut.txt:"),
+        ((trained.model, few, "--graph", graph), "takes no --graph"),
+    ]:
+        result = cli("evaluate", *arguments)
+        assert (result.status, message in result.err) == (2, True), result.err
