@@ -9,6 +9,8 @@ import pytest
 import soundfile
 
 import sayhear
+from sayhear.data.limits import Fault
+from sayhear.decode.fst import read_fst
 from sayhear.formats.kaldi.data import DataFolder
 from sayhear.formats.kaldi.model import load_kaldi
 from sayhear.formats.kaldi.tables import Script, read_archive
@@ -42,14 +44,20 @@ def hypotheses(golden):
 @pytest.mark.parametrize("form", ["float", "text", "CM", "CM2", "CM3", "double"])
 def test_matrices(golden, form, tmp_path):
     folder = golden / "expected/matrix"
-    [(key, matrix)] = read_archive(folder / f"{form}.ark").items()
-    [wanted] = read_archive(folder / f"{form.replace('text', 'float')}.values.txt").values()
-    np.testing.assert_allclose(matrix, wanted, rtol=1e-6)
-    (tmp_path / "a.scp").write_text(
-        f"all {folder / form}.ark:{len(key) + 1}\npart {folder / form}.ark:{len(key) + 1}[1:1,2:4]"
-    )
-    assert np.array_equal(Script(tmp_path / "a.scp")["all"], matrix)
-    assert np.array_equal(Script(tmp_path / "a.scp")["part"], matrix[1:2, 2:5])
+    [(key, wanted)] = read_archive(folder / f"{form.replace('text', 'float')}.values.txt").items()
+    place = f"{folder / form}.ark:{len(key) + 1}"
+    (tmp_path / "a.scp").write_text(f"all {place}\npart {place}[1:1,2:4]\nmore {place}[0:99]")
+    script = Script(tmp_path / "a.scp")
+    np.testing.assert_allclose(script["all"], wanted, rtol=1e-6)
+    assert np.array_equal(script["part"], script["all"][1:2, 2:5])
+    with pytest.raises(Fault, match="reaches past"):
+        script["more"]
+
+
+def test_an_archive_that_is_cut_short_is_an_error(golden, tmp_path):
+    (tmp_path / "trans.1").write_bytes((golden / "expected/nnet3_input_2utts.ark").read_bytes()[:-9])
+    with pytest.raises(sayhear.SayhearError, match="is cut short"):
+        read_archive(tmp_path / "trans.1")
 
 
 @pytest.mark.parametrize(
@@ -76,7 +84,7 @@ def test_transition_table(golden, name):
 
 
 def test_normalised_inputs(golden):
-    data = DataFolder(golden / "data/test", load_kaldi(golden / MODELS[0])[0].config, DecodingConfig())
+    data = DataFolder(golden / "data/test", load_kaldi(golden / MODELS[0])[0], DecodingConfig())
     for key, wanted in read_archive(golden / "expected/nnet3_input_2utts.ark").items():
         np.testing.assert_allclose(normalized(data[key].features, data[key].statistics, False), wanted, atol=1e-5)
 
@@ -130,6 +138,9 @@ def test_audio_scores_like_stored_features_without_statistics(golden, few):
     (few / "cmvn.scp").unlink()
     options = {"graph": golden / "exp/tri1/graph", "log_likelihoods": few / "ll.ark"}
     stored = sayhear.evaluate(golden / MODELS[0], few, **options), read_archive(few / "ll.ark")
+    with pytest.raises(sayhear.SayhearError, match="already exists"):
+        sayhear.evaluate(golden / MODELS[0], few, **options)
+    (few / "ll.ark").unlink()
     heard = sayhear.evaluate(golden / MODELS[0], few, decoding={"feature_config": golden / "conf/mfcc.conf"}, **options)
     assert (heard.errors, heard.utterances) == (stored[0].errors, 4)
     for key, likelihoods in read_archive(few / "ll.ark").items():  # stored features are compressed
@@ -150,10 +161,47 @@ def test_faulty_utterances_are_named_and_the_rest_scored(golden, few, cli):
     }
 
 
+def test_a_data_folder_reads_its_own_recipes_archives_and_says_if_they_moved(
+    golden, few, cli, monkeypatch, tmp_path_factory
+):
+    monkeypatch.chdir(tmp_path_factory.mktemp("other"))
+    Path("data/test").mkdir(parents=True)
+    shutil.copyfile(golden / "data/train/feats.ark", "data/test/feats.ark")
+    arguments = ["evaluate", golden / MODELS[0], f"{few},{few}", "--graph", golden / "exp/tri1/graph", "--json"]
+    before = cli(*arguments)
+    assert (before.json()["utterances"], before.json()["wer"] < 0.1, before.err) == (8, True, "")
+    (few / "feats.scp").write_text((few / "feats.scp").read_text().replace(" data/", " /old/s5/data/"))
+    after = cli(*arguments)
+    assert (after.json()["wer"], "is read in its place" in after.err) == (before.json()["wer"], True)
+
+
+def test_a_moved_model_keeps_its_feature_config(golden, few, cli):
+    Path("conf").mkdir()
+    Path("conf/mfcc.conf").write_text("--sample-frequency=8000\n")
+    cli("import", golden / MODELS[0], "--out", "ours")
+    cli("export", "ours", "--to", "kaldi", "--out", "theirs")
+    (few / "feats.scp").unlink()
+    found = [cli("transcribe", model, few, "--graph", golden / "exp/tri1/graph").out for model in ("ours", "theirs")]
+    assert found[0] == found[1]
+    assert found[0].splitlines()[0].split("\t") == list(next(iter(hypotheses(golden).items())))
+
+
+@pytest.mark.parametrize("name", ["exp/tri1/graph/HCLG.fst", "data/lang/L.fst"])
+def test_a_damaged_graph_never_reaches_the_decoder(golden, tmp_path, name):
+    content, path = (golden / name).read_bytes(), tmp_path / "HCLG.fst"
+    half = len(content) // 2
+    assert 0 < read_fst(golden / name)[1] <= 3420
+    for rest in (b"", bytes(len(content) - half), b"\x7f" * 999 + content[half + 999 :]):
+        path.write_bytes(content[:half] + rest)
+        with pytest.raises(sayhear.SayhearError, match="is damaged"):
+            read_fst(path)
+
+
 def test_mistakes(golden, few, cli, trained):
     model, graph = golden / MODELS[0], golden / "exp/tri1/graph"
     other = Path(shutil.copytree(graph, "other", copy_function=shutil.copyfile))
     (other / "disambig_tid.int").write_text("4000\n")
+    Path("narrow.conf").write_text("--num-mel-bins=128\n")
     Path("hires.conf").write_text("--num-ceps=20\n")
     Path("cut.mdl").write_bytes(model.read_bytes()[:900_000])
     Path("cut.txt").write_bytes(gzip.decompress(model.with_suffix(".mdl.txt.gz").read_bytes())[:900_000])
@@ -164,6 +212,7 @@ def test_mistakes(golden, few, cli, trained):
         ((model, few, "--graph", graph, "--beam", "wide"), "--beam: should be a valid number"),
         ((model, few, "--graph", graph, "--ivectors", few), "takes no i-vectors"),
         ((model, few, "--graph", graph, "--feature-config", "hires.conf"), "have 20 values, but the model takes 13"),
+        ((model, few, "--graph", graph, "--feature-config", "narrow.conf"), "narrow.conf: some mel bins"),
         ((golden / MODELS[1], few, "--graph", graph), "is a raw network"),
         ((golden / "exp/tri1_ali/final.mdl", few, "--graph", graph), "holds a GMM"),
         (("cut.mdl", few), "cut.mdl: at byte 900000: is cut short"),

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import functools
 import itertools
-import struct
+import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
+from sayhear import console
+from sayhear.decode.fst import read_fst
 from sayhear.errors import SayhearError
 from sayhear.extras import kaldi_library
 
-_MAGIC, _FRAMES_AT_ONCE, _MIN_ACTIVE = 2125659606, 500, 200
+_FRAMES_AT_ONCE, _MIN_ACTIVE = 500, 200
 
 
 @dataclass(frozen=True)
@@ -35,45 +36,37 @@ def _symbols(path: Path) -> dict[int, str]:
     return symbols
 
 
-def _read_fst(path: Path) -> Any:
-    with path.open("rb") as file:
-        head = file.read(64)
-    kinds = {b"const": "StdConstFst", b"vector": "StdVectorFst"}
-    kind = next(
-        (name for key, name in kinds.items() if head.startswith(struct.pack("<ii", _MAGIC, len(key)) + key)), None
+def _numbers(path: Path) -> list[int]:
+    return [int(word) for word in re.findall(rb"\d{1,10}", path.read_bytes())] if path.is_file() else []
+
+
+def _require_own_graph(folder: Path, highest: int, transitions: npt.NDArray[np.int64]) -> None:
+    own, pdfs = len(transitions) - 1, int(transitions[:, 0].max()) + 1
+    # The symbols that disambiguate are numbered on from the transition ids.
+    counted, listed = (
+        [number - 1 for number in sorted(_numbers(folder / "disambig_tid.int"))],
+        _numbers(folder / "num_pdfs"),
     )
-    fst = kind and b"standard" in head and getattr(kaldi_library("kaldifst"), kind).read(str(path))
-    if not fst or fst.start < 0:
-        raise SayhearError(f"{path}: is damaged or no decoding graph; make it again with utils/mkgraph.sh")
-    return fst
-
-
-def _highest_input(fst: Any, folder: Path) -> tuple[int, bool]:
-    """The highest transition id, and whether that is the model's own count or only what the graph uses."""
-    path = folder / "disambig_tid.int"  # these are numbered on from the transition ids
-    if path.is_file() and (numbers := [int(word) for word in path.read_bytes().split() if word.isdigit()]):
-        return min(numbers) - 1, True
-    arcs = kaldi_library("kaldifst").ArcIterator
-    return max((arc.ilabel for state in range(fst.num_states) for arc in arcs(fst, state)), default=0), False
+    for name, theirs, ours in (("transitions", [highest] * (highest > own) + counted, own), ("pdfs", listed, pdfs)):
+        if theirs and theirs[0] != ours:
+            raise SayhearError(
+                f"{folder}: was made for a model with {theirs[0]} {name}, and this one has {ours}; "
+                "give the graph of the tree that it was trained with"
+            )
+    if not counted and not listed:
+        console.warn(f"{folder}: has no num_pdfs, so nothing shows that this graph was made for this model")
 
 
 class Graph:
     def __init__(self, folder: Path, transitions: npt.NDArray[np.int64]) -> None:
         """`transitions` has a row for each transition id: pdf, phone, state, self-loop, and end of the phone."""
-        folder = folder.parent if folder.is_file() else folder
-        if missing := [name for name in ("HCLG.fst", "words.txt") if not (folder / name).is_file()]:
+        file = folder if folder.is_file() else folder / "HCLG.fst"
+        self._folder = folder = file.parent
+        if missing := [path.name for path in (file, folder / "words.txt") if not path.is_file()]:
             raise SayhearError(f"{folder}: holds no {' or '.join(missing)}; give the folder that utils/mkgraph.sh made")
-        self._fst, self._words, self._transitions = (
-            _read_fst(folder / "HCLG.fst"),
-            _symbols(folder / "words.txt"),
-            transitions,
-        )
-        self._folder, (highest, exact) = folder, _highest_input(self._fst, folder)
-        if highest > (own := len(transitions) - 1) or (exact and highest != own):
-            raise SayhearError(
-                f"{folder}: was made for a model with {highest} transitions, and this one has {own}; "
-                "give the graph of the tree that it was trained with"
-            )
+        self._fst, highest = read_fst(file)
+        _require_own_graph(folder, highest, transitions)
+        self._words, self._transitions = _symbols(folder / "words.txt"), transitions
         phones = _symbols(folder / "phones.txt") if (folder / "phones.txt").is_file() else {}
         self._place = {number: name[-1] for number, name in phones.items() if name[-2:] in ("_B", "_E", "_S")}
 

@@ -55,6 +55,10 @@ class Utterance:
     frame_seconds: float = _USUAL_FRAME_SECONDS
 
 
+def _name(audio: Audio) -> str | None:
+    return os.fspath(audio) if isinstance(audio, str | os.PathLike) else None
+
+
 class HybridRecognizer:
     """A loaded Kaldi model; get one from `sayhear.load`. It takes audio as a `Recognizer` does."""
 
@@ -81,10 +85,7 @@ class HybridRecognizer:
         if isinstance(audio, list):
             return [self.transcribe(clip, sample_rate) for clip in audio]
         self.require_graph()
-        if self.settings.transforms:
-            raise SayhearError("--transforms belong to speakers, and a clip alone has none; give a data folder")
-        name = os.fspath(audio) if isinstance(audio, str | os.PathLike) else None
-        return self.decode(self.heard(samples_of(audio, sample_rate, self.sample_rate)), name)[0]
+        return self.decode(self._alone(audio, sample_rate), _name(audio))[0]
 
     @overload
     def log_probs(self, audio: Audio, sample_rate: int | None = None) -> Features: ...
@@ -94,7 +95,7 @@ class HybridRecognizer:
         """The network's (frames, pdfs) output, which for most models is log-posteriors."""
         if isinstance(audio, list):
             return [self.log_probs(clip, sample_rate) for clip in audio]
-        return self._run(self.heard(samples_of(audio, sample_rate, self.sample_rate))).cpu().numpy()
+        return self._run(self._alone(audio, sample_rate)).cpu().numpy()
 
     def outputs(self, inputs: npt.ArrayLike, ivector: npt.ArrayLike | None = None) -> Features:
         """The network's output for (frames, width) values that are ready for it, as `nnet3-compute` gives it."""
@@ -107,14 +108,21 @@ class HybridRecognizer:
         return self._forward(frames, vectors).cpu().numpy()
 
     def require_graph(self) -> Graph:
+        if self.model.config.transitions is None:
+            raise SayhearError("the model is a raw network, with no transition model to decode with; give a .mdl file")
         if self._graph is None:
             raise SayhearError("a Kaldi model finds words in a decoding graph; add --graph DIR, such as exp/tri1/graph")
         return self._graph
 
-    def heard(self, samples: Samples) -> Utterance:
+    def _alone(self, audio: Audio, sample_rate: int | None) -> Utterance:
+        if self.settings.transforms:
+            raise SayhearError("--transforms belong to speakers, and a clip alone has none; give a data folder")
+        return self.heard(samples_of(audio, sample_rate, self.sample_rate), _name(audio) or "the audio")
+
+    def heard(self, samples: Samples, name: str) -> Utterance:
         config = self._features()
         if not len(features := compute_features(samples, config)):
-            raise SayhearError(f"the audio is shorter than one frame of {config.frame_length:g} ms; give a longer clip")
+            raise SayhearError(f"{name} is shorter than one frame of {config.frame_length:g} ms; give a longer clip")
         return Utterance(features, frame_seconds=config.frame_shift / 1000)
 
     @torch.inference_mode()

@@ -12,6 +12,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from sayhear.models.nnet3 import Network, NetworkConfig
+from sayhear.nn.kaldi_features import KaldiFeatureConfig
 from sayhear.schema import Config
 
 _CHUNKS_AT_ONCE = 64
@@ -57,6 +58,11 @@ class TransitionsConfig(Config):
         return np.array(rows, np.int64)
 
     @property
+    def is_chain(self) -> bool:
+        """Only that topology gives a state's self-loop a pdf of its own."""
+        return any(len(set(state.pdf_classes)) > 1 for topology in self.topologies for state in topology.states)
+
+    @property
     def pdfs(self) -> int:
         return 1 + max(max(pdfs) for _, _, *pdfs in self.tuples)
 
@@ -68,6 +74,7 @@ class HybridConfig(Config):
     subsampling: int = Field(1, ge=1, le=16)  # input frames to an output frame
 
     # What is done to features before the network sees them, in this order.
+    features: KaldiFeatureConfig | None = None  # how they are computed from audio, if that is known
     norm_means: bool = True
     norm_vars: bool = False
     splice: tuple[NonNegativeInt, NonNegativeInt] = (0, 0)

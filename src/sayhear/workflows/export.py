@@ -14,6 +14,7 @@ from sayhear.inference.folder import save_hybrid, save_model
 from sayhear.inference.stored_voice import StoredVoice
 from sayhear.inference.voice_folder import save_vocoder, save_voice
 from sayhear.models.hybrid import HybridModel
+from sayhear.workflows.hybrid import portable
 from sayhear.workflows.models import open_any, open_stored, wrong_kind
 
 _FORMATS = ("huggingface", "kaldi")
@@ -26,7 +27,7 @@ def import_model(source: PathLike, out: Path) -> None:
         elif isinstance(model, StoredVoice):
             save_voice(scratch, model)
         elif isinstance(model, HybridModel):
-            save_hybrid(scratch, model)
+            save_hybrid(scratch, portable(model, source))
         else:
             save_vocoder(scratch, model)
 
@@ -39,6 +40,6 @@ def export(source: PathLike, to: str, out: Path) -> None:
             for warning in save_huggingface(scratch, *open_stored(source), source):
                 console.warn(f"{source}: {warning}")
         elif isinstance(model := open_any(source), HybridModel):
-            save_kaldi(scratch, model)
+            save_kaldi(scratch, portable(model, source))
         else:
             raise wrong_kind(source, model, "a Kaldi model")

@@ -20,11 +20,13 @@ from sayhear.audio import AudioError
 from sayhear.data.corpus import Clip, Corpus, Problem
 from sayhear.data.limits import Fault
 from sayhear.data.readers import read_corpus
+from sayhear.data.readers.lines import check_decoded
 from sayhear.decode.graph import Graph
 from sayhear.errors import SayhearError, error_list
 from sayhear.formats.kaldi.data import FEATURES, DataFolder, SpeakerTransforms
-from sayhear.formats.kaldi.feature_config import find_feature_config, read_feature_config
+from sayhear.formats.kaldi.feature_config import fitting_feature_configs, read_feature_config
 from sayhear.formats.kaldi.tables import archive_writer
+from sayhear.inference.folder import DESCRIPTION, WEIGHTS
 from sayhear.inference.hybrid import DecodingConfig, HybridRecognizer, Utterance
 from sayhear.models.hybrid import HybridModel
 from sayhear.nn.kaldi_features import KaldiFeatureConfig, statistics_of
@@ -39,6 +41,27 @@ class _Item:
     place: str  # of its audio or its features
     text: str | None
     utterance: Utterance
+
+
+def _feature_config_near(model: HybridModel, source: PathLike) -> KaldiFeatureConfig | None:
+    """A model folder of ours may have been put anywhere, so what lies around it says nothing."""
+    if Path(source, DESCRIPTION).is_file() or Path(source).name == WEIGHTS:
+        return None
+    if len(fitting := fitting_feature_configs(Path(source), model.feature_width)) > 1:
+        console.warn(f"{' and '.join(map(str, fitting.values()))} all fit {source}, so none of them is taken")
+    elif fitting:
+        [(config, path)] = fitting.items()
+        console.say(f"Features are computed from audio as {path} says.")
+        return config
+    return None
+
+
+def portable(model: HybridModel, source: PathLike) -> HybridModel:
+    """`model` with the feature config of its recipe, which it would lose by moving."""
+    model.config = model.config.model_copy(
+        update={"features": model.config.features or _feature_config_near(model, source)}
+    )
+    return model
 
 
 def recognizer_for(
@@ -57,13 +80,12 @@ def recognizer_for(
     def features() -> KaldiFeatureConfig:
         if settings.feature_config:
             return read_feature_config(Path(settings.feature_config))
-        if (path := find_feature_config(Path(source), model.feature_width)) is None:
-            raise SayhearError(
-                f"{source}: does not say how its {model.feature_width} features are computed from audio; "
-                "add --feature-config FILE, such as conf/mfcc.conf"
-            )
-        console.say(f"Features are computed as {path} says.")
-        return read_feature_config(path)
+        if found := model.config.features or _feature_config_near(model, source):
+            return found
+        raise SayhearError(
+            f"{source}: does not say how its {model.feature_width} features are computed from audio; "
+            "add --feature-config FILE, such as conf/mfcc.conf"
+        )
 
     if graph is None:
         return HybridRecognizer(model, None, settings, features)
@@ -75,15 +97,19 @@ def recognizer_for(
     return HybridRecognizer(model, search, settings, features)
 
 
-def has_stored_features(recognizer: HybridRecognizer, path: PathLike) -> bool:
+def _has_stored_features(recognizer: HybridRecognizer, path: PathLike) -> bool:
     return Path(path, FEATURES).is_file() and not recognizer.settings.feature_config
 
 
 def _stored(recognizer: HybridRecognizer, folder: Path, need_text: bool, problems: list[Problem]) -> Iterator[_Item]:
-    data = DataFolder(folder, recognizer.model.config, recognizer.settings)
+    data = DataFolder(folder, recognizer.model, recognizer.settings)
     script, text = data.features.table, data.text
     if need_text and not text.exists:
         raise SayhearError(f"{text.name}: no such file; add the transcripts, or use `sayhear transcribe`")
+    if not script.entries:
+        raise SayhearError(f"{script.name}: is empty; compute the features again")
+    for warning in (*script.warnings, *text.warnings):
+        console.warn(warning)
     problems += script.duplicates(set())
     if need_text:
         problems += text.duplicates(set())
@@ -97,8 +123,9 @@ def _stored(recognizer: HybridRecognizer, folder: Path, need_text: bool, problem
         for done, (key, (line, place)) in enumerate(script.entries.items()):
             progress.update(done)
             try:
-                if need_text and key not in text.entries:
-                    raise Fault("empty-text", f"{key} is not in {text.name}; add its transcript")
+                if need_text and not text.value(key):
+                    raise Fault("empty-text", f"{key} has no transcript in {text.name}; add one")
+                check_decoded(key + text.value(key) * need_text)
                 item = _Item(key, place, text.value(key), data[key])
             except Fault as error:
                 problems.append(Problem(script.name, line, error.kind, str(error)))
@@ -121,7 +148,9 @@ def _computed(recognizer: HybridRecognizer, corpus: Corpus, problems: list[Probl
             for clip in map(corpus.__getitem__, own):
                 try:
                     transform = transforms.of(clip.speaker or clip.id) if transforms else None
-                    heard.append((clip, dataclasses.replace(recognizer.heard(clip.load(rate)), transform=transform)))
+                    heard.append(
+                        (clip, dataclasses.replace(recognizer.heard(clip.load(rate), clip.id), transform=transform))
+                    )
                 except (Fault, SayhearError) as error:
                     kind = error.kind if isinstance(error, Fault | AudioError) else "too-short"
                     problems.append(Problem(clip.file, clip.line, kind, str(error)))
@@ -148,8 +177,9 @@ def _decoded(
 def evaluate(recognizer: HybridRecognizer, data: Data, scores: Scores, archive: PathLike | None) -> Evaluation:
     recognizer.require_graph()
     paths, problems, warnings = paths_of(data), list[Problem](), list[str]()
-    if all(has_stored_features(recognizer, path) for path in paths):
-        items = (item for path in paths for item in _stored(recognizer, Path(path), True, problems))
+    folders = [part for path in paths for part in ([path] if Path(path).exists() else path.split(","))]
+    if all(_has_stored_features(recognizer, folder) for folder in folders):
+        items = (item for path in folders for item in _stored(recognizer, Path(path), True, problems))
     else:
         (corpus := read_corpus(paths)).require_text()
         items, warnings = (item for item in _computed(recognizer, corpus, problems)), corpus.warnings
@@ -161,6 +191,10 @@ def evaluate(recognizer: HybridRecognizer, data: Data, scores: Scores, archive: 
 def transcribe_folder(recognizer: HybridRecognizer, folder: Path, failures: list[str]) -> Iterator[Transcript]:
     """Each utterance of a data folder, named by its id. What cannot be read is added to `failures`."""
     problems: list[Problem] = []
-    for _, transcript in _decoded(recognizer, _stored(recognizer, folder, False, problems), None):
+    if _has_stored_features(recognizer, folder):
+        items = _stored(recognizer, folder, False, problems)
+    else:
+        items = _computed(recognizer, read_corpus(folder, need_text=False), problems)
+    for _, transcript in _decoded(recognizer, items, None):
         yield transcript
-    failures += map(str, problems)
+    failures += [str(problem) for problem in problems if problem.kind != "wrong-duration"]

@@ -9,7 +9,7 @@ from sayhear.errors import SayhearError
 from sayhear.inference.hybrid import HybridRecognizer
 from sayhear.inference.recognizer import Recognizer
 from sayhear.results import Transcript
-from sayhear.workflows.hybrid import has_stored_features, transcribe_folder
+from sayhear.workflows.hybrid import transcribe_folder
 
 
 def transcribe_each(
@@ -17,7 +17,7 @@ def transcribe_each(
 ) -> Iterator[Transcript]:
     for path in paths:
         try:
-            if isinstance(recognizer, HybridRecognizer) and has_stored_features(recognizer, path):
+            if isinstance(recognizer, HybridRecognizer) and Path(path).is_dir():
                 yield from transcribe_folder(recognizer, Path(path), failures)
             else:
                 yield recognizer.transcribe(path)

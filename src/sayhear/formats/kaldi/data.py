@@ -11,22 +11,14 @@ import numpy as np
 from sayhear.data.limits import Fault
 from sayhear.data.readers.kaldi import Table
 from sayhear.errors import SayhearError
+from sayhear.formats.kaldi.options import read_number
 from sayhear.formats.kaldi.tables import Matrix, Script, read_archive
 from sayhear.inference.hybrid import DecodingConfig, Utterance
-from sayhear.models.hybrid import HybridConfig
+from sayhear.models.hybrid import HybridConfig, HybridModel
 from sayhear.nn.kaldi_features import Features, Statistics, statistics_of
 
 FEATURES = "feats.scp"
 _MISSING_IVECTOR_FRAMES = 50  # Kaldi tolerates as many at the end
-
-
-def _number_in(path: Path, default: float | None = None) -> float:
-    if not path.is_file() and default is not None:
-        return default
-    with suppress(OSError, ValueError):
-        if 0 < (number := float(path.read_text(errors="replace"))) < math.inf:
-            return number
-    raise SayhearError(f"{path}: should hold one number above 0; write it, or give the folder that Kaldi made")
 
 
 class SpeakerTransforms:
@@ -44,18 +36,19 @@ class SpeakerTransforms:
 
 
 class DataFolder:
-    def __init__(self, folder: Path, model: HybridConfig, settings: DecodingConfig) -> None:
+    def __init__(self, folder: Path, model: HybridModel, settings: DecodingConfig) -> None:
         self.features, self.text, self._speakers = (
             Script(folder / FEATURES),
             Table(folder / "text"),
             Table(folder / "utt2spk"),
         )
-        self._frame_seconds, self._normalizes = _number_in(folder / "frame_shift", 0.01), model.norm_means
+        self._frame_seconds, self._normalizes = read_number(folder / "frame_shift", 0.01), model.config.norm_means
         self._stored = Script(folder / "cmvn.scp", double=True) if (folder / "cmvn.scp").is_file() else None
+        self._width = model.feature_width
         self._statistics: dict[str, Statistics] = {}
-        self._transforms = SpeakerTransforms(Path(settings.transforms), model) if settings.transforms else None
+        self._transforms = SpeakerTransforms(Path(settings.transforms), model.config) if settings.transforms else None
         self._ivectors = Script(Path(settings.ivectors, "ivector_online.scp")) if settings.ivectors else None
-        self._period = math.ceil(_number_in(Path(settings.ivectors, "ivector_period"))) if settings.ivectors else 1
+        self._period = math.ceil(read_number(Path(settings.ivectors, "ivector_period"))) if settings.ivectors else 1
 
     def _speaker(self, key: str) -> str:
         if self._speakers.exists and not self._speakers.value(key):
@@ -93,6 +86,9 @@ class DataFolder:
     def __getitem__(self, key: str) -> Utterance:
         """Raises a `Fault` for this one utterance."""
         features, speaker = self.features[key], self._speaker(key)
+        if features.shape[1] != self._width:
+            fault = f"{key} has {features.shape[1]} values in a frame, but the model takes {self._width}"
+            raise Fault("unreadable-features", f"{fault}; give features of the kind that it was trained on")
         return Utterance(
             features.astype(np.float32),
             self._statistics_of(speaker, features) if self._normalizes else None,

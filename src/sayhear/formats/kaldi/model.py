@@ -15,8 +15,9 @@ from torch import Tensor
 
 from sayhear.errors import SayhearError, error_list
 from sayhear.files import write_bytes
+from sayhear.formats.kaldi.feature_config import feature_options
 from sayhear.formats.kaldi.network import read_network, write_network
-from sayhear.formats.kaldi.options import finish, read_options
+from sayhear.formats.kaldi.options import finish, read_number, read_options
 from sayhear.formats.kaldi.stream import Reader, Writer
 from sayhear.formats.kaldi.transitions import read_transitions, write_transitions
 from sayhear.inference.folder import building
@@ -25,7 +26,7 @@ from sayhear.models.hybrid import HybridConfig, HybridModel
 from sayhear.schema import explain
 
 FINAL_MODELS = ("final.mdl", "final.raw")
-_GZIP = b"\x1f\x8b"
+_GZIP, _CHAIN_SUBSAMPLING = b"\x1f\x8b", 3
 
 
 def is_kaldi_model(head: bytes) -> bool:
@@ -56,7 +57,7 @@ def _preparation(folder: Path, notes: list[str]) -> tuple[dict[str, Any], dict[s
     if (folder / "online_cmvn").exists():
         raise SayhearError(f"{folder / 'online_cmvn'}: online normalisation is not supported; train without it")
     if (path := folder / "frame_subsampling_factor").is_file():
-        config["subsampling"] = path.read_text(errors="replace").strip()
+        config["subsampling"] = read_number(path)
     if not (folder / "final.mat").is_file():
         return config, {"transform": torch.zeros(0, 0)}
     splice, matrix = read_options(path := folder / "splice_opts"), _reader(folder / "final.mat").array()
@@ -84,6 +85,11 @@ def load_kaldi(path: Path) -> tuple[HybridModel, list[str]]:
         config = HybridConfig(network=network, transitions=transitions, priors=len(priors) > 0, **settings)
     except ValidationError as error:
         raise error_list(path, [f"{key}: {why}" for key, why in explain(HybridConfig, error)]) from None
+    if config.transitions and config.transitions.is_chain and "subsampling" not in settings:
+        config = config.model_copy(update={"subsampling": _CHAIN_SUBSAMPLING})
+        notes.append(
+            f"is a chain model with no frame_subsampling_factor beside it, so that is taken to be {_CHAIN_SUBSAMPLING}"
+        )
     with building(path):
         model = HybridModel(config)
     if faults := misfits(tensors, model.state_dict()):
@@ -108,7 +114,10 @@ def save_kaldi(folder: Path, model: HybridModel) -> None:
         left, right = model.network.context
         writer.put("<LeftContext>", left, "<RightContext>", right, "<Priors>", model.priors.cpu().numpy())
     texts = {"cmvn_opts": f"--norm-means={config.norm_means} --norm-vars={config.norm_vars}".lower()}
-    if config.subsampling > 1:
+    if config.features:
+        (folder / "conf").mkdir()
+        texts[f"conf/{config.features.kind}.conf"] = feature_options(config.features)
+    if config.subsampling > 1 or (config.transitions and config.transitions.is_chain):
         texts["frame_subsampling_factor"] = str(config.subsampling)
     if config.transform:
         texts["splice_opts"] = "--left-context={} --right-context={}".format(*config.splice)

@@ -1,8 +1,10 @@
-"""Files of `--name=value` options, such as `cmvn_opts` and `conf/mfcc.conf`."""
+"""Small files of settings: `--name=value` options, as in `cmvn_opts` and `conf/mfcc.conf`, or one number."""
 
 from __future__ import annotations
 
+import math
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from sayhear.errors import SayhearError, error_list
@@ -26,3 +28,13 @@ def finish(options: Section, path: Path) -> None:
     options.finish()
     if options.findings.errors:
         raise error_list(path, options.findings.errors)
+
+
+def read_number(path: Path, default: float | None = None) -> float:
+    """A file that holds one positive number, such as `frame_shift`."""
+    if not path.is_file() and default is not None:
+        return default
+    with suppress(OSError, ValueError):
+        if 0 < (number := float(decode(path.read_bytes(), path))) < math.inf:
+            return number
+    raise SayhearError(f"{path}: should hold one number above 0; write it, or give the folder that Kaldi made")

@@ -19,10 +19,14 @@ _ARRAY = re.compile(rb"[FD][MV] ")
 
 
 class Reader:
-    def __init__(self, content: bytes, source: object) -> None:
-        self.binary = content.startswith(BINARY)
+    def __init__(self, content: bytes, source: object, start: int = 0) -> None:
+        self.binary = content.startswith(BINARY, start)
         self._content, self._source = content, source
-        self._at = len(BINARY) if self.binary else 3 * content.startswith(b"\xef\xbb\xbf")
+        self._at = start + (len(BINARY) if self.binary else 3 * content.startswith(b"\xef\xbb\xbf", start))
+
+    @property
+    def position(self) -> int:
+        return self._at
 
     def error(self, expected: str) -> SayhearError:
         line = self._content.count(b"\n", 0, self._at) + 1

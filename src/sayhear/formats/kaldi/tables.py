@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,28 +11,26 @@ from pathlib import Path
 import numpy as np
 import numpy.typing as npt
 
+from sayhear import console
 from sayhear.data.limits import Fault
 from sayhear.data.readers.kaldi import Table
 from sayhear.errors import SayhearError
 from sayhear.extras import kaldi_library
 from sayhear.files import replacing
-from sayhear.formats.kaldi.stream import Array, Writer
+from sayhear.formats.kaldi.stream import Array, Reader, Writer
 
 Matrix = npt.NDArray[np.floating]
 
+_OVERRUN, _KEY = 3, re.compile(rb"\s*(\S+)[ \t]?")
 _PLACE = re.compile(r"(?P<file>.+?)(?::(?P<offset>\d{1,18}))?(?:\[(?P<rows>\d+:\d+|:)(?:,(?P<columns>\d+:\d+|:))?\])?")
 
 
-def _range(written: str | None) -> slice:
+def _part(matrix: Matrix, written: str | None) -> Matrix:
+    """The rows from the first to the last that `written` names. Kaldi lets a range overrun by a few."""
     first, _, last = (written or ":").partition(":")
-    return slice(int(first), int(last) + 1) if first else slice(None)
-
-
-def _require_plain(path: Path) -> str:
-    """The library would run a name that ends in a bar as a command."""
-    if (name := str(path.absolute())).rstrip().endswith("|"):
-        raise SayhearError(f"{path}: is named like a command, and none is ever run; rename it")
-    return name
+    if first and int(last) >= len(matrix) + _OVERRUN:
+        raise Fault("out-of-range", f"the range {written} reaches past the {len(matrix)} that there are; correct it")
+    return matrix[int(first) : int(last) + 1] if first else matrix
 
 
 class Script:
@@ -40,52 +39,61 @@ class Script:
     def __init__(self, path: Path, double: bool = False) -> None:
         if not path.is_file():
             raise SayhearError(f"{path}: no such file; make it with Kaldi's scripts, or correct the path")
-        self.table, self._folder = Table(path), path.absolute().parent
+        self.table, self._files = Table(path), dict[str, Path]()
+        folder = Path(os.path.abspath(path)).parent  # noqa: PTH100, as links must not be followed
+        self._roots = [*list(folder.parents)[:4], folder, Path.cwd()]
         self._kind = getattr(kaldi_library("kaldi_native_io"), "DoubleMatrix" if double else "FloatMatrix")
 
     def _file(self, written: str) -> Path:
-        """After a move, what is left of an absolute path is tried as well, longest first."""
-        parts, roots = Path(written).parts, [Path(), *list(self._folder.parents)[:4], self._folder]
-        tails = [Path(*parts[first:]) for first in range(len(parts))]
-        if found := next((root / tail for tail in tails for root in roots if (root / tail).is_file()), None):
-            return found
-        raise Fault("missing-features", f"{written} does not exist; restore it, or run in the recipe's folder")
+        """After a move, what is left of the path is tried as well, longest first."""
+        if written not in self._files:
+            parts = Path(written).parts
+            places = ((first, root.joinpath(*parts[first:])) for first in range(len(parts)) for root in self._roots)
+            if not (found := next((place for place in places if os.path.isfile(place[1])), None)):  # noqa: PTH113
+                raise Fault("missing-features", f"{written} does not exist; restore it, or run in the recipe's folder")
+            if found[0]:
+                console.warn(f"{self.table.name}: {written} does not exist, so {found[1]} is read in its place")
+            self._files[written] = found[1]
+        return self._files[written]
 
     def __getitem__(self, key: str) -> Matrix:
         if key not in self.table.entries:
             raise Fault("missing-features", f"{self.table.name} has no entry for {key}; compute it again")
-        line, value = self.table.entries[key]
-        where = f"{self.table.name}:{line}: {key}"
-        if value.endswith("|") or not (place := _PLACE.fullmatch(value)):
-            raise Fault("bad-line", f"{where}: names no file, and commands are never run; store it with copy-feats")
+        value = self.table.value(key)
+        if "|" in value or not (place := _PLACE.fullmatch(value)):
+            raise Fault("bad-line", f"{key} names no file, and commands are never run; store it with copy-feats")
         try:
-            name = f"{_require_plain(self._file(place['file']))}:{place['offset'] or 0}"
-            matrix: Matrix = np.array(self._kind.read(name).numpy())[_range(place["rows"]), _range(place["columns"])]
-        except Fault as fault:
-            raise Fault(fault.kind, f"{where}: {fault}") from None
-        except (RuntimeError, MemoryError, ValueError):
-            raise Fault("unreadable-features", f"{where}: there is no matrix at {value}; compute it again") from None
+            # With an offset at its end, the library cannot take any name for a command.
+            matrix: Matrix = np.array(self._kind.read(f"{self._file(place['file'])}:{place['offset'] or 0}").numpy())
+        except (RuntimeError, MemoryError, ValueError, TypeError):
+            raise Fault("unreadable-features", f"{key} has no matrix at {value}; compute it again") from None
+        matrix = _part(_part(matrix, place["rows"]).T, place["columns"]).T
         if not matrix.size or not np.isfinite(matrix).all():
-            raise Fault("unreadable-features", f"{where}: is empty or not finite; compute it again")
+            raise Fault("unreadable-features", f"{key} is empty or not finite at {value}; compute it again")
         return matrix
 
 
-def read_archive(path: Path) -> dict[str, Matrix]:
-    try:
-        with kaldi_library("kaldi_native_io").SequentialFloatMatrixReader(f"ark:{_require_plain(path)}") as archive:
-            return {key: np.array(matrix) for key, matrix in archive}
-    except RuntimeError:
-        raise SayhearError(f"{path}: is no archive of matrices, or is cut short; restore it from a copy") from None
+def read_archive(path: Path) -> dict[str, Array]:
+    """A small archive of uncompressed matrices. The library would end one that is cut short without an error."""
+    content, position, matrices = path.read_bytes(), 0, {}
+    while key := _KEY.match(content, position):
+        reader = Reader(content, path, key.end())
+        matrices[key[1].decode("utf-8-sig", "replace")], position = np.atleast_2d(reader.array()), reader.position
+    return matrices
 
 
 @contextmanager
 def archive_writer(path: Path) -> Iterator[Callable[[str, Array], None]]:
     """Yield a function that appends a matrix. The file appears, whole, once the block ends well."""
 
+    path = Path(str(path).removeprefix("ark:"))
+
     def write(key: str, matrix: Array) -> None:
         (writer := Writer()).put(matrix)
         file.write("_".join(key.split()).encode(errors="replace") + b" " + writer.content)
 
+    if path.exists():
+        raise SayhearError(f"{path}: already exists; give the archive a new name, or remove that one")
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as partial, partial.open("wb") as file:
         yield write

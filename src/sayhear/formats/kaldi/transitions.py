@@ -75,7 +75,7 @@ def read_transitions(reader: Reader) -> dict[str, Any]:
 
 def write_transitions(writer: Writer, config: TransitionsConfig) -> None:
     entries = {phone: entry for entry, topology in enumerate(config.topologies) for phone in topology.phones}
-    two_classes = any(len(set(state.pdf_classes)) > 1 for own in config.topologies for state in own.states)
+    two_classes = config.is_chain
     writer.put("<TransitionModel>", "<Topology>", sorted(entries))
     writer.put([entries.get(phone, _NONE) for phone in range(max(entries) + 1)])
     writer.put(*[_NONE] * two_classes, len(config.topologies))
