@@ -101,7 +101,7 @@ def reading_for(
         notes.append(f"text.unknown={text.unknown} has no effect, as the symbols are drawn from the corpus")
     marks = [mark for mark in (config.blank, config.start, config.end) if mark]
     added = [s for s in dict.fromkeys([*marks, *(sorted({" ", *counts}) if adding else ())]) if s not in base]
-    if base and added:
+    if base and added and not old:
         notes.append(f"{len(added)} symbols are added to the vocabulary: {' '.join(map(describe, added))}")
     if rare := [symbol for symbol in added if symbol.isalnum() and counts[symbol] < _RARE]:
         notes.append(f"these symbols occur under {_RARE} times, too seldom to learn: {' '.join(map(describe, rare))}")
