@@ -37,7 +37,7 @@ def good(subwords=False, **values):
 def known_keys():
     section = Section(BASE, "ds", Findings())
     read_dataset(section, training=True, sample_rate=16000, labels=LABELS, subwords=False, have_data=False)
-    return sorted(section._known)
+    return sorted(section.known)
 
 
 def test_plain_keys():
