@@ -17,6 +17,7 @@ OUT = Path(__file__).parent / "from_coqui"
 TEXT = "Mr. Brown paid $3.01 at 7:05, on the 21st!"
 SMALL = {"hidden_channels_enc": 8, "hidden_channels_dec": 4, "hidden_channels_dp": 4, "out_channels": 12}
 SMALL |= {"num_flow_blocks_dec": 2, "num_block_layers": 1, "kernel_size_dec": 3, "text_cleaner": "english_cleaners"}
+SMALL |= {"test_sentences": [], "run_description": ""}
 ATTENTION = {"kernel_size": 2, "dropout_p": 0.1, "num_layers": 1, "num_heads": 2, "hidden_channels_ffn": 8}
 KINDS = {
     "gated_conv": {"encoder_params": {"kernel_size": 5, "dropout_p": 0.1, "num_layers": 2}},
