@@ -6,6 +6,19 @@ from collections.abc import Sequence
 
 import numpy as np
 import numpy.typing as npt
+import torch
+from torch import Tensor
+
+
+def gaussian_scores(x: Tensor, means: Tensor, precisions: Tensor, log_deviations: Tensor) -> Tensor:
+    """(batch, frames, tokens) log-likelihoods of frames under each token's diagonal Gaussian, but for a constant."""
+    own = -(0.5 * means.square() * precisions + log_deviations).sum(2)
+    return x @ (means * precisions).mT - 0.5 * x.square() @ precisions.mT + own[:, None]
+
+
+def align(scores: Tensor, tokens: Tensor, frames: Tensor) -> Tensor:
+    """`best_path` for tensors on any device."""
+    return torch.from_numpy(best_path(scores.cpu().numpy(), tokens.tolist(), frames.tolist())).to(scores.device)
 
 
 def best_path(scores: npt.NDArray[np.float32], tokens: Sequence[int], frames: Sequence[int]) -> npt.NDArray[np.int64]:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, Self, TypeVar, overload
 
 import torch
 from pydantic import ValidationError
@@ -38,8 +38,14 @@ class Description(Config):
     format: Literal["sayhear-model"]
     format_version: int
 
+    @classmethod
+    def of(cls, **fields: object) -> Self:
+        """In the format that this release writes."""
+        return cls.model_validate({"format": "sayhear-model", "format_version": FORMAT_VERSION} | fields)
+
 
 D = TypeVar("D", bound=Description)
+M = TypeVar("M", bound=nn.Module)
 
 
 class _Recogniser(Description):
@@ -116,19 +122,26 @@ def building(source: object, seed: int = 0) -> Iterator[None]:
             raise SayhearError(f"{source}: the model cannot be built ({error}); make it smaller") from None
 
 
+def read_folder(folder: Path, kind: type[D], build: Callable[[D], M]) -> M:
+    """The model of a folder whose description is all that is needed to build it."""
+    with building(folder / DESCRIPTION):
+        model = build(read_description(folder, kind))
+    fill_from_folder(model, folder)
+    return model
+
+
 def save_model(folder: Path, model: Model, tokenizer: Tokenizer | None) -> None:
     """Write or refresh a model folder."""
     folder.mkdir(parents=True, exist_ok=True)
-    common = {"format": "sayhear-model", "format_version": FORMAT_VERSION, "model": model.config}
     description: Description
     if tokenizer is None:
-        description = _Pretrained.model_validate(common | {"task": "contrastive"})
+        description = _Pretrained.of(task="contrastive", model=model.config)
     else:
         files = tokenizer.files()
         for name, content in files.items():
             write_bytes(folder / name, content)
         entry = _TokenizerEntry(kind=tokenizer.kind, files=list(files), tight_punctuation=tokenizer.tight_punctuation)
-        description = _Recogniser.model_validate(common | {"task": "ctc", "tokenizer": entry})
+        description = _Recogniser.of(task="ctc", model=model.config, tokenizer=entry)
     write_folder(folder, description, model)
 
 
@@ -155,14 +168,11 @@ def load_model(folder: Path) -> Stored:
 
 
 def save_hybrid(folder: Path, model: HybridModel) -> None:
-    write_folder(folder, _Hybrid(format="sayhear-model", format_version=FORMAT_VERSION, model=model.config), model)
+    write_folder(folder, _Hybrid.of(model=model.config), model)
 
 
 def load_hybrid(folder: Path) -> HybridModel:
-    with building(folder / DESCRIPTION):
-        model = HybridModel(read_description(folder, _Hybrid).model)
-    fill_from_folder(model, folder)
-    return model
+    return read_folder(folder, _Hybrid, lambda description: HybridModel(description.model))
 
 
 @overload

@@ -7,11 +7,11 @@ from typing import Literal
 
 from sayhear.inference.folder import (
     DESCRIPTION,
-    FORMAT_VERSION,
     Description,
     building,
     fill_from_folder,
     read_description,
+    read_folder,
     write_folder,
 )
 from sayhear.inference.stored_voice import StoredVoice
@@ -40,13 +40,7 @@ def blank_voice(
 
 
 def save_voice(folder: Path, voice: StoredVoice) -> None:
-    description = _Voice(
-        format="sayhear-model",
-        format_version=FORMAT_VERSION,
-        model=voice.model.config,
-        text=voice.reading,
-        speakers=voice.speakers,
-    )
+    description = _Voice.of(model=voice.model.config, text=voice.reading, speakers=voice.speakers)
     write_folder(folder, description, voice.model)
 
 
@@ -58,11 +52,8 @@ def load_voice(folder: Path) -> StoredVoice:
 
 
 def save_vocoder(folder: Path, vocoder: HifiGan) -> None:
-    write_folder(folder, _Vocoder(format="sayhear-model", format_version=FORMAT_VERSION, model=vocoder.config), vocoder)
+    write_folder(folder, _Vocoder.of(model=vocoder.config), vocoder)
 
 
 def load_vocoder(folder: Path) -> HifiGan:
-    with building(folder / DESCRIPTION):
-        vocoder = HifiGan(read_description(folder, _Vocoder).model)
-    fill_from_folder(vocoder, folder)
-    return vocoder
+    return read_folder(folder, _Vocoder, lambda description: HifiGan(description.model))

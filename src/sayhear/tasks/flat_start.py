@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sayhear.decode.monotonic import best_path
+from sayhear.decode.monotonic import align, gaussian_scores
 from sayhear.nn.padding import frame_mask
 
 _CEPSTRA, _DELTA_FRAMES, _ROUNDS = 13, 2, 16
@@ -49,7 +49,7 @@ class FlatStart:
         for number in range(_ROUNDS):
             owners = []
             for batch, own, mask in zip(batches, features, inside, strict=True):
-                path = self._aligned(batch, own) if number else _even(batch)
+                path = align(self._scores(batch.ids, own), batch.tokens, batch.frames) if number else _even(batch)
                 owners.append(batch.ids.gather(1, path)[mask])
             self._fit(frames, torch.cat(owners), symbols)
 
@@ -60,14 +60,9 @@ class FlatStart:
         squares = (zeros.index_add(0, owners, frames.square()) + _SMOOTHING_FRAMES) / counts
         self._precisions = 1 / (squares - self._means.square()).clamp(min=0.05)
 
-    def _aligned(self, batch: Utterances, features: Tensor) -> Tensor:
-        scores = self._scores(batch.ids, features).cpu().numpy()
-        return torch.from_numpy(best_path(scores, batch.tokens.tolist(), batch.frames.tolist())).to(features.device)
-
     def _scores(self, ids: Tensor, features: Tensor) -> Tensor:
         x, means, precisions = (features - self._centre) / self._spread, self._means[ids], self._precisions[ids]
-        own = 0.5 * (precisions.log() - means.square() * precisions).sum(2)
-        return x @ (means * precisions).mT - 0.5 * x.square() @ precisions.mT + own[:, None]
+        return gaussian_scores(x, means, precisions, -0.5 * precisions.log())
 
     def scores(self, batch: Utterances) -> Tensor:
         """(batch, frames, tokens) log-likelihoods."""

@@ -41,7 +41,7 @@ def _part(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
 
 
 class Checkpoints:
-    def __init__(self, folder: Path, model: nn.Module, optimizer: torch.optim.Optimizer, keep_last: int = 2) -> None:
+    def __init__(self, folder: Path, model: nn.Module, optimizer: torch.optim.Optimizer, keep_last: int) -> None:
         self._folder, self._model, self._optimizer, self._keep_last = folder, model, optimizer, keep_last
 
     def _path(self, kind: str, step: int) -> Path:

@@ -178,11 +178,12 @@ def evaluate(recognizer: HybridRecognizer, data: Data, scores: Scores, archive: 
     recognizer.require_graph()
     paths, problems, warnings = paths_of(data), list[Problem](), list[str]()
     folders = [part for path in paths for part in ([path] if Path(path).exists() else path.split(","))]
+    items: Iterator[_Item]
     if all(_has_stored_features(recognizer, folder) for folder in folders):
         items = (item for path in folders for item in _stored(recognizer, Path(path), True, problems))
     else:
         (corpus := read_corpus(paths)).require_text()
-        items, warnings = (item for item in _computed(recognizer, corpus, problems)), corpus.warnings
+        items, warnings = _computed(recognizer, corpus, problems), corpus.warnings
     for item, transcript in _decoded(recognizer, items, archive):
         scores.add(item.id, item.place, item.text or "", transcript.text)
     return scores.result(", ".join(paths), problems, warnings)

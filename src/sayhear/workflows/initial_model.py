@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from pydantic import ValidationError
-
-from sayhear import yaml_config
-from sayhear.errors import SayhearError, error_list
+from sayhear.errors import SayhearError
 from sayhear.inference.folder import Model, blank_model
 from sayhear.inference.weights import misfits
 from sayhear.models.ctc import CtcConfig, CtcModel
@@ -17,10 +14,9 @@ from sayhear.models.wav2vec2 import (
     WaveformConfig,
 )
 from sayhear.recipe import Recipe, differences
-from sayhear.schema import explain
 from sayhear.text.tokenizers import Tokenizer
 from sayhear.workflows.models import open_stored
-from sayhear.workflows.recipes import LoadedRecipe
+from sayhear.workflows.recipes import LoadedRecipe, with_model_changes
 from sayhear.workflows.vocabulary import Texts, carry_head, new_tokenizer, tokenizer_after
 
 _TRAINING_ONLY = {"dither", "narrowband_prob", "narrowband_hz", "dropout", "gradient_scale", "init"}
@@ -29,14 +25,9 @@ _HARMLESS_TO_WEIGHTS = ("dropout", "init", "layer_drop", "checkpointing")
 
 def _changed(old: CtcConfig, loaded: LoadedRecipe[Recipe]) -> CtcConfig:
     """The old model with the recipe's `model_changes`."""
-    try:
-        return CtcConfig.model_validate(yaml_config.merged(old.model_dump(), loaded.recipe.model_changes))
-    except ValidationError as error:
-        mistakes = [f"{loaded.prefix}model{'.' * bool(key)}{key}: {why}" for key, why in explain(CtcConfig, error)]
-        kinds = f"{old.features.kind} features and a {old.encoder.kind} encoder"
-        hint = "" if isinstance(old.features, WaveformConfig) else " (the preset 'finetune' suits any model)"
-        source = f"{loaded.source}, for {loaded.recipe.init}, which has {kinds}{hint}"
-        raise error_list(source, mistakes) from None
+    kinds = f"{old.features.kind} features and a {old.encoder.kind} encoder"
+    hint = "" if isinstance(old.features, WaveformConfig) else " (the preset 'finetune' suits any model)"
+    return with_model_changes(old, loaded, f", which has {kinds}{hint}")
 
 
 def _misfit(loaded: LoadedRecipe[Recipe], faults: str) -> SayhearError:

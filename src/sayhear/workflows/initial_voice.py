@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import torch
-from pydantic import ValidationError
 
-from sayhear import yaml_config
 from sayhear.data.corpus import Corpus
-from sayhear.errors import SayhearError, error_list
+from sayhear.errors import SayhearError
 from sayhear.formats.coqui.speakers import ClipVectors, plain_name
 from sayhear.inference.stored_voice import StoredVoice
 from sayhear.inference.voice_folder import blank_voice
 from sayhear.inference.weights import misfits
 from sayhear.models.glow_tts import GlowConfig
 from sayhear.recipe import VoiceRecipe, differences
-from sayhear.schema import explain
 from sayhear.tasks.tts import UNNAMED
 from sayhear.text.reading.reader import ReadingConfig, describe
-from sayhear.workflows.recipes import LoadedRecipe
+from sayhear.workflows.recipes import LoadedRecipe, with_model_changes
 
 Loaded = LoadedRecipe[VoiceRecipe]
 
@@ -27,13 +24,7 @@ _FEW_SECONDS_OF_A_SPEAKER = 30
 
 def _config_after(old: GlowConfig, loaded: Loaded, notes: list[str]) -> GlowConfig:
     """The recipe's model, but with the spectrogram that the old weights were trained on."""
-    try:
-        new = loaded.recipe.model or GlowConfig.model_validate(
-            yaml_config.merged(old.model_dump(), loaded.recipe.model_changes)
-        )
-    except ValidationError as error:
-        mistakes = [f"{loaded.prefix}model{'.' * bool(key)}{key}: {why}" for key, why in explain(GlowConfig, error)]
-        raise error_list(f"{loaded.source}, for {loaded.recipe.init}", mistakes) from None
+    new = loaded.recipe.model or with_model_changes(old, loaded)
     audio = old.audio.model_copy(update=new.audio.model_dump(include={"dither", "peak", "rms_db"}))
     if changed := differences(new.audio.model_dump(), audio.model_dump()):
         notes.append(f"--init: its audio settings are used in place of the recipe's: {', '.join(changed)}")

@@ -21,11 +21,12 @@ from sayhear.formats.coqui.files import looks_like_json, parse_json
 from sayhear.formats.keys import Findings
 from sayhear.formats.nemo.config import is_nemo_config, read_config
 from sayhear.recipe import Recipe, VoiceRecipe
-from sayhear.schema import explain
+from sayhear.schema import Config, explain
 from sayhear.training.config import LENGTH_KEYS
 from sayhear.yaml_config import Tree
 
 R = TypeVar("R", bound=Recipe | VoiceRecipe, covariant=True)
+C = TypeVar("C", bound=Config)
 
 _TARS_KEY = "model.train_ds.tarred_audio_filepaths"
 _PRESETS = Path(__file__).parents[1] / "presets"
@@ -83,6 +84,15 @@ class LoadedRecipe(Generic[R]):
 
 
 AnyRecipe = LoadedRecipe[Recipe | VoiceRecipe]
+
+
+def with_model_changes(old: C, loaded: AnyRecipe, about_old: str = "") -> C:
+    """The settings of the `--init` model with the recipe's `model_changes`. An error adds `about_old` to its name."""
+    try:
+        return old.model_validate(yaml_config.merged(old.model_dump(), loaded.recipe.model_changes))
+    except ValidationError as error:
+        mistakes = [f"{loaded.prefix}model{'.' * bool(key)}{key}: {why}" for key, why in explain(type(old), error)]
+        raise error_list(f"{loaded.source}, for {loaded.recipe.init}{about_old}", mistakes) from None
 
 
 def preset_names() -> list[str]:

@@ -12,12 +12,13 @@ from pydantic import NonNegativeInt
 from sayhear.errors import suggest
 from sayhear.formats.coqui.audio import read_audio
 from sayhear.formats.coqui.checkpoint import d_vector_files
-from sayhear.formats.coqui.datasets import Tree, read_datasets
+from sayhear.formats.coqui.datasets import read_datasets
 from sayhear.formats.coqui.files import find_file
 from sayhear.formats.coqui.network import read_network
 from sayhear.formats.coqui.text import read_text
 from sayhear.formats.coqui.training import read_optimizer, read_schedule, read_trainer
 from sayhear.formats.keys import Findings, Section
+from sayhear.yaml_config import Tree
 
 _ONE_STEP_OF_16_BITS = 2**-15
 

@@ -12,8 +12,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from sayhear.formats.coqui.audio import Audio
 from sayhear.formats.coqui.speakers import plain_name
 from sayhear.formats.keys import Section
-
-Tree = dict[str, Any]
+from sayhear.yaml_config import Tree
 
 _Limit = Annotated[float, Field(ge=1)]  # may be infinite
 _NO_EFFECT = {

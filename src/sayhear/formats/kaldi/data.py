@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -55,6 +56,14 @@ class DataFolder:
             raise Fault("bad-line", f"{self._speakers.name} names no speaker for {key}; add one")
         return self._speakers.value(key) or key
 
+    @cached_property
+    def _keys_by_speaker(self) -> dict[str, list[str]]:
+        keys: dict[str, list[str]] = {}
+        for key in self.features.table.entries:
+            with suppress(Fault):  # such an utterance is reported when its turn comes
+                keys.setdefault(self._speaker(key), []).append(key)
+        return keys
+
     def _statistics_of(self, speaker: str, features: Matrix) -> Statistics:
         """As they are stored, or else from all of the speaker's features."""
         if speaker not in self._statistics:
@@ -62,10 +71,9 @@ class DataFolder:
                 self._statistics[speaker] = self._stored[speaker].astype(np.float64)
             else:
                 self._statistics[speaker] = np.zeros((2, features.shape[1] + 1))
-                for key in self.features.table.entries:
+                for key in self._keys_by_speaker[speaker]:
                     with suppress(Fault, ValueError):  # such an utterance is reported when its turn comes
-                        if self._speaker(key) == speaker:
-                            self._statistics[speaker] += statistics_of(self.features[key].astype(np.float32))
+                        self._statistics[speaker] += statistics_of(self.features[key].astype(np.float32))
         if (found := self._statistics[speaker]).shape != (2, features.shape[1] + 1) or found[0, -1] < 1:
             raise Fault(
                 "unreadable-features", f"the statistics of {speaker} do not fit its features; compute cmvn.scp again"

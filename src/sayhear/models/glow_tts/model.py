@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor, nn
 
-from sayhear.decode.monotonic import best_path
+from sayhear.decode.monotonic import align, gaussian_scores
 from sayhear.models.glow_tts.encoder import DurationPredictor, DurationsConfig, EncoderConfig, TextEncoder
 from sayhear.models.glow_tts.flow import Flow, FlowConfig
 from sayhear.models.glow_tts.layers import Conv, Width
@@ -144,12 +144,10 @@ class GlowTts(nn.Module):
             if prior.log_deviation is None:
                 scores = torch.baddbmm(-0.5 * prior.mean.square().sum(2)[:, None], z, prior.mean.mT)
             else:
-                precision = (-2 * prior.log_deviation).exp()
-                own = -(0.5 * prior.mean.square() * precision + prior.log_deviation).sum(2)
-                scores = z @ (prior.mean * precision).mT - 0.5 * z.square() @ precision.mT + own[:, None]
+                scores = gaussian_scores(z, prior.mean, (-2 * prior.log_deviation).exp(), prior.log_deviation)
         if guide is not None:
             scores += guide[:, : scores.shape[1]]
-        return torch.from_numpy(best_path(scores.cpu().numpy(), tokens.tolist(), frames.tolist())).to(z.device)
+        return align(scores, tokens, frames)
 
     def likelihood(
         self,

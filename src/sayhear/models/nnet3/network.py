@@ -85,6 +85,12 @@ class Network(nn.Module):
         for name in used:
             self._check(self._nodes[name])
         self._steps = [self._step_of(stage) for stage in self._stages]
+        self._last_use = {
+            term.node: index
+            for index, stage in enumerate(self._stages)
+            for name in stage
+            for term in terms(self._wiring[name])
+        }
 
         self.context = (max(int(self._margins[OUTPUT][0]), 0), max(int(self._margins[OUTPUT][1]), 0))
         self.inputs, self.outputs = self._width(INPUT), self._width(OUTPUT)
@@ -173,12 +179,6 @@ class Network(nn.Module):
     def forward(self, features: Tensor, ivectors: Tensor | None = None) -> Tensor:
         """(batch, frames, inputs), with (batch, width) i-vectors, to the output without `context`'s frames."""
         frames, runs = features.shape[1], {INPUT: _Run(features, 0)}
-        last_use = {
-            term.node: index
-            for index, stage in enumerate(self._stages)
-            for name in stage
-            for term in terms(self._wiring[name])
-        }
 
         def read(term: Term, start: int, end: int) -> Tensor:
             if not term.timeless:
@@ -197,5 +197,5 @@ class Network(nn.Module):
             else:
                 x = _gather(self._wiring[stage[0]], functools.partial(read, start=start, end=end))
                 runs[stage[0]] = _Run(self._apply_node(stage[0], x), start)
-            runs = {name: run for name, run in runs.items() if last_use.get(name, math.inf) > index}
+            runs = {name: run for name, run in runs.items() if self._last_use.get(name, math.inf) > index}
         return runs[OUTPUT].between(self.context[0], frames - self.context[1])
