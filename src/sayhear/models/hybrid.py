@@ -146,7 +146,7 @@ class HybridModel(nn.Module):
             size = min(chunk - step + 1, length - group[0]) if len(starts) > 1 else length
             pieces = torch.stack([padded[start : start + before + size + after] for start in group])
             vectors = None if ivectors is None else ivectors[[start + (size - 1) // 2 for start in group]]
-            outputs.append(self.network(pieces, vectors)[:, extra[0] : extra[0] + size : step].flatten(0, 1))
+            outputs.append(self.network(pieces, vectors, range(before, before + size, step)).flatten(0, 1))
         return torch.cat(outputs)
 
     def likelihoods(self, outputs: Tensor) -> Tensor:

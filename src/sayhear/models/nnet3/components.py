@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated
 
 import torch
@@ -56,13 +56,14 @@ class Component(nn.Module):
     def array(self, tag: str, dimensions: int | None = None) -> Tensor:
         if not isinstance(value := self.config.fields.get(tag), Shape) or dimensions not in (None, len(value.shape)):
             raise ValueError(f"it lacks <{tag}>")
-        return self.get_buffer(tag)
+        array: Tensor = getattr(self, tag)
+        return array
 
     def forward(self, x: Tensor) -> Tensor:
         return x
 
 
-class _Affine(Component):
+class Affine(Component):
     def _widths(self) -> tuple[int, int]:
         fields = self.config.fields
         self._matrix = "LinearParams" if "LinearParams" in fields else "Params"
@@ -91,19 +92,32 @@ _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-class _Function(Component):
+class Function(Component):
     def forward(self, x: Tensor) -> Tensor:
         return _FUNCTIONS[self.config.kind](x)
 
 
-class _Scaled(Component):
+class Scaled(Component):
     """Plain dropout is not made up for in training, so it scales here. A truncated recurrence may decay."""
 
     def forward(self, x: Tensor) -> Tensor:
         return x * ((1 - self.number("DropoutProportion", 0)) * self.number("Scale", 1))
 
 
-class _PerElement(Component):
+class DropoutMask(Component):
+    """What an LSTM's gates are multiplied by. It reads nothing."""
+
+    offsets = ()
+
+    def _widths(self) -> tuple[int, int]:
+        return 0, int(self.number("OutputDim"))
+
+    def forward(self, x: Tensor) -> Tensor:
+        kept = 1 if "Continuous" in self.config.fields else 1 - self.number("DropoutProportion", 0)
+        return x.new_full((*x.shape[:2], self.outputs), kept)
+
+
+class PerElement(Component):
     def _widths(self) -> tuple[int, int]:
         self._tag = {"FixedScale": "Scales", "FixedBias": "Bias"}.get(self.config.kind, "Params")
         return (width := len(self.array(self._tag, 1))), width
@@ -112,7 +126,7 @@ class _PerElement(Component):
         return x + self.array(self._tag) if self._tag == "Bias" else x * self.array(self._tag)
 
 
-class _BatchNorm(Component):
+class BatchNorm(Component):
     def _widths(self) -> tuple[int, int]:
         width, block = int(self.number("Dim")), len(self.array("StatsMean", 1))
         if not block or not self.number("Count"):
@@ -128,7 +142,7 @@ class _BatchNorm(Component):
         return ((torch.unflatten(x, 2, (-1, len(scale))) - self.array("StatsMean")) * scale).flatten(2)
 
 
-class _Normalize(Component):
+class Normalize(Component):
     def _widths(self) -> tuple[int, int]:
         width = int(self.number("InputDim", 0) or self.number("Dim"))
         self._block = int(self.number("BlockDim", width))
@@ -143,7 +157,7 @@ class _Normalize(Component):
         return torch.cat([x * scale, *deviation], 3).flatten(2)
 
 
-class _Product(Component):
+class Product(Component):
     def _widths(self) -> tuple[int, int]:
         inputs, outputs = int(self.number("InputDim")), int(self.number("OutputDim"))
         if outputs <= 0 or inputs % outputs:
@@ -154,38 +168,52 @@ class _Product(Component):
         return torch.unflatten(x, 2, (-1, self.outputs)).prod(2)
 
 
-class _LstmCell(Component):
-    """From the four gates' inputs and the previous cell to the new cell and its output, with peepholes."""
+class LstmCell(Component):
+    """From the four gates' inputs and the previous cell to the new cell and its output, with peepholes.
+
+    With dropout, three more values scale the input, forget and output gates.
+    """
 
     def _widths(self) -> tuple[int, int]:
-        peepholes, cells = self.array("Params", 2).shape
-        if peepholes != 3 or self.number("UseDropout", 0):
-            raise ValueError("an LSTM with dropout on its gates is not supported")
-        return 5 * cells, 2 * cells
+        peepholes, self.cells = self.array("Params", 2).shape
+        if peepholes != 3:
+            raise ValueError("it should have three rows of peepholes")
+        return 5 * self.cells + 3 * int(self.number("UseDropout", 0)), 2 * self.cells
+
+    def _squashed(self, part: int, x: Tensor) -> Tensor:
+        """The parts are the input gate, the forget gate, the news, the output gate and the cell."""
+        return x.tanh() if part in (2, 4) else x.sigmoid()
 
     def forward(self, x: Tensor) -> Tensor:
-        (taking, keeping, news, showing, cell), peep = x.chunk(5, 2), self.array("Params")
-        cell = (keeping + peep[1] * cell).sigmoid() * cell + (taking + peep[0] * cell).sigmoid() * news.tanh()
-        return torch.cat([cell, (showing + peep[2] * cell).sigmoid() * cell.tanh()], 2)
+        taking, keeping, news, showing, cell, mask = x.split([self.cells] * 5 + [self.inputs - 5 * self.cells], 2)
+        peep = self.array("Params").unbind()
+
+        def gate(part: int, row: int, given: Tensor, seen: Tensor) -> Tensor:
+            opened = self._squashed(part, torch.addcmul(given, peep[row], seen))
+            return opened * mask[:, :, row, None] if mask.shape[2] else opened
+
+        cell = torch.addcmul(gate(1, 1, keeping, cell) * cell, gate(0, 0, taking, cell), self._squashed(2, news))
+        return torch.cat([cell, gate(3, 2, showing, cell) * self._squashed(4, cell)], 2)
 
 
 KINDS: dict[str, type[Component]] = {
-    **dict.fromkeys(("Affine", "NaturalGradientAffine", "FixedAffine", "Linear", "Tdnn"), _Affine),
-    **dict.fromkeys(_FUNCTIONS, _Function),
+    **dict.fromkeys(("Affine", "NaturalGradientAffine", "FixedAffine", "Linear", "Tdnn"), Affine),
+    **dict.fromkeys(_FUNCTIONS, Function),
     **dict.fromkeys(("NoOp", "GeneralDropout", "SpecAugmentTimeMask", "ClipGradient"), Component),
-    **dict.fromkeys(("Dropout", "BackpropTruncation"), _Scaled),
-    **dict.fromkeys(("PerElementScale", "NaturalGradientPerElementScale", "FixedScale", "FixedBias"), _PerElement),
-    "BatchNorm": _BatchNorm,
-    "Normalize": _Normalize,
-    "ElementwiseProduct": _Product,
-    "LstmNonlinearity": _LstmCell,
+    **dict.fromkeys(("Dropout", "BackpropTruncation"), Scaled),
+    **dict.fromkeys(("PerElementScale", "NaturalGradientPerElementScale", "FixedScale", "FixedBias"), PerElement),
+    "DropoutMask": DropoutMask,
+    "BatchNorm": BatchNorm,
+    "Normalize": Normalize,
+    "ElementwiseProduct": Product,
+    "LstmNonlinearity": LstmCell,
 }
 
 
-def build_component(config: ComponentConfig) -> Component:
-    if config.kind not in KINDS:
-        raise ValueError(f"{config.name}: a {config.kind}Component is not supported; the kinds are {', '.join(KINDS)}")
+def build_component(config: ComponentConfig, kinds: Mapping[str, type[Component]] = KINDS) -> Component:
+    if config.kind not in kinds:
+        raise ValueError(f"{config.name}: a {config.kind}Component is not supported; the kinds are {', '.join(kinds)}")
     try:
-        return KINDS[config.kind](config)
+        return kinds[config.kind](config)
     except ValueError as error:
         raise ValueError(f"{config.name}: {error}; give a trained model of a current Kaldi") from None

@@ -1,21 +1,20 @@
-"""Running a network over chunks of frames. Each node is computed once for every frame that it can be."""
+"""Running a network over chunks of frames. Each node is computed once, at the frames that the output needs."""
 
 from __future__ import annotations
 
 import functools
 import math
 import operator
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import torch
-import torch.nn.functional as F
 from pydantic import NonNegativeInt
 from torch import Tensor, nn
 
 from sayhear.models.nnet3.components import Component, ComponentConfig, build_component
 from sayhear.models.nnet3.descriptors import Blocks, Term, parse, shifted
+from sayhear.models.nnet3.frames import Run, covering, moved, with_history, within
 from sayhear.models.nnet3.order import margins, stages, terms
 from sayhear.schema import Config
 
@@ -37,24 +36,6 @@ class NetworkConfig(Config):
     components: tuple[ComponentConfig, ...]
 
 
-@dataclass(frozen=True)
-class _Run:
-    """A node's (batch, frames, width) values, and the frame of the input at which they start."""
-
-    values: Tensor
-    start: int
-
-    def between(self, start: int, end: int) -> Tensor:
-        """With zeros where there are no values."""
-        first, last = start - self.start, end - self.start
-        if first >= 0 and last <= self.values.shape[1]:
-            return self.values[:, first:last]
-        before = max(-first, 0)
-        return F.pad(self.values, (0, 0, before, max(last - self.values.shape[1], 0)))[
-            :, first + before : last + before
-        ]
-
-
 def _gather(blocks: Blocks, read: Callable[[Term], Tensor]) -> Tensor:
     sums = [
         functools.reduce(operator.add, (read(term) if term.scale == 1 else term.scale * read(term) for term in block))
@@ -66,11 +47,12 @@ def _gather(blocks: Blocks, read: Callable[[Term], Tensor]) -> Tensor:
 class Network(nn.Module):
     """Building one raises ValueError, with the node's name, for wiring that cannot be computed."""
 
-    def __init__(self, config: NetworkConfig) -> None:
+    def __init__(self, config: NetworkConfig, components: Sequence[Component] | None = None) -> None:
+        """`components` are those of the config, if they exist already."""
         super().__init__()
         self.config = config
         self._nodes = {node.name: node for node in config.nodes}
-        self._components = {component.name: build_component(component) for component in config.components}
+        self._components = {own.config.name: own for own in components or map(build_component, config.components)}
         self.components = nn.ModuleList(self._components.values())
         if len(self._nodes) < len(config.nodes) or len(self._components) < len(config.components):
             raise ValueError("two nodes or two components have one name; rename one")
@@ -91,7 +73,17 @@ class Network(nn.Module):
             for name in stage
             for term in terms(self._wiring[name])
         }
+        self._read_later = {
+            term.node
+            for stage in self._stages
+            for name in stage
+            for term in terms(self._wiring[name])
+            if term.node not in stage
+        }
+        self._cached_plan = functools.lru_cache(16)(self._plan)
 
+        self.recurrent = any(self._steps)
+        self.used = {self._nodes[name].component for name in used} - {""}  # components that the output needs
         self.context = (max(int(self._margins[OUTPUT][0]), 0), max(int(self._margins[OUTPUT][1]), 0))
         self.inputs, self.outputs = self._width(INPUT), self._width(OUTPUT)
         self.ivector_width = self._width(IVECTOR) if IVECTOR in used else 0
@@ -149,15 +141,39 @@ class Network(nn.Module):
             x = self._component(node)(x)
         return x[:, :, node.dim_offset : node.dim_offset + node.dim] if node.kind == "dim-range" else x
 
+    def _plan(self, frames: int, wanted: range) -> list[range]:
+        """For each stage, the frames of an input of this length at which it must be computed."""
+        needed, plan = {OUTPUT: wanted}, []
+        for stage, step in zip(reversed(self._stages), reversed(self._steps), strict=True):
+            lost = max(self._margins[name] for name in stage)
+            # A node that has values everywhere is computed as far as any reader can reach.
+            start, end = (int(lost[0]), frames - int(lost[1])) if lost[0] > -math.inf else (-frames, 2 * frames)
+            own = within(functools.reduce(covering, (needed.get(name, range(0)) for name in stage)), start, end)
+            plan.append(own := with_history(own, step, start, end) if step and own else own)
+            for term in (term for name in stage for term in terms(self._wiring[name])):
+                needed[term.node] = covering(needed.get(term.node, range(0)), moved(own, term.offset))
+        return plan[::-1]
+
+    def cost(self, frames: int, wanted: range) -> int:
+        """About how many multiplications it takes to compute the output at the `wanted` frames."""
+        return sum(
+            len(own) * max((tensor.numel() for tensor in self._component(node).state_dict().values()), default=0)
+            for stage, own in zip(self._stages, self._plan(frames, wanted), strict=True)
+            for node in map(self._nodes.__getitem__, stage)
+            if node.kind == "component"
+        )
+
     def _recur(
-        self, stage: list[str], step: int, start: int, end: int, outside: Callable[[Term, int, int], Tensor]
-    ) -> dict[str, _Run]:
+        self, stage: list[str], step: int, frames: range, outside: Callable[[Term, range], Tensor], learned: range | None
+    ) -> dict[str, Run]:
         """Frames are taken `step` at a time. A last piece that runs past the end is cut off again."""
-        size, pieces = abs(step), math.ceil((end - start) / abs(step))
+        size, order = abs(step) // frames.step, step // abs(step)
+        pieces = math.ceil(len(frames) / size)
+        first = frames.start if step > 0 else frames[-1] + frames.step - pieces * abs(step)
+        padded = range(first, first + pieces * abs(step), frames.step)
         done: dict[str, list[Tensor]] = {name: [] for name in stage}
-        first_frame = start if step > 0 else end - pieces * size
         given: dict[Term, tuple[Tensor, ...]] = {
-            term: outside(term, first_frame, first_frame + pieces * size).split(size, 1)[:: step // size]
+            term: outside(term, padded).split(size, 1)[::order]
             for name in stage
             for term in terms(self._wiring[name])
             if term.node not in done
@@ -170,32 +186,43 @@ class Network(nn.Module):
             earlier = piece + term.offset // step
             return done[term.node][earlier] if earlier >= 0 else like.new_zeros(len(like), size, self._width(term.node))
 
-        for piece in range(pieces):
-            for name in stage:
-                done[name].append(self._apply_node(name, _gather(self._wiring[name], functools.partial(read, piece))))
-        whole = {name: _Run(torch.cat(own[:: step // size], 1), first_frame) for name, own in done.items()}
-        return {name: _Run(run.between(start, end), start) for name, run in whole.items()}
+        for piece, start in enumerate(padded[::size][::order]):
+            learns = learned is None or learned.start - abs(step) < start < learned.stop
+            with torch.set_grad_enabled(learns and torch.is_grad_enabled()):
+                for name in stage:
+                    x = _gather(self._wiring[name], functools.partial(read, piece))
+                    done[name].append(self._apply_node(name, x))
+        used = [name for name in stage if name in self._read_later]
+        return {name: Run(Run(torch.cat(done[name][::order], 1), padded).at(frames), frames) for name in used}
 
-    def forward(self, features: Tensor, ivectors: Tensor | None = None) -> Tensor:
-        """(batch, frames, inputs), with (batch, width) i-vectors, to the output without `context`'s frames."""
-        frames, runs = features.shape[1], {INPUT: _Run(features, 0)}
+    def forward(
+        self, features: Tensor, ivectors: Tensor | None = None, wanted: range | None = None, learned: range | None = None
+    ) -> Tensor:
+        """(batch, frames, inputs), with (batch, width) i-vectors, to the output at the `wanted` frames.
 
-        def read(term: Term, start: int, end: int) -> Tensor:
+        Those are by default all that have their `context`. A recurrence passes gradients only within `learned`.
+        """
+        length = features.shape[1]
+        wanted = wanted or range(self.context[0], length - self.context[1])
+        runs = {INPUT: Run(features, range(length))}
+
+        def read(term: Term, frames: range) -> Tensor:
             if not term.timeless:
-                return runs[term.node].between(start + term.offset, end + term.offset)
+                return runs[term.node].at(moved(frames, term.offset))
             assert ivectors is not None
-            return ivectors[:, None].expand(-1, end - start, -1)
+            return ivectors[:, None].expand(-1, len(frames), -1)
 
-        for index, (stage, step) in enumerate(zip(self._stages, self._steps, strict=True)):
-            if stage[0] in (INPUT, IVECTOR):
+        plan = self._cached_plan(length, wanted)
+        for index, (stage, step, frames) in enumerate(zip(self._stages, self._steps, plan, strict=True)):
+            if (name := stage[0]) in (INPUT, IVECTOR):
                 continue
-            lost = max(self._margins[name] for name in stage)
-            # A node that has values everywhere is computed as far as any reader can reach.
-            start, end = (int(lost[0]), frames - int(lost[1])) if lost[0] > -math.inf else (-frames, 2 * frames)
-            if step:
-                runs |= self._recur(stage, step, start, end, read)
+            if not frames:
+                runs |= {own: Run(features.new_zeros(len(features), 0, self._width(own)), frames) for own in stage}
+            elif step:
+                runs |= self._recur(stage, step, frames, read, learned)
+            elif blocks := self._wiring[name]:
+                runs[name] = Run(self._apply_node(name, _gather(blocks, functools.partial(read, frames=frames))), frames)
             else:
-                x = _gather(self._wiring[stage[0]], functools.partial(read, start=start, end=end))
-                runs[stage[0]] = _Run(self._apply_node(stage[0], x), start)
+                runs[name] = Run(self._apply_node(name, features.new_zeros(len(features), len(frames), 0)), frames)
             runs = {name: run for name, run in runs.items() if self._last_use.get(name, math.inf) > index}
-        return runs[OUTPUT].between(self.context[0], frames - self.context[1])
+        return runs[OUTPUT].at(wanted)
