@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, StrictBool, field_validator, model_validator
 
 from sayhear.data.config import DataConfig
+from sayhear.hybrid_recipe import ChunksConfig, CleanupConfig, FeaturesConfig, HybridHoldOutConfig, NetworkSource
 from sayhear.models.ctc import CtcConfig
 from sayhear.models.glow_tts import GlowConfig
 from sayhear.nn.span_mask import MaskingConfig
@@ -14,6 +16,7 @@ from sayhear.nn.spec_augment import SpecAugmentConfig
 from sayhear.schema import Config
 from sayhear.tasks.contrastive import ContrastiveConfig
 from sayhear.tasks.ctc import HeadOnlyConfig, LossConfig
+from sayhear.tasks.hybrid import LearningConfig
 from sayhear.tasks.tts import FlowTrainingConfig
 from sayhear.tasks.voice_samples import SamplesConfig
 from sayhear.text.normalize import TextConfig
@@ -44,15 +47,19 @@ class BaseRecipe(Config):
     out: str | None = None
     seed: int = Field(0, ge=0, lt=2**63)
     init: str | None = None
-    model_changes: dict[str, Any] = Field(default_factory=dict)  # to the model of `init`
-
-    data: DataConfig = DataConfig()
-    valid: DataConfig = DataConfig()
-    test: DataConfig = DataConfig()
 
     optimizer: OptimizerConfig = OptimizerConfig()
     schedule: ScheduleConfig = ScheduleConfig()
     trainer: TrainerConfig
+
+
+class ClipRecipe(BaseRecipe):
+    """For the tasks that read audio."""
+
+    model_changes: dict[str, Any] = Field(default_factory=dict)  # to the model of `init`
+    data: DataConfig = DataConfig()
+    valid: DataConfig = DataConfig()
+    test: DataConfig = DataConfig()
 
     @property
     def needs_text(self) -> bool:
@@ -65,7 +72,7 @@ class BaseRecipe(Config):
         return self
 
 
-class Recipe(BaseRecipe):
+class Recipe(ClipRecipe):
     """For a recogniser, or for pre-training one."""
 
     task: Literal["ctc", "contrastive"] = "ctc"
@@ -134,7 +141,7 @@ class VoiceHoldOutConfig(Config):
     max_clips: PositiveInt | None = 100
 
 
-class VoiceRecipe(BaseRecipe):
+class VoiceRecipe(ClipRecipe):
     task: Literal["tts"]
     model: GlowConfig | None = None  # None: that of `init`
     text: VoiceTextConfig = VoiceTextConfig()
@@ -151,6 +158,40 @@ class VoiceRecipe(BaseRecipe):
         if self.hold_out.share == 1 and not self.hold_out.max_clips:
             raise ValueError("hold_out would take every clip; lower its share, or give max_clips")
         return self
+
+
+class HybridRecipe(BaseRecipe):
+    task: Literal["hybrid"]
+    data: FeaturesConfig
+    network: NetworkSource = NetworkSource()
+    chunks: ChunksConfig = ChunksConfig()
+    learning: LearningConfig = LearningConfig()
+    hold_out: HybridHoldOutConfig = HybridHoldOutConfig()
+    cleanup: CleanupConfig = CleanupConfig()
+
+    @model_validator(mode="after")
+    def _all_apply(self) -> Self:
+        trainer = self.trainer
+        if not (self.init or self.network.configs or self.network.xconfig):
+            raise ValueError("nothing describes the network; add network.configs=FILE, or --init MODEL")
+        if not trainer.averaging or not trainer.combine:
+            raise ValueError("a hybrid needs trainer.averaging and trainer.combine; one job and one model will do")
+        if self.optimizer.name != "summed_sgd" or trainer.precision != "float32":
+            raise ValueError("a hybrid's layers are set up for summed_sgd in float32; choose those")
+        if trainer.monitor not in (None, "loss"):
+            raise ValueError(f"a hybrid has no {trainer.monitor} to monitor; remove trainer.monitor")
+        sized = {"averaging.steps": trainer.averaging.steps, "accumulate": trainer.accumulate > 1}
+        sized |= {
+            "epoch_batches": trainer.epoch_batches is not None,
+            "valid_batches": trainer.valid_batches is not None,
+        }
+        if given := [name for name, value in sized.items() if value]:
+            raise ValueError(f"a hybrid's batches follow from chunks and hold_out; remove trainer.{given[0]}")
+        return self
+
+
+def recipe_class(tree: Mapping[str, Any]) -> type[Recipe | VoiceRecipe | HybridRecipe]:
+    return VoiceRecipe if tree.get("task") == "tts" else HybridRecipe if tree.get("task") == "hybrid" else Recipe
 
 
 def differences(old: Any, new: Any, key: str = "") -> list[str]:

@@ -10,11 +10,13 @@ from typing import NoReturn
 import sayhear
 from sayhear.cli import commands
 from sayhear.errors import SayhearError, suggest
+from sayhear.formats.kaldi.flags import FLAGS, OTHER_NAMES, parse_flags
 
 Command = Callable[[Namespace], int]
 
 _MODEL = "a model or run folder, a .nemo, Kaldi, fairseq or Coqui file, or a Hugging Face folder or name"
 _DATA = "a corpus in any format: a listing, a folder, or several joined by commas"
+_OWN_SWITCHES = ("--json", "--dry-run", "--help", "-h")
 _OVERRIDES = "change a key of the recipe; +KEY=VALUE adds one and ~KEY deletes one"
 
 
@@ -25,6 +27,10 @@ class _Parser(ArgumentParser):
 
 def _device(parser: ArgumentParser) -> None:
     parser.add_argument("--device", metavar="D", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+
+
+def _dry_run(parser: ArgumentParser) -> None:
+    parser.add_argument("--dry-run", action="store_true", help="say what would happen, and write nothing")
 
 
 def _graph(parser: ArgumentParser) -> _ArgumentGroup:
@@ -68,8 +74,18 @@ def _train(parser: ArgumentParser) -> None:
     parser.add_argument("--minutes", type=float, metavar="N", help="fit the whole schedule into this time")
     parser.add_argument("--save-every", type=int, metavar="STEPS", help="also save a checkpoint this often")
     parser.add_argument("--seed", type=int, metavar="N", help="for weights, batches and augmentation (default: 0)")
-    parser.add_argument("--dry-run", action="store_true", help="say what would happen, and write nothing")
+    _dry_run(parser)
     _device(parser)
+
+
+def _nnet3(parser: ArgumentParser) -> None:
+    """These are declared for the help alone, as their values may look like flags themselves."""
+    for name, flag in FLAGS.items():
+        names = [name, *(other for other, own in OTHER_NAMES.items() if own == name)]
+        meaning = f"has no effect, as {flag.meaning}" if flag.idle else flag.meaning
+        parser.add_argument(*(f"--{own}" for own in names), metavar=flag.metavar, help=meaning)
+    parser.usage = "%(prog)s --feat-dir DIR --ali-dir DIR --dir DIR [--FLAG VALUE ...]"
+    _dry_run(parser)
 
 
 def _evaluate(parser: ArgumentParser) -> None:
@@ -126,6 +142,7 @@ _COMMANDS: dict[str, tuple[str, Callable[[ArgumentParser], None], Command]] = {
     "demo": ("make a small corpus, train, score and transcribe, with no download", _demo, commands.demo),
     "check": ("find every problem in a corpus before training", _check, commands.check),
     "train": ("train or fine-tune a model; the same command again resumes", _train, commands.train),
+    "nnet3": ("train a Kaldi hybrid, with the flags of train_dnn.py or train_rnn.py", _nnet3, commands.nnet3),
     "evaluate": ("measure WER and CER of a recogniser or a voice", _evaluate, commands.evaluate),
     "transcribe": ("turn speech into text", _transcribe, commands.transcribe),
     "speak": ("turn text into speech", _speak, commands.speak),
@@ -148,5 +165,9 @@ def parse(arguments: Sequence[str]) -> tuple[Command, Namespace]:
         root.parse_args(arguments[:1] or ["--help"])
     if (name := arguments[0]) not in _COMMANDS:
         raise SayhearError(f"'{name}' is no command; {suggest(name, _COMMANDS)}")
+    if name == "nnet3":
+        options = parsers[name].parse_args([word for word in arguments[1:] if word in _OWN_SWITCHES])
+        options.flags = parse_flags([word for word in arguments[1:] if word not in _OWN_SWITCHES])
+        return commands.nnet3, options
     # Options and KEY=VALUE may come in any order, which argparse allows only without subcommands.
     return _COMMANDS[name][2], parsers[name].parse_intermixed_args(arguments[1:])

@@ -113,6 +113,20 @@ def train(options: Namespace) -> int:
         overrides=options.overrides,
         dry_run=options.dry_run,
     )
+    return _show_run(options, result)
+
+
+def nnet3(options: Namespace) -> int:
+    from sayhear.workflows.nnet3 import nnet3
+
+    return _show_run(options, nnet3(options.flags, options.dry_run))
+
+
+def _show_run(options: Namespace, result: TrainResult | DryRun) -> int:
+    from sayhear.training.team import launched
+
+    if (place := launched()) and place[0]:  # the first process speaks for all
+        return 0
     if isinstance(result, DryRun):
         _show(options, result.to_json(), *_plan_lines(result))
         return 0
@@ -120,7 +134,10 @@ def train(options: Namespace) -> int:
     scores = [
         f"{name}: {_rates(result.metrics, key)}." for name, key in splits.items() if f"{key}wer" in result.metrics
     ]
-    if "accuracy" in (metrics := result.metrics):
+    if "seen_loss" in (metrics := result.metrics) and "loss" in metrics:
+        accuracy = f", frame accuracy {metrics['accuracy']:.1%}" if "accuracy" in metrics else ""
+        scores.append(f"Validation: loss {metrics['loss']:.3f}{accuracy}.")
+    if "chance" in metrics:
         scores.append(
             f"Validation: accuracy {metrics['accuracy']:.1%} (chance {metrics['chance']:.1%}), "
             f"codebook perplexity {metrics['perplexity']:.0f}."

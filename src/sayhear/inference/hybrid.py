@@ -59,6 +59,30 @@ def _name(audio: Audio) -> str | None:
     return os.fspath(audio) if isinstance(audio, str | os.PathLike) else None
 
 
+def network_inputs(model: HybridModel, utterance: Utterance) -> torch.Tensor:
+    """Its features, normalised and transformed."""
+    features = utterance.features
+    if features.shape[1] != model.feature_width:
+        raise SayhearError(
+            f"the features have {features.shape[1]} values, but the model takes {model.feature_width}; "
+            "give features of the kind that it was trained on"
+        )
+    if model.config.norm_means:
+        statistics = statistics_of(features) if utterance.statistics is None else utterance.statistics
+        features = normalized(features, statistics, model.config.norm_vars)
+    try:
+        inputs = model.projected(torch.tensor(features, device=model.device))
+        if utterance.transform is not None:
+            inputs = transformed(inputs, torch.tensor(utterance.transform, device=model.device))
+        if inputs.shape[1] != model.network.inputs:
+            raise ValueError(
+                f"the transform gives {inputs.shape[1]} values, but the network takes {model.network.inputs}"
+            )
+    except ValueError as error:
+        raise SayhearError(f"{error}; give transforms that were made for this model's features") from None
+    return inputs
+
+
 class HybridRecognizer:
     """A loaded Kaldi model; get one from `sayhear.load`. It takes audio as a `Recognizer` does."""
 
@@ -145,22 +169,7 @@ class HybridRecognizer:
         return outputs
 
     def _run(self, utterance: Utterance) -> torch.Tensor:
-        model, features = self.model, utterance.features
-        if features.shape[1] != model.feature_width:
-            raise SayhearError(
-                f"the features have {features.shape[1]} values, but the model takes {model.feature_width}; "
-                "give features of the kind that it was trained on"
-            )
-        if model.config.norm_means:
-            statistics = statistics_of(features) if utterance.statistics is None else utterance.statistics
-            features = normalized(features, statistics, model.config.norm_vars)
-        try:
-            inputs = model.projected(torch.tensor(features, device=model.device))
-            if utterance.transform is not None:
-                inputs = transformed(inputs, torch.tensor(utterance.transform, device=model.device))
-        except ValueError as error:
-            raise SayhearError(f"{error}; give transforms that were made for this model's features") from None
-        return self._forward(inputs, utterance.ivectors)
+        return self._forward(network_inputs(self.model, utterance), utterance.ivectors)
 
     def decode(self, utterance: Utterance, name: str | None) -> tuple[Transcript, Features]:
         """The transcript, and the unscaled log-likelihoods that it was found in."""

@@ -12,7 +12,7 @@ from sayhear.models.gated_conv import GatedConvConfig, GatedConvEncoder
 from sayhear.models.jasper import JasperConfig, JasperEncoder
 from sayhear.models.sizes import require_buildable, require_same_width
 from sayhear.models.wav2vec2 import TransformerConfig, TransformerEncoder, WaveformConfig, WaveformFeatures
-from sayhear.nn.dropout import Rate, dropout
+from sayhear.nn.dropout import Dropout, Rate
 from sayhear.nn.init import InitMode, initialize
 from sayhear.nn.mel import MelConfig, MelFeatures
 from sayhear.schema import Config
@@ -56,6 +56,7 @@ def _encoder(config: CtcConfig) -> JasperEncoder | GatedConvEncoder | Transforme
 class CtcModel(nn.Module):
     def __init__(self, config: CtcConfig, symbols: int) -> None:
         super().__init__()
+        self.head_dropout = Dropout(config.head_dropout)
         self.config, self.blank = config, symbols
         if (config.blank_position or 0) > symbols:
             raise RuntimeError(f"blank_position is beyond its {symbols + 1} classes")
@@ -91,7 +92,7 @@ class CtcModel(nn.Module):
     def classify(self, encoded: Tensor) -> Tensor:
         """(batch, frames, classes) log-probabilities, in float32 under any precision."""
         with torch.autocast(encoded.device.type, enabled=False):
-            logits = self.head(dropout(encoded.float(), self.config.head_dropout, self.training))
+            logits = self.head(self.head_dropout(encoded.float()))
         if not self.training and self.config.temperature != 1:
             logits = logits / self.config.temperature
         return torch.log_softmax(logits, dim=-1)

@@ -11,7 +11,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from sayhear.nn.conv import KernelSize, TimeConv
-from sayhear.nn.dropout import Rate, dropout
+from sayhear.nn.dropout import Dropout, Rate
 from sayhear.nn.padding import frame_mask, strided_lengths
 from sayhear.schema import Config
 
@@ -54,7 +54,7 @@ class _Stem(nn.Module):
 class _Block(nn.Module):
     def __init__(self, config: GatedConvConfig) -> None:
         super().__init__()
-        self.dropout = config.dropout
+        self.dropout = Dropout(config.dropout)
         self.norm = nn.LayerNorm(config.width)
         self.expand = nn.Linear(config.width, 2 * config.inner_width)
         self.conv = TimeConv(config.inner_width, config.inner_width, config.kernel, groups=config.inner_width)
@@ -65,7 +65,7 @@ class _Block(nn.Module):
         normed = self.norm(x)
         halves = zip(self.expand.weight.chunk(2), self.expand.bias.chunk(2), strict=True)
         value, gate = (F.linear(normed, weight, bias) for weight, bias in halves)
-        return x + dropout(self.project(F.silu(self.conv(value * mask)) * gate), self.dropout, self.training)
+        return x + self.dropout(self.project(F.silu(self.conv(value * mask)) * gate))
 
 
 class GatedConvEncoder(nn.Module):

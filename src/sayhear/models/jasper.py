@@ -13,7 +13,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from sayhear.nn.conv import KernelSize, TimeConv
-from sayhear.nn.dropout import Rate, dropout
+from sayhear.nn.dropout import Dropout, Rate
 from sayhear.nn.init import InitMode, initialize
 from sayhear.nn.padding import frame_mask, strided_lengths
 from sayhear.schema import Config
@@ -188,6 +188,7 @@ class _Block(nn.Module):
     def __init__(self, inputs: int, block: BlockConfig, shortcuts: list[tuple[int, int]], config: JasperConfig) -> None:
         """`shortcuts` has the channels of each residual input and its stride to this block's output."""
         super().__init__()
+        self.dropout = Dropout(block.dropout)
         self.config, self.activation = block, config.activation
         self.layers = nn.ModuleList(
             _Layer(block.channels if index else inputs, block, stride, config)
@@ -214,7 +215,7 @@ class _Block(nn.Module):
         return self._activate(x, frames), frames
 
     def _activate(self, x: Tensor, frames: _Frames) -> Tensor:
-        return dropout(ACTIVATIONS[self.activation](x * frames.visible), self.config.dropout, self.training)
+        return self.dropout(ACTIVATIONS[self.activation](x * frames.visible))
 
 
 class JasperEncoder(nn.Module):

@@ -39,6 +39,16 @@ def choose_device(name: str | None = None) -> torch.device:
     return torch.device(wanted)
 
 
+def cores() -> int:
+    """Those that this process may use. torchrun sets OMP_NUM_THREADS on its own, so under it that does not count."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        count = min(count, math.ceil(quota / period))
+    asked = "" if "TORCHELASTIC_RUN_ID" in os.environ else os.environ.get("OMP_NUM_THREADS", "")
+    return min(count, int(asked) or count) if asked.isdecimal() else count
+
+
 @functools.cache
 def _tune_process() -> None:
     if platform.libc_ver()[0] == "glibc":
@@ -49,9 +59,7 @@ def _tune_process() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
     if "OMP_NUM_THREADS" not in os.environ:
         # In a container torch counts the host's cores, and threads beyond the quota only stall one another.
-        with suppress(OSError, ValueError):
-            quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-            torch.set_num_threads(min(torch.get_num_threads(), math.ceil(quota / period)))
+        torch.set_num_threads(min(torch.get_num_threads(), cores()))
 
 
 @contextmanager

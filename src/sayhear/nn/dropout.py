@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 
@@ -30,3 +30,27 @@ def dropout(x: Tensor, rate: float, training: bool) -> Tensor:
     levels = torch.from_numpy(draws.view(np.int16))[: x.numel()].view(x.shape)
     keep = levels.float().ge_(dropped - _LEVELS // 2).mul_(_LEVELS / (_LEVELS - dropped))
     return x * keep.to(x.dtype)
+
+
+class Scheduled:
+    """A module whose dropout a schedule can set."""
+
+    rate: float
+    per_frame: bool
+
+
+class Dropout(nn.Module, Scheduled):
+    """On (..., channels). `per_frame` drops all of a frame's channels together."""
+
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        self.rate, self.per_frame = rate, False
+
+    if TYPE_CHECKING:
+
+        def __call__(self, x: Tensor) -> Tensor: ...
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.per_frame and self.training:
+            return x * dropout(torch.ones_like(x[..., :1]), self.rate, True)
+        return dropout(x, self.rate, self.training)

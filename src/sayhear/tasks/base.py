@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Generic, Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -14,15 +15,36 @@ from torch import Tensor, nn
 from sayhear.data.corpus import Clip
 from sayhear.data.loader import AudioBatch
 from sayhear.metrics import ErrorCounts
+from sayhear.nn.dropout import Scheduled
 
 # Counts that add up over batches and ranks. Only `Task.figures` knows what they mean.
 Tallies = Mapping[str, float]
+
+
+class AnyBatch(Protocol):
+    """All that the trainer knows of a batch."""
+
+    @property
+    def seconds(self) -> float: ...
+    @property
+    def names(self) -> list[str]: ...
+
+
+B = TypeVar("B", bound=AnyBatch)
 
 
 @dataclass(frozen=True)
 class Batch:
     audio: AudioBatch
     clips: list[Clip]
+
+    @property
+    def seconds(self) -> float:
+        return self.audio.seconds
+
+    @property
+    def names(self) -> list[str]:
+        return [clip.id for clip in self.clips]
 
     def on(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """The zero-padded (batch, samples) audio and its lengths."""
@@ -36,6 +58,8 @@ class Position:
     step: int
     total: int
     logged: bool = False  # this step's figures are written down, so costly tallies are worth taking
+    jobs: int = 1  # that train side by side, to be averaged
+    fresh: bool = False  # the model has new layers, so steps are kept shorter
 
 
 @dataclass(frozen=True)
@@ -55,19 +79,47 @@ def error_figures(tallies: Tallies) -> dict[str, float]:
     return {"wer": counts.wer, "cer": counts.cer}
 
 
-class Task(ABC):
+class Task(ABC, Generic[B]):
     model: nn.Module
     monitor: str  # the figure that picks the best checkpoint unless the recipe names another; lower is better
+    growth_rounds: tuple[int, ...] = ()  # the rounds of averaging at which the model gains layers
 
-    def begin_step(self, batches: Sequence[Batch]) -> None:
+    def parameters(self) -> int:
+        return sum(weight.numel() for weight in self.model.parameters())
+
+    def dropouts(self) -> dict[str, Scheduled]:
+        """By the names that a schedule's patterns are matched against."""
+        return {name: module for name, module in self.model.named_modules() if isinstance(module, Scheduled)}
+
+    def layers(self) -> list[tuple[list[Tensor], float | None]]:
+        """The weights of each layer, with the limit that it sets on its own change in one update."""
+        return [(list(module.parameters(recurse=False)), None) for module in self.model.modules()]
+
+    def begin_job(self, round_index: int, lr: float) -> dict[str, float]:
+        """Ready the averaged model for a job's updates, alike in every job. Returns figures to log."""
+        return {}
+
+    def begin_step(self, batches: Sequence[B]) -> None:
         """See all of a step's batches before the loss of any is taken."""
         return
 
     @abstractmethod
-    def loss(self, batch: Batch, position: Position) -> Loss: ...
+    def loss(self, batch: B, position: Position) -> Loss: ...
+
+    def backward(self, loss: Tensor) -> None:
+        """Add to the weights' `grad`."""
+        loss.backward()
+
+    def end_step(self, position: Position) -> None:
+        """Follow an update that was applied."""
+        return
+
+    def recalibrate(self, batches: Iterable[B]) -> None:
+        """Measure anew what the model keeps of its training data, after its weights have been combined."""
+        return
 
     @abstractmethod
-    def evaluate(self, batch: Batch) -> Tallies: ...
+    def evaluate(self, batch: B) -> Tallies: ...
 
     @abstractmethod
     def figures(self, tallies: Tallies) -> dict[str, float]:

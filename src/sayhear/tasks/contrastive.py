@@ -84,7 +84,7 @@ def _perplexity(usage: Tensor) -> Tensor:
     return (-(usage * (usage + 1e-12).log()).sum(1)).exp().sum()
 
 
-class ContrastiveTask(Task):
+class ContrastiveTask(Task[Batch]):
     model: PretrainedModel
     monitor = "loss"
 

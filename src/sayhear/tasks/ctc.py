@@ -45,7 +45,7 @@ class HeadOnlyConfig(Config):
         return self.steps or int((self.share or 0) * total)
 
 
-class CtcTask(Task):
+class CtcTask(Task[Batch]):
     model: CtcModel
     monitor = "cer"
 

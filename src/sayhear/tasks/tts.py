@@ -50,7 +50,7 @@ def does_not_fit(tokens: int, frames: int) -> str:
     )
 
 
-class TtsTask(Task):
+class TtsTask(Task[Batch]):
     model: GlowTts
     monitor = "loss"
 

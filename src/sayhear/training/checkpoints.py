@@ -1,9 +1,10 @@
-"""Checkpoints: the last ones, to resume from, and the best ones. Each is one safetensors file."""
+"""Checkpoints: the last ones, to resume from, the best ones, and those to combine. Each is one safetensors file."""
 
 from __future__ import annotations
 
 import json
 from pathlib import Path
+from typing import Literal, get_args
 
 import torch
 from pydantic import BaseModel, Field, ValidationError
@@ -15,6 +16,9 @@ from sayhear.inference.weights import misfits, read_tensors, write_tensors
 from sayhear.training.precision import LossScale
 
 FORMAT_VERSION = 1
+
+Tensors = dict[str, Tensor]
+Kind = Literal["last", "best", "part", "combined"]
 
 
 class Score(BaseModel):
@@ -34,44 +38,57 @@ class State(BaseModel):
     latest: Score | None = None
     best: list[Score] = Field(default_factory=list)  # the best first
     finished_minutes: float | None = None  # the time limit that the run has used up
+    rounds: int = 0  # of averaging; the data position then follows from `visits`, one for each job so far
+    visits: int = 0
+    first_loss: float | None = None
+    parts: list[int] = Field(default_factory=list)  # the steps whose weights are kept to be combined
+    combined: Score | None = None
 
 
 def _part(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
 
+def snapshot(model: nn.Module, optimizer: torch.optim.Optimizer | None = None) -> Tensors:
+    """The tensors of both, by name. They are not copied."""
+    tensors = {f"model.{name}": tensor for name, tensor in model.state_dict().items()}
+    for index, entry in optimizer.state_dict()["state"].items() if optimizer else ():
+        tensors |= {f"optimizer.{index}.{key}": value for key, value in entry.items() if value is not None}
+    return tensors
+
+
+def restore(tensors: Tensors, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+    model.load_state_dict(_part(tensors, "model."))
+    moments: dict[int, Tensors] = {}
+    for name, tensor in _part(tensors, "optimizer.").items():
+        index, _, key = name.partition(".")
+        moments.setdefault(int(index), {})[key] = tensor.clone()
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+
+
 class Checkpoints:
     def __init__(self, folder: Path, model: nn.Module, optimizer: torch.optim.Optimizer, keep_last: int) -> None:
         self._folder, self._model, self._optimizer, self._keep_last = folder, model, optimizer, keep_last
 
-    def _path(self, kind: str, step: int) -> Path:
+    def _path(self, kind: Kind, step: int) -> Path:
         return self._folder / f"{kind}-{step:08}.safetensors"
 
-    def _all(self, kind: str) -> list[Path]:
+    def _all(self, kind: Kind) -> list[Path]:
         return sorted(self._folder.glob(f"{kind}-{'[0-9]' * 8}.safetensors"))
 
-    def _write(self, kind: str, state: State, extra: dict[str, Tensor]) -> None:
+    def save(self, kind: Kind, state: State) -> None:
+        """Only a last one has all that resuming needs, so only after that are the files that it outdates removed."""
         self._folder.mkdir(exist_ok=True)
-        tensors = {f"model.{name}": tensor for name, tensor in self._model.state_dict().items()}
         metadata = {"format_version": str(FORMAT_VERSION), "state": json.dumps(state.model_dump())}
-        write_tensors(self._path(kind, state.step), tensors | extra, metadata)
-
-    def save_best(self, state: State) -> None:
-        self._write("best", state, {})
-
-    def save_last(self, state: State) -> None:
-        """Save all that resuming needs. Only then are the files that it outdates removed."""
-        moments = {
-            f"optimizer.{index}.{key}": value
-            for index, entry in self._optimizer.state_dict()["state"].items()
-            for key, value in entry.items()
-            if value is not None
-        }
-        self._write("last", state, moments)
-        kept = {self._path("best", score.step) for score in state.best}
-        kept.update([path for path in self._all("last") if path <= self._path("last", state.step)][-self._keep_last :])
-        for path in {*self._all("last"), *self._all("best")} - kept:
-            path.unlink()
+        tensors = snapshot(self._model, self._optimizer if kind == "last" else None)
+        write_tensors(newest := self._path(kind, state.step), tensors, metadata)
+        if kind == "last":
+            kept = {self._path("best", score.step) for score in state.best}
+            kept |= {self._path("part", step) for step in state.parts}
+            kept |= {self._path("combined", state.combined.step)} if state.combined else set()
+            kept.update([path for path in self._all("last") if path <= newest][-self._keep_last :])
+            for path in {path for kind in get_args(Kind) for path in self._all(kind)} - kept:
+                path.unlink()
 
     def _read(self, path: Path) -> tuple[dict[str, Tensor], State]:
         tensors, metadata = read_tensors(path)
@@ -84,8 +101,8 @@ class Checkpoints:
         except (ValueError, ValidationError):
             raise SayhearError(f"{path}: is damaged; restore it from a copy") from None
 
-    def best_weights(self, step: int) -> dict[str, Tensor]:
-        return _part(self._read(self._path("best", step))[0], "model.")
+    def weights(self, kind: Kind, step: int) -> Tensors:
+        return _part(self._read(self._path(kind, step))[0], "model.")
 
     def resume(self) -> State:
         """Load the newest checkpoint that can be read. With none, the state is that of a new run."""
@@ -98,12 +115,10 @@ class Checkpoints:
                     raise
                 console.warn(f"{error}. Going back to the checkpoint before it.")
                 continue
-            self._model.load_state_dict(_part(tensors, "model."))
-            moments: dict[int, dict[str, Tensor]] = {}
-            for name, tensor in _part(tensors, "optimizer.").items():
-                index, _, key = name.partition(".")
-                moments.setdefault(int(index), {})[key] = tensor
-            self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
+            restore(tensors, self._model, self._optimizer)
             state.best = [score for score in state.best if self._path("best", score.step).exists()]
+            state.parts = [step for step in state.parts if self._path("part", step).exists()]
+            if state.combined and not self._path("combined", state.combined.step).exists():
+                state.combined = None
             return state
         return State()

@@ -7,21 +7,45 @@ from typing import Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from sayhear.schema import Config
+from sayhear.training.averaging import AveragingConfig
+from sayhear.training.dropout_schedule import ScheduleText
 from sayhear.training.precision import LossScaleConfig, PrecisionName
 
 LENGTH_KEYS = ("steps", "epochs", "minutes")
 _OTHER_NAMES = {"32": "float32", "fp32": "float32", "16": "fp16", "float16": "fp16", "bfloat16": "bf16"}
 
 
+class CombineConfig(Config):
+    """The final model is the mean of as many of the run's last models as score best together."""
+
+    max_models: PositiveInt = 20
+    max_evaluations: PositiveInt = 30
+
+
+class BackstitchConfig(Config):
+    """An update first goes `scale` times its length the wrong way, and then takes its gradient from there."""
+
+    scale: float = Field(0.0, ge=0, le=10)
+    every_steps: PositiveInt = 1
+
+
 class TrainerConfig(Config):
     # The run ends at the first of these that it reaches.
     steps: PositiveInt | None = None
-    epochs: PositiveInt | None = None
+    epochs: PositiveInt | PositiveFloat | None = None
     minutes: PositiveFloat | None = None
 
     accumulate: PositiveInt = 1
     clip_norm: PositiveFloat | None = None
     clip_value: PositiveFloat | None = None
+    # Limits on the length of one update: of all weights together, and of each layer's.
+    max_change: PositiveFloat | None = None
+    max_layer_change: PositiveFloat | None = None
+    backstitch: BackstitchConfig = BackstitchConfig()
+    dropout_schedule: ScheduleText | None = None
+    dropout_per_frame: bool | None = None  # None: as the model has it
+    averaging: AveragingConfig | None = None
+    combine: CombineConfig | None = None
     # A whole number counts batches; a fraction is a share of them.
     epoch_batches: PositiveInt | PositiveFloat | None = None
     valid_batches: NonNegativeInt | PositiveFloat | None = None
@@ -30,9 +54,10 @@ class TrainerConfig(Config):
     force_precision: bool = False  # also where the device is slow at it
     loss_scale: LossScaleConfig = LossScaleConfig()  # for fp16
 
-    validations: PositiveInt = 10  # spread evenly over the run, unless one of the next two is given
+    validations: PositiveInt = 10  # spread evenly over the run, unless one of the next three is given
     validate_every_steps: PositiveInt | None = None
     validate_every_epochs: PositiveFloat | None = None
+    validate_every_rounds: PositiveInt | None = None  # of averaging; the untrained model is then scored too
     save_every_steps: PositiveInt | None = None
     save_every_minutes: PositiveFloat = 10.0
     log_every_steps: PositiveInt = 10
@@ -49,6 +74,11 @@ class TrainerConfig(Config):
     def _from_other_names(cls, value: Any) -> Any:
         return _OTHER_NAMES.get(str(value), value)
 
+    @field_validator("averaging", "combine", mode="before")
+    @classmethod
+    def _from_switch(cls, value: Any) -> Any:
+        return ({} if value else None) if isinstance(value, bool) else value
+
     @model_validator(mode="after")
     def _has_an_end(self) -> Self:
         if self.steps is None and self.epochs is None and self.minutes is None:
@@ -57,6 +87,10 @@ class TrainerConfig(Config):
             raise ValueError("force_precision needs a precision to insist on; set precision to bf16 or fp16")
         if self.loss_scale != LossScaleConfig() and self.precision not in ("fp16", "auto"):
             raise ValueError(f"a loss scale has no effect in {self.precision}; remove it or set precision to fp16")
+        if self.validate_every_rounds and not self.averaging:
+            raise ValueError("there are rounds only with averaging; remove validate_every_rounds")
+        if self.combine and self.final_weights != "auto":
+            raise ValueError("combine and final_weights both choose the final weights; remove one")
         for key in ("epoch_batches", "valid_batches"):
             if isinstance(limit := getattr(self, key), float) and limit > 1:
                 raise ValueError(f"{key} is {limit}; give a whole number of batches or a share up to 1.0")

@@ -14,10 +14,12 @@ from sayhear.data.dataset import Dataset
 from sayhear.data.loader import AudioBatch, Loader
 from sayhear.data.plan import plan_epoch, plan_in_order
 from sayhear.tasks.base import Batch
+from sayhear.training.averaging import Share, Visits
+from sayhear.training.job import Job
 
 Rows = npt.NDArray[np.int64]
 
-_VALID_BATCH_SECONDS = 120.0
+_VALID_BATCH_SECONDS, _STEPS_IN_A_VISIT, _CALIBRATION_SECONDS = 120.0, 50, 600.0
 
 
 def _limited(batches: int, limit: float | None) -> int:
@@ -39,6 +41,9 @@ class TrainFeed:
         self._batches = _limited(len(self.first_plan), epoch_batches)
         self.steps_per_epoch = math.ceil(self._batches / accumulate)
 
+    def preload(self) -> None:
+        self.loader.preload()
+
     def planned(self, first_step: int) -> Iterator[tuple[Rows, int]]:
         """The rows of every batch from that step on, each with a key for its augmentation."""
         first_epoch, offset = divmod(first_step, self.steps_per_epoch)
@@ -56,6 +61,9 @@ class TrainFeed:
         for audio in filter(None, self.loader.stream((rows[batch], None) for batch in plan)):
             yield _with_clips(self.dataset, audio)
 
+    def calibration(self) -> Iterator[Batch]:
+        return self.sample(_CALIBRATION_SECONDS)
+
     def batches_in(self, step: int) -> int:
         return min(self._accumulate, self._batches - step % self.steps_per_epoch * self._accumulate)
 
@@ -66,11 +74,19 @@ class TrainFeed:
                 loaded = itertools.islice(stream, self.batches_in(step))
                 yield [_with_clips(self.dataset, audio) for audio in loaded if audio is not None]
 
+    def visits(self, steps: int | None) -> Visits:
+        steps = steps or min(_STEPS_IN_A_VISIT, self.steps_per_epoch)
+        return Visits(steps, steps, self.steps_per_epoch / steps)
+
+    def visit(self, share: Share) -> Generator[list[Batch]]:
+        with closing(self.steps(share.first_step)) as steps:
+            yield from itertools.islice(steps, share.steps)
+
 
 class ValidFeed:
     def __init__(self, dataset: Dataset, loader: Loader, batches: float | None = None) -> None:
         self.dataset, self.loader = dataset, loader
-        config = dataset.config
+        config, self.sources = dataset.config, len(dataset.config.sources)
         seconds = config.batch_seconds or (None if config.batch_size else _VALID_BATCH_SECONDS)
         self._plan: list[Rows] = []
         for source in np.unique(dataset.source_index):
@@ -87,3 +103,6 @@ class ValidFeed:
         with closing(self.loader.stream((rows, None) for rows in self._plan)) as stream:
             for audio in filter(None, stream):
                 yield int(self.dataset.source_index[audio.rows[0]]), _with_clips(self.dataset, audio)
+
+
+ClipJob = Job[TrainFeed, ValidFeed]

@@ -12,14 +12,13 @@ _SECONDS_TO_EXIT = 3.0
 
 
 def step_limit(config: TrainerConfig, steps_per_epoch: int) -> int | None:
-    limits = [limit for limit in (config.steps, (config.epochs or 0) * steps_per_epoch) if limit]
+    limits = [limit for limit in (config.steps, math.ceil((config.epochs or 0) * steps_per_epoch)) if limit]
     return min(limits, default=None)
 
 
 class RunLength:
-    def __init__(self, config: TrainerConfig, steps_per_epoch: int, spent_seconds: float) -> None:
-        self.steps = step_limit(config, steps_per_epoch)
-        self._seconds = None if config.minutes is None else config.minutes * 60
+    def __init__(self, steps: int | None, minutes: float | None, spent_seconds: float) -> None:
+        self.steps, self._seconds = steps, None if minutes is None else minutes * 60
         self._zero = time.monotonic() - spent_seconds
         self.closing_seconds = 0.0  # held back for the last validation and for saving
 

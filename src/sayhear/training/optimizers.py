@@ -14,6 +14,7 @@ from torch import nn
 from sayhear.schema import Config
 from sayhear.training.muon import Muon
 from sayhear.training.novograd import NovoGrad
+from sayhear.training.summed_sgd import SummedSGD
 
 Decay = Annotated[float, Field(ge=0, lt=1)]
 
@@ -27,6 +28,7 @@ _OPTIMIZERS: dict[str, tuple[Callable[..., torch.optim.Optimizer], tuple[str, ..
     "muon": (Muon, ("betas", "eps", "weight_decay", "momentum")),
     "novograd": (NovoGrad, (*_ADAM, "grad_averaging", "luc", "luc_trust", "luc_eps")),
     "sgd": (torch.optim.SGD, ("weight_decay", "momentum", "dampening", "nesterov")),
+    "summed_sgd": (SummedSGD, ("momentum",)),
     "adadelta": (torch.optim.Adadelta, ("eps", "weight_decay", "rho")),
     "adagrad": (torch.optim.Adagrad, ("eps", "weight_decay", "lr_decay", "initial_accumulator_value")),
     "adamax": (torch.optim.Adamax, ("betas", "eps", "weight_decay")),
@@ -35,9 +37,9 @@ _OPTIMIZERS: dict[str, tuple[Callable[..., torch.optim.Optimizer], tuple[str, ..
 
 
 class OptimizerConfig(Config):
-    name: Literal["adamw", "adam", "radam", "muon", "novograd", "sgd", "adadelta", "adagrad", "adamax", "rmsprop"] = (
-        "adamw"
-    )
+    name: Literal[
+        "adamw", "adam", "radam", "muon", "novograd", "sgd", "summed_sgd", "adadelta", "adagrad", "adamax", "rmsprop"
+    ] = "adamw"
     lr: float = Field(1e-3, gt=0, le=1e30)  # an update must fit float32
     weight_decay: NonNegativeFloat | None = None
     betas: tuple[Decay, Decay] | None = None

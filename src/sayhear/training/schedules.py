@@ -23,7 +23,7 @@ class ScheduleConfig(Config):
 
     shape: Literal[
         "constant", "linear", "cosine", "polynomial", "sqrt", "square", "inverse_sqrt", "inverse_power", "noam",
-        "noam_peak", "stepwise", "poly", "exp",
+        "noam_peak", "stepwise", "poly", "exp", "geometric",
     ] = "constant"  # fmt: skip
     warmup_steps: NonNegativeInt | None = None
     warmup_share: Share | None = None
@@ -32,6 +32,7 @@ class ScheduleConfig(Config):
     tail_steps: NonNegativeInt | None = None
     tail_share: Share | None = None
     min_lr: NonNegativeFloat = 0.0
+    final_lr: PositiveFloat | None = None  # where "geometric" ends
     power: PositiveFloat | None = None
     initial_lr_scale: Share | None = None
     final_lr_scale: Share | None = None
@@ -58,6 +59,7 @@ class ScheduleConfig(Config):
             ("a power", self.power, ("polynomial", "inverse_power", "poly")),
             ("initial_lr_scale", self.initial_lr_scale, _SCALED),
             ("final_lr_scale", self.final_lr_scale, _SCALED),
+            ("final_lr", self.final_lr, ("geometric",)),
             ("decay", self.decay, ("exp", "stepwise")),
             ("every_steps", self.every_steps, ("stepwise",)),
             ("milestones", self.milestones, ("stepwise",)),
@@ -71,6 +73,8 @@ class ScheduleConfig(Config):
             raise ValueError(f"min_lr has no effect on the shape '{self.shape}'; give final_lr_scale instead")
         if self.shape == "exp" and not (self.decay or self.final_lr_scale):
             raise ValueError("an exponential decay never reaches 0; give final_lr_scale, such as 0.05, or decay")
+        if self.shape == "geometric" and (not self.final_lr or self.min_lr):
+            raise ValueError("a geometric decay ends at final_lr; give that, and no min_lr")
         if self.shape == "noam" and not self.model_width:
             raise ValueError("the Noam schedule needs the model's width; add it")
         if self.shape == "stepwise" and (not self.decay or (self.every_steps and self.milestones)):
@@ -133,7 +137,13 @@ class Schedule:
             return self.lr * (step / warmup if self.tail else (step + 1) / (warmup + 1))
         if step < warmup + self.hold:
             return self.lr
+        if config.shape == "geometric":
+            return self.geometric(min((step - warmup) / max(self.end - 1 - warmup, 1), 1))
         return config.min_lr if step > self.end else self._decayed(step)
+
+    def geometric(self, done: float) -> float:
+        """The rate once this share of a geometric decay is done."""
+        return self.lr * math.pow((self.config.final_lr or self.lr) / self.lr, done)
 
     def _scale(self, update: int) -> float:
         """The share of the peak for the policies that count updates from 1."""

@@ -10,9 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from sayhear.tasks.base import Batch, Position, Tallies, Task
+from sayhear.tasks.base import B, Position, Tallies, Task
 from sayhear.training.config import TrainerConfig
+from sayhear.training.max_change import ChangeLimit
 from sayhear.training.precision import Precision
+from sayhear.training.summed_sgd import SummedSGD
 
 
 @dataclass(frozen=True)
@@ -37,44 +39,61 @@ def seed_torch(*key: int) -> None:
 
 
 def update(
-    task: Task,
+    task: Task[B],
     optimizer: torch.optim.Optimizer,
-    batches: Sequence[Batch],
+    batches: Sequence[B],
     position: Position,
     config: TrainerConfig,
     seed: int,
     precision: Precision = Precision(),
     loss_scale: float = 1.0,
 ) -> Update:
-    """Accumulate over `batches` and step. If the loss or gradient is not finite, the model stays as it was."""
+    """Accumulate over `batches` and step. If the loss, gradient or step is not finite, the model stays as it was."""
     weights = [weight for group in optimizer.param_groups for weight in group["params"]]
     seed_torch(seed, position.step)
     task.begin_step(batches)
     statistics = [(buffer, buffer.clone()) for buffer in task.model.buffers()]
-    tallies: Counter[str] = Counter()
-    totals, count = [], 0.0
-    for index, batch in enumerate(batches):
-        seed_torch(seed, position.step, index)
-        with precision.autocast():
-            loss = task.loss(batch, position)
-        (loss.total * loss_scale).backward()
-        totals.append(loss.total.detach())
-        count += loss.count
-        tallies.update(loss.tallies)
+    back = config.backstitch.scale if position.step % config.backstitch.every_steps == 0 else 0.0
+    limited = ChangeLimit.of(task.layers(), config, position.fresh, bool(back))
 
-    # Dividing once, by the count of the whole step, weighs every clip alike however uneven the batches are.
-    count = count or 1.0
-    gradients = [weight.grad for weight in weights if weight.grad is not None]
-    norm = torch.nn.utils.get_total_norm(gradients, foreach=True).item() / (count * loss_scale)
-    result = Update(torch.stack(totals).sum().item() / count, norm, tallies)
-    if result.applied:
+    def gradient() -> Update:
+        tallies: Counter[str] = Counter()
+        totals, count = [], 0.0
+        for index, batch in enumerate(batches):
+            seed_torch(seed, position.step, index)
+            with precision.autocast():
+                loss = task.loss(batch, position)
+            task.backward(loss.total * loss_scale)
+            totals.append(loss.total.detach())
+            count += loss.count
+            tallies.update(loss.tallies)
+
+        # Dividing once, by the count of the whole step, weighs every clip alike however uneven the batches are.
+        count = count or 1.0
+        divisor = loss_scale * (1.0 if isinstance(optimizer, SummedSGD) else count)
+        gradients = [weight.grad for weight in weights if weight.grad is not None]
+        norm = torch.nn.utils.get_total_norm(gradients, foreach=True).item() / divisor
+        result = Update(torch.stack(totals).sum().item() / count, norm, tallies)
         shrink = min(1.0, config.clip_norm / (norm + 1e-6)) if config.clip_norm else 1.0
-        torch._foreach_mul_(gradients, shrink / (count * loss_scale))
-        if config.clip_value:
+        if result.applied and shrink != divisor:
+            torch._foreach_mul_(gradients, shrink / divisor)
+        if result.applied and config.clip_value:
             torch.nn.utils.clip_grad_value_(weights, config.clip_value)
-        optimizer.step()
-    else:
-        for buffer, before in statistics:
-            buffer.copy_(before)
-    optimizer.zero_grad()
-    return result
+        return result
+
+    results: list[Update] = []
+    for stride in (-back, 1 + back) if back else (1.0,):
+        results.append(result := gradient())
+        if result.applied and limited is None:
+            optimizer.step()
+        elif result.applied and limited and not limited.step(optimizer, stride):
+            result = Update(math.nan, math.nan, result.tallies)
+        optimizer.zero_grad()
+        if not result.applied:
+            for buffer, before in statistics:
+                buffer.copy_(before)
+            if limited:
+                limited.undo()
+            return result
+    task.end_step(position)
+    return results[0]

@@ -7,12 +7,12 @@ from collections import Counter, defaultdict
 
 import torch
 
-from sayhear.tasks.base import Task
-from sayhear.training.feed import ValidFeed
+from sayhear.tasks.base import B, Task
+from sayhear.training.job import Scored
 
 
 @torch.no_grad()
-def validate(task: Task, feed: ValidFeed) -> dict[str, float]:
+def validate(task: Task[B], feed: Scored[B]) -> dict[str, float]:
     """The figures of all clips. Several sources also get their own, as `wer_1`, `wer_2` and so on."""
     was_training = task.model.training
     task.model.eval()
@@ -24,7 +24,7 @@ def validate(task: Task, feed: ValidFeed) -> dict[str, float]:
     task.model.train(was_training)
 
     figures = task.figures(overall)
-    if len(feed.dataset.config.sources) > 1:
+    if feed.sources > 1:
         for source, own in by_source.items():
             figures |= {f"{name}_{source + 1}": value for name, value in task.figures(own).items()}
     return {name: value for name, value in figures.items() if math.isfinite(value)}

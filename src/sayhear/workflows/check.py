@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 from sayhear.data.checks import verify
 from sayhear.data.dataset import Dataset, read_source
 from sayhear.data.report import CheckReport
 from sayhear.errors import SayhearError
+from sayhear.recipe import HybridRecipe
+from sayhear.workflows.hybrid_prepare import prepare_hybrid
 from sayhear.workflows.prepare import assemble, known_steps, make_job, schedule_warnings
-from sayhear.workflows.recipes import AnyRecipe
+from sayhear.workflows.recipes import AnyRecipe, LoadedForClips, LoadedRecipe
 
 
 def check_against(loaded: AnyRecipe) -> CheckReport:
+    if not isinstance(loaded.recipe, HybridRecipe):
+        return _check_clips(cast(LoadedForClips, loaded))
+    prepared, data = prepare_hybrid(cast(LoadedRecipe[HybridRecipe], loaded))
+    return CheckReport.of(data.corpus(), (), [note for note in prepared.warnings if ": left out " not in note])
+
+
+def _check_clips(loaded: LoadedForClips) -> CheckReport:
     recipe, config = loaded.recipe, loaded.recipe.data
     [source] = config.sources
     corpus = verify(read_source(source, config, need_text=recipe.needs_text))

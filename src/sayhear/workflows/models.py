@@ -16,6 +16,7 @@ from sayhear.formats.huggingface import hub
 from sayhear.formats.huggingface.config import CONFIG
 from sayhear.formats.huggingface.load import load_huggingface, weights_file
 from sayhear.formats.kaldi.model import FINAL_MODELS, is_kaldi_model, load_kaldi
+from sayhear.formats.kaldi.stream import GZIP
 from sayhear.formats.nemo.checkpoint import load_nemo
 from sayhear.formats.pickles import is_torch_file, read_checkpoint
 from sayhear.inference.folder import DESCRIPTION, WEIGHTS, Stored, load_hybrid, load_model, stored_task
@@ -29,7 +30,6 @@ from sayhear.text.tokenizers import Tokenizer
 
 AnyModel = Stored | StoredVoice | HifiGan | HybridModel
 
-_GZIP = b"\x1f\x8b"
 _WHAT_IS_A_MODEL = "give a model or run folder, a .nemo, Kaldi, fairseq or Coqui file, or a Hugging Face folder or name"
 
 
@@ -67,7 +67,7 @@ def _open_file(path: Path) -> tuple[AnyModel, list[str]]:
         head = file.read(512)
     if is_kaldi_model(head):
         return load_kaldi(path)
-    if head.startswith(_GZIP) or is_tar(head):
+    if head.startswith(GZIP) or is_tar(head):
         model, tokenizer, warnings = load_nemo(path)
         return (model, tokenizer), warnings
     if is_torch_file(head):

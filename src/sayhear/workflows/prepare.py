@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import hashlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import cast
 
@@ -14,19 +13,20 @@ from sayhear.data.corpus import Corpus, Problem
 from sayhear.data.dataset import Dataset, open_dataset
 from sayhear.data.loader import Loader
 from sayhear.data.split import hold_out, hold_out_clips
-from sayhear.errors import SayhearError
+from sayhear.errors import SayhearError, suggest
 from sayhear.nn.device import choose_device
-from sayhear.recipe import Recipe, VoiceRecipe
+from sayhear.recipe import HybridRecipe, Recipe, VoiceRecipe
 from sayhear.tasks.contrastive import ContrastiveTask
 from sayhear.tasks.ctc import CtcTask
 from sayhear.tasks.tts import TtsTask
 from sayhear.text.targets import TargetEncoder
-from sayhear.training.feed import TrainFeed, ValidFeed
-from sayhear.training.length import step_limit
-from sayhear.training.loop import Job
+from sayhear.training.feed import ClipJob, TrainFeed, ValidFeed
+from sayhear.training.job import AnyJob, Job
 from sayhear.training.precision import LossScaleConfig, choose_precision
+from sayhear.workflows.hybrid_prepare import prepare_hybrid
 from sayhear.workflows.initial_model import initial_model, model_to_pretrain
-from sayhear.workflows.recipes import AnyRecipe, LoadedRecipe
+from sayhear.workflows.prepared import Prepared, left_out
+from sayhear.workflows.recipes import AnyRecipe, LoadedForClips, LoadedRecipe
 from sayhear.workflows.screening import screen
 from sayhear.workflows.voice_task import equip, screen_for_voice, voice_task
 
@@ -35,31 +35,7 @@ AnyTask = CtcTask | ContrastiveTask | TtsTask
 
 _ENOUGH_SECONDS_FROM_SCRATCH, _ENOUGH_SECONDS_TO_FINE_TUNE = 600, 60
 _ENOUGH_SECONDS_TO_PRETRAIN, _FEWEST_FRAMES_TO_PRETRAIN = 3600, 4
-_PROBLEMS_SHOWN = 3
 _MORE_THAN_A_TRIAL = 1000  # steps
-
-
-@dataclass(frozen=True)
-class Prepared:
-    task: AnyTask
-    job: Job
-    test: ValidFeed | None
-    utterances: int  # usable ones, held-out ones included
-    problems: list[Problem]
-    warnings: list[str]
-
-
-def left_out(problems: Sequence[Problem], name: str, usable: int) -> list[str]:
-    """One warning that counts the lines that are not used and shows the first few."""
-    dropped = [problem for problem in problems if problem.kind != "wrong-duration"]
-    corrected = len(problems) - len(dropped)
-    notes = [f"{name}: {corrected:,} listed durations are wrong, so the measured ones are used"] * bool(corrected)
-    if dropped:
-        kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(p.kind for p in dropped).most_common())
-        shown = "".join(f"\n  {problem}" for problem in dropped[:_PROBLEMS_SHOWN])
-        more = "\n  `sayhear check`, with --recipe for a run's, lists them all" * (len(dropped) > _PROBLEMS_SHOWN)
-        notes.append(f"{name}: left out {len(dropped):,} of {usable + len(dropped):,} clips ({kinds}){shown}{more}")
-    return notes
 
 
 def _too_little(recipe: Recipe | VoiceRecipe, dataset: Dataset, purpose: str) -> list[str]:
@@ -70,7 +46,7 @@ def _too_little(recipe: Recipe | VoiceRecipe, dataset: Dataset, purpose: str) ->
     return [f"{seconds / 60:.1f} minutes of speech is too little data {purpose}; {advice}"]
 
 
-def assemble(loaded: AnyRecipe, dataset: Dataset) -> tuple[AnyTask, Dataset, list[str]]:
+def assemble(loaded: LoadedForClips, dataset: Dataset) -> tuple[AnyTask, Dataset, list[str]]:
     """The task for this data, the clips that it can learn from (with the rest as problems), and warnings."""
     if isinstance(loaded.recipe, VoiceRecipe):
         task, dataset, warnings = voice_task(cast(LoadedRecipe[VoiceRecipe], loaded), dataset)
@@ -145,7 +121,9 @@ def _loader(dataset: Dataset, task: AnyTask, seed: int, report: Report) -> Loade
     )
 
 
-def make_job(recipe: Recipe | VoiceRecipe, task: AnyTask, dataset: Dataset, report: Report, warnings: list[str]) -> Job:
+def make_job(
+    recipe: Recipe | VoiceRecipe, task: AnyTask, dataset: Dataset, report: Report, warnings: list[str]
+) -> ClipJob:
     """Split off validation clips if the recipe names none, and plan the epoch."""
     train, valid = _held_out(recipe, _in_pieces(recipe, dataset), warnings)
     config = recipe.trainer
@@ -156,7 +134,7 @@ def make_job(recipe: Recipe | VoiceRecipe, task: AnyTask, dataset: Dataset, repo
     return Job(task, feed, valid_feed or None, config, recipe.optimizer, recipe.schedule, recipe.seed)
 
 
-def schedule_warnings(loaded: AnyRecipe, job: Job, total: int | None) -> list[str]:
+def schedule_warnings(loaded: AnyRecipe, job: AnyJob, total: int | None) -> list[str]:
     """What is amiss with the schedule in a run of `total` steps, or of a length not yet known."""
     config, literal = job.schedule, f"{loaded.prefix}schedule.fit=false"
     if total is None:
@@ -180,15 +158,15 @@ def schedule_warnings(loaded: AnyRecipe, job: Job, total: int | None) -> list[st
         return ["head_only.steps covers the whole run, so only the head is trained; lower it or train for longer"]
     if schedule.end != total:
         return [f"the schedule ends at step {schedule.end:,}, but the run at {total:,}; remove its own length"]
-    if _MORE_THAN_A_TRIAL <= total < job.train.steps_per_epoch:
+    if _MORE_THAN_A_TRIAL <= total < job.train.steps_per_epoch and (job.config.steps or job.config.minutes):
         return [f"the run sees only {total / job.train.steps_per_epoch:.0%} of the data; raise --steps or --minutes"]
     if config.min_lr > job.optimizer.lr:
         return [f"the schedule's floor ({config.min_lr:g}) is above the rate ({job.optimizer.lr:g}); lower it"]
     return []
 
 
-def known_steps(job: Job) -> int | None:
-    return None if job.config.minutes else step_limit(job.config, job.train.steps_per_epoch)
+def known_steps(job: AnyJob) -> int | None:
+    return None if job.config.minutes else job.step_limit()
 
 
 def _also_in(corpus: Corpus, other: Corpus) -> int:
@@ -207,7 +185,30 @@ def _dataset_warnings(dataset: Dataset) -> list[str]:
     return [*corpus.warnings, *dataset.warnings, *left_out(corpus.problems, corpus.name, len(corpus))]
 
 
-def prepare(loaded: AnyRecipe, report: Report) -> Prepared:
+def _symbols(task: AnyTask) -> tuple[list[str], str]:
+    """With what a person is told of them."""
+    if isinstance(task, TtsTask):
+        reading, speakers = task.voice.reading, len(task.voice.speakers)
+        about = f"{len(reading.symbols)} symbols ({' '.join(filter(None, (reading.language, reading.units)))})"
+        return list(reading.symbols), about + f", {speakers} speakers" * (speakers > 1)
+    if isinstance(task, CtcTask):
+        return list(task.tokenizer.symbols), f"{len(task.tokenizer.symbols)} symbols ({task.tokenizer.kind})"
+    return [], ""
+
+
+def _start_hash(task: AnyTask, fine_tuned: bool) -> str:
+    """Of the vocabulary, and of weights that come from a file. Drawn ones follow from the seed."""
+    digest = hashlib.sha256(ascii(_symbols(task)[0]).encode())
+    if isinstance(task, TtsTask):  # a lexicon is compared by what it says, not by where it lies
+        digest.update(ascii((task.voice.reading.model_dump(exclude={"espeak_version"}), task.voice.speakers)).encode())
+        if task.clip_vector and task.model.speakers is not None:  # and so are d-vectors
+            digest.update(task.model.speakers.cpu().numpy().tobytes())
+    for tensor in task.model.encoder.state_dict().values() if fine_tuned else ():
+        digest.update(tensor.cpu().numpy().tobytes())
+    return digest.hexdigest()
+
+
+def _prepare_clips(loaded: LoadedForClips, report: Report) -> Prepared:
     recipe = loaded.recipe
     device = choose_device(recipe.trainer.device)
     task, dataset, notes = assemble(loaded, open_dataset(recipe.data, need_text=recipe.needs_text))
@@ -246,4 +247,29 @@ def prepare(loaded: AnyRecipe, report: Report) -> Prepared:
     if isinstance(task, TtsTask):
         warnings += equip(cast(LoadedRecipe[VoiceRecipe], loaded), task, job, report)
     test = scored(recipe.test, None) if recipe.test.sources else None
-    return Prepared(task, job, test, len(dataset), problems, list(dict.fromkeys(warnings)))
+    corpus, (symbols, about) = job.train.dataset.corpus, _symbols(task)
+    valid_hash = job.valid.dataset.corpus.fingerprint() if job.valid else None
+    hashes = corpus.fingerprint(), valid_hash, _start_hash(task, recipe.init is not None)
+    return Prepared(
+        job, test, len(dataset), len(corpus), float(corpus.seconds.sum()), job.train.first_plan.padding(corpus.seconds),
+        len(symbols), about, hashes, problems, list(dict.fromkeys(warnings)),
+    )  # fmt: skip
+
+
+def _dropout_warnings(loaded: AnyRecipe, job: AnyJob) -> list[str]:
+    names, key = list(job.task.dropouts()), f"{loaded.prefix}trainer.dropout"
+    if not names:
+        given = {"schedule": job.config.dropout_schedule, "per_frame": job.config.dropout_per_frame}
+        return [f"{key}_{name}: has no effect, as the model has no dropout" for name, value in given.items() if value]
+    return [
+        f"{key}_schedule: '{pattern}' has no effect, as no dropout has such a name; {suggest(pattern, names):.300}"
+        for pattern in job.dropout.unmatched
+    ]
+
+
+def prepare(loaded: AnyRecipe, report: Report) -> Prepared:
+    if isinstance(loaded.recipe, HybridRecipe):
+        prepared, _ = prepare_hybrid(cast(LoadedRecipe[HybridRecipe], loaded))
+    else:
+        prepared = _prepare_clips(cast(LoadedForClips, loaded), report)
+    return dataclasses.replace(prepared, warnings=prepared.warnings + _dropout_warnings(loaded, prepared.job))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -20,12 +21,12 @@ from sayhear.formats.coqui.checkpoint import is_coqui_config
 from sayhear.formats.coqui.files import looks_like_json, parse_json
 from sayhear.formats.keys import Findings
 from sayhear.formats.nemo.config import is_nemo_config, read_config
-from sayhear.recipe import Recipe, VoiceRecipe
+from sayhear.recipe import HybridRecipe, Recipe, VoiceRecipe, recipe_class
 from sayhear.schema import Config, explain
 from sayhear.training.config import LENGTH_KEYS
 from sayhear.yaml_config import Tree
 
-R = TypeVar("R", bound=Recipe | VoiceRecipe, covariant=True)
+R = TypeVar("R", bound=Recipe | VoiceRecipe | HybridRecipe, covariant=True)
 C = TypeVar("C", bound=Config)
 
 _TARS_KEY = "model.train_ds.tarred_audio_filepaths"
@@ -81,12 +82,14 @@ class LoadedRecipe(Generic[R]):
     warnings: list[str] = field(default_factory=list)
     ignored: dict[str, str] = field(default_factory=dict)  # a foreign key -> why it has no effect
     prefix: str = ""  # what an override needs before one of the recipe's own keys
+    reword: Callable[[str], str] = str  # puts a message about the recipe's keys into the user's own terms
 
 
-AnyRecipe = LoadedRecipe[Recipe | VoiceRecipe]
+AnyRecipe = LoadedRecipe[Recipe | VoiceRecipe | HybridRecipe]
+LoadedForClips = LoadedRecipe[Recipe | VoiceRecipe]
 
 
-def with_model_changes(old: C, loaded: AnyRecipe, about_old: str = "") -> C:
+def with_model_changes(old: C, loaded: LoadedForClips, about_old: str = "") -> C:
     """The settings of the `--init` model with the recipe's `model_changes`. An error adds `about_old` to its name."""
     try:
         return old.model_validate(yaml_config.merged(old.model_dump(), loaded.recipe.model_changes))
@@ -113,6 +116,7 @@ def _find(recipe: PathLike) -> Path:
 def _rivals_cleared(base: Tree, changes: Tree) -> Tree:
     """`base` without the values that `changes` replace under another name, such as `steps` for `epochs`."""
     groups = [("trainer", LENGTH_KEYS), ("data", ("batch_seconds", "batch_size"))]
+    groups += [("chunks", ("batch_labels", "batch_chunks")), ("network", ("xconfig", "configs"))]
     groups += [("schedule", (f"{phase}_steps", f"{phase}_share")) for phase in ("warmup", "hold", "tail")]
     groups += [("head_only", ("steps", "share"))]
     for section, names in groups:
@@ -185,7 +189,9 @@ def load_recipe(recipe: PathLike, options: Options, overrides: Overrides = ()) -
     findings = Findings(errors=options.mistakes())
     if findings.errors:
         options = dataclasses.replace(options, steps=1, minutes=None, save_every=None)  # to find the rest too
-    own_recipe = tree.get("task") == "tts" or "base" in tree  # a voice has a `model.decoder`, as NeMo's models do
+    own_recipe = (
+        tree.get("task") in ("tts", "hybrid") or "base" in tree
+    )  # a voice has a `model.decoder`, as NeMo's models do
     from_coqui = is_coqui_config(tree) and not own_recipe
     if foreign := from_coqui or (is_nemo_config(tree) and not own_recipe):
         if tree.get("hydra"):
@@ -219,16 +225,16 @@ def load_recipe(recipe: PathLike, options: Options, overrides: Overrides = ()) -
     tree = _with_model_changes(yaml_config.merged({"name": path.stem} | tree, options.changes(tars)))
     missing = _placeholders(tree)
     findings.errors += [f"{prefix}{key}: a value is required; add {prefix}{key}=VALUE" for key in missing]
-    kind = VoiceRecipe if tree.get("task") == "tts" else Recipe
+    kind = recipe_class(tree)
     try:
-        parsed: Recipe | VoiceRecipe = kind.model_validate(tree)
+        parsed = kind.model_validate(tree)
     except ValidationError as error:
         findings.errors += [
             f"{prefix}{key}: {why}" if key else why
             for key, why in explain(kind, error)
             if key not in missing and (own_sections is None or key.partition(".")[0] in own_sections)
         ]
-    if tree.get("model") is None and not tree.get("init") and own_sections is None:
+    if kind is not HybridRecipe and tree.get("model") is None and not tree.get("init") and own_sections is None:
         findings.errors.append("model: is not given, so it must come from a trained one; add --init MODEL")
     if findings.errors:
         raise error_list(source, findings.errors)

@@ -17,8 +17,8 @@ from sayhear.data.corpus import Problem
 from sayhear.errors import SayhearError
 from sayhear.files import write_bytes
 from sayhear.inference.folder import read_versioned
-from sayhear.recipe import BaseRecipe, differences
-from sayhear.training.loop import Job
+from sayhear.recipe import BaseRecipe, HybridRecipe, differences
+from sayhear.workflows.prepared import Prepared
 
 MARKER, PROBLEMS = "run.json", "problems.jsonl"
 _FORMAT, FORMAT_VERSION = "sayhear-run", 1
@@ -26,8 +26,10 @@ _FORMAT, FORMAT_VERSION = "sayhear-run", 1
 # Keys that may change between two sittings: they decide how long a run is and how it is watched, or only say
 # where things lie. The corpora themselves are compared by content.
 _SPLIT: Any = {"sources": {"__all__": {"path", "tars"}}, "workers": True, "cache_megabytes": True}
+_SPLIT |= dict.fromkeys(("alignments", "targets", "lang", "ivectors", "transforms", "egs", "feature_config"), True)
 _FREE_TO_CHANGE: Any = {
-    **dict.fromkeys(("name", "out", "init", "test", "valid", "samples", "judge"), True),
+    **dict.fromkeys(("name", "out", "init", "test", "valid", "samples", "judge", "cleanup"), True),
+    "network": {"xconfig", "configs"},
     "model": {"speech"},
     "model_changes": {"speech"},
     "text": {"lexicon"},
@@ -35,37 +37,39 @@ _FREE_TO_CHANGE: Any = {
     "data": _SPLIT,
     "tokenizer": {"path"},
     "trainer": {
-        *(
-            "steps",
-            "epochs",
-            "minutes",
-            "device",
-            "tensorboard",
-            "keep_best",
-            "keep_last",
-            "final_weights",
-            "log_every_steps",
+        **dict.fromkeys(("steps", "epochs", "minutes", "device", "tensorboard", "keep_best", "keep_last"), True),
+        **dict.fromkeys(("final_weights", "log_every_steps", "save_every_steps", "save_every_minutes"), True),
+        **dict.fromkeys(
+            ("validations", "validate_every_steps", "validate_every_epochs", "validate_every_rounds"), True
         ),
-        *("validate_every_steps", "validate_every_epochs", "save_every_steps", "save_every_minutes"),
-        *("validations", "precision", "force_precision", "loss_scale"),
+        **dict.fromkeys(("precision", "force_precision", "loss_scale"), True),
+        "averaging": {"processes", "threads"},
     },
 }
+_OWN_NAMES = ("model", "checkpoints", "recipe.yaml", "metrics.jsonl", PROBLEMS)
 
 
-def identity(recipe: BaseRecipe, job: Job, start: str) -> dict[str, Any]:
-    """What must stay the same for a run to be resumed. `start` is a hash of the model that it starts from."""
-    return recipe.model_dump(mode="json", exclude=_FREE_TO_CHANGE) | {
-        "the training corpus": job.train.dataset.corpus.fingerprint()[:16],
-        "the validation corpus": job.valid and job.valid.dataset.corpus.fingerprint()[:16],
-        "the starting model": start[:16],
-    }
+class AnotherRun(SayhearError):
+    """The folder holds a run with other settings or data."""
 
 
-def _stored(folder: Path) -> dict[str, Any] | None:
+def identity(recipe: BaseRecipe, prepared: Prepared) -> dict[str, Any]:
+    """What must stay the same for a run to be resumed."""
+    names = ("the training corpus", "the validation corpus", "the starting model")
+    hashes = {name: digest and digest[:16] for name, digest in zip(names, prepared.hashes, strict=True)}
+    if isinstance(recipe, HybridRecipe):  # it matters whether these are used, though not where they lie
+        hashes["the features' companions"] = " ".join(n for n in ("ivectors", "transforms") if getattr(recipe.data, n))
+    return recipe.model_dump(mode="json", exclude=_FREE_TO_CHANGE) | hashes
+
+
+def _stored(folder: Path, recipe: BaseRecipe) -> dict[str, Any] | None:
     """The description of the run in `folder`, or None if the folder is free. Anything else is refused."""
     if (folder / MARKER).is_file():
         if (stored := read_versioned(folder / MARKER, FORMAT_VERSION)).get("format") == _FORMAT:
             return stored
+    elif isinstance(recipe, HybridRecipe) and (folder / "configs").is_dir():  # a Kaldi experiment's folder
+        if not any((folder / name).exists() for name in _OWN_NAMES):
+            return None
     # Runs may nest: NeMo's layout puts dated runs inside the folder of the one that resumes.
     elif not folder.exists() or (
         folder.is_dir() and all(p.name == f".{MARKER}.partial" or _is_dated_run(p) for p in folder.iterdir())
@@ -78,8 +82,9 @@ def _is_dated_run(path: Path) -> bool:
     return re.fullmatch(r"[0-9_-]{19}", path.name) is not None and (path / MARKER).is_file()
 
 
-def refuse_foreign(folder: Path) -> None:
-    _stored(folder)
+def refuse_foreign(recipe: BaseRecipe) -> None:
+    if recipe.out is not None:
+        _stored(Path(recipe.out), recipe)
 
 
 def _with_new_keys(stored: Any, wanted: Any, chosen: Any) -> Any:
@@ -96,7 +101,7 @@ def _with_new_keys(stored: Any, wanted: Any, chosen: Any) -> Any:
 
 def _require_own(folder: Path, recipe: BaseRecipe, wanted: dict[str, Any], problems: Sequence[Problem]) -> None:
     """Refuse a folder in which this run cannot go on. A run that has saved nothing yet has nothing to lose."""
-    if (stored := _stored(folder)) is None:
+    if (stored := _stored(folder, recipe)) is None:
         return
     if not any(folder.glob("checkpoints/last-*.safetensors")):
         if (folder / "model").exists() or any(folder.glob("checkpoints/*.safetensors")):
@@ -110,7 +115,7 @@ def _require_own(folder: Path, recipe: BaseRecipe, wanted: dict[str, Any], probl
         more = f" and {len(changed) - 6} more" if len(changed) > 6 else ""
         known = (folder / PROBLEMS).read_text().splitlines() if (folder / PROBLEMS).exists() else []
         lost = [p for p in problems if p.kind == "missing-audio" and _line(p).strip() not in known]
-        raise SayhearError(
+        raise AnotherRun(
             f"{folder}: holds another run, which differs in {', '.join(changed[:6])}{more}. "
             + (f"{len(lost):,} clips have gone since, such as {lost[0]}. " if lost else "")
             + f"Undo that to resume it, or give --out a new folder, with --init {folder} to start from its model"

@@ -11,7 +11,7 @@ from sayhear.data.corpus import Problem
 from sayhear.errors import SayhearError
 from sayhear.metrics import ErrorCounts, count_errors
 from sayhear.results import Evaluation, ScoredUtterance
-from sayhear.workflows.prepare import left_out
+from sayhear.workflows.prepared import left_out
 
 
 class Scores:

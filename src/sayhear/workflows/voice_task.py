@@ -17,7 +17,7 @@ from sayhear.inference.recognizer import Recognizer
 from sayhear.recipe import VoiceRecipe
 from sayhear.tasks.tts import TtsTask, does_not_fit
 from sayhear.text.reading.reader import Tokens, describe
-from sayhear.training.loop import Job
+from sayhear.training.feed import ClipJob
 from sayhear.workflows.initial_voice import initial_voice
 from sayhear.workflows.models import open_model, open_voice
 from sayhear.workflows.recipes import LoadedRecipe
@@ -117,7 +117,7 @@ def voice_task(loaded: Loaded, dataset: Dataset) -> tuple[TtsTask, Dataset, list
     return task, dataset, warnings
 
 
-def equip(loaded: Loaded, task: TtsTask, job: Job, report: Callable[[Problem], None]) -> list[str]:
+def equip(loaded: Loaded, task: TtsTask, job: ClipJob, report: Callable[[Problem], None]) -> list[str]:
     """Give a voice its test sentences, its judge and clips for its guide; return warnings on them."""
     task.report, task.first_batches = report, lambda: job.train.sample(_SECONDS_TO_FIT_A_GUIDE)
     if (judge := loaded.recipe.judge) is not None:

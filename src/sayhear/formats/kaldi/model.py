@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gzip
 import re
 import zlib
 from pathlib import Path
@@ -18,52 +17,85 @@ from sayhear.files import write_bytes
 from sayhear.formats.kaldi.feature_config import feature_options
 from sayhear.formats.kaldi.network import read_network, write_network
 from sayhear.formats.kaldi.options import finish, read_number, read_options
-from sayhear.formats.kaldi.stream import Reader, Writer
+from sayhear.formats.kaldi.stream import GZIP, Array, Reader, Writer, unzipped
 from sayhear.formats.kaldi.transitions import read_transitions, write_transitions
+from sayhear.formats.keys import Section
 from sayhear.inference.folder import building
 from sayhear.inference.weights import misfits, require_finite
-from sayhear.models.hybrid import HybridConfig, HybridModel
+from sayhear.models.hybrid import HybridConfig, HybridModel, TransitionsConfig
+from sayhear.models.nnet3 import Network, NetworkConfig
 from sayhear.schema import explain
 
 FINAL_MODELS = ("final.mdl", "final.raw")
-_GZIP, _CHAIN_SUBSAMPLING = b"\x1f\x8b", 3
+_CHAIN_SUBSAMPLING = 3
 
 
 def is_kaldi_model(head: bytes) -> bool:
     """`head` is the start of a file, which may be gzipped."""
     try:
-        head = zlib.decompressobj(31).decompress(head, 64) if head.startswith(_GZIP) else head
+        head = zlib.decompressobj(31).decompress(head, 64) if head.startswith(GZIP) else head
     except zlib.error:
         return False
     return re.match(rb"(\0B|\xef\xbb\xbf)?\s*<(TransitionModel|Nnet3)>", head) is not None
 
 
 def _reader(path: Path) -> Reader:
-    content = path.read_bytes()
+    return Reader(unzipped(path), path)
+
+
+def normalisation(options: Section, source: object) -> dict[str, bool]:
+    """From the options of `apply-cmvn`."""
+    config = {"norm_means": options.take("norm-means", bool, True), "norm_vars": options.take("norm-vars", bool, False)}
+    if config["norm_vars"] and not config["norm_means"]:
+        options.error("norm-vars", "needs --norm-means=true; set that")
+    finish(options, source)
+    return config
+
+
+def read_projection(folder: Path) -> tuple[dict[str, Any], Tensor]:
+    """The settings of `final.mat` and `splice_opts`, and the matrix."""
+    if not (folder / "final.mat").is_file():
+        return {}, torch.zeros(0, 0)
+    splice, matrix = read_options(path := folder / "splice_opts"), _reader(folder / "final.mat").array()
+    context = [splice.take(f"{side}-context", NonNegativeInt, 4) for side in ("left", "right")]
+    finish(splice, path)
+    if matrix.ndim != 2 or not matrix.size:
+        raise SayhearError(f"{folder / 'final.mat'}: is no matrix; restore it from a copy")
+    return {"splice": context, "transform": matrix.shape}, torch.from_numpy(matrix)
+
+
+def read_transition_model(path: Path) -> TransitionsConfig:
+    """Of a model of any kind."""
+    if not path.is_file():
+        raise SayhearError(f"{path}: no such file; give the folder that an alignment script made")
     try:
-        return Reader(gzip.decompress(content) if content.startswith(_GZIP) else content, path)
-    except (OSError, EOFError, zlib.error):
-        raise SayhearError(f"{path}: is damaged or cut short; restore it from a copy") from None
+        return TransitionsConfig.model_validate(read_transitions(_reader(path)))
+    except ValidationError as error:
+        raise error_list(path, [f"{key}: {why}" for key, why in explain(TransitionsConfig, error)]) from None
 
 
 def _preparation(folder: Path, notes: list[str]) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    cmvn = read_options(path := folder / "cmvn_opts")
-    config = {"norm_means": cmvn.take("norm-means", bool, True), "norm_vars": cmvn.take("norm-vars", bool, False)}
-    if config["norm_vars"] and not config["norm_means"]:
-        cmvn.error("norm-vars", "needs --norm-means=true; set that")
-    finish(cmvn, path)
+    config: dict[str, Any] = normalisation(read_options(path := folder / "cmvn_opts"), path)
     if not path.is_file():
         notes.append(f"there is no {path.name} beside it, so each speaker's mean is removed, as is Kaldi's default")
     if (folder / "online_cmvn").exists():
         raise SayhearError(f"{folder / 'online_cmvn'}: online normalisation is not supported; train without it")
     if (path := folder / "frame_subsampling_factor").is_file():
         config["subsampling"] = read_number(path)
-    if not (folder / "final.mat").is_file():
-        return config, {"transform": torch.zeros(0, 0)}
-    splice, matrix = read_options(path := folder / "splice_opts"), _reader(folder / "final.mat").array()
-    config["splice"] = [splice.take(f"{side}-context", NonNegativeInt, 4) for side in ("left", "right")]
-    finish(splice, path)
-    return config | {"transform": matrix.shape}, {"transform": torch.from_numpy(matrix)}
+    projection, matrix = read_projection(folder)
+    return config | projection, {"transform": matrix}
+
+
+def read_stored_network(path: Path) -> Network:
+    """The network alone, whatever lies around it."""
+    if (reader := _reader(path)).peek(2) == b"<T":
+        read_transitions(reader)
+    config, weights = read_network(reader, path)
+    require_finite(weights, path)
+    with building(path):
+        network = Network(NetworkConfig.model_validate(config))
+    network.load_state_dict(weights)
+    return network
 
 
 def load_kaldi(path: Path) -> tuple[HybridModel, list[str]]:
@@ -104,8 +136,12 @@ def load_kaldi(path: Path) -> tuple[HybridModel, list[str]]:
     return model.eval(), notes
 
 
-def save_kaldi(folder: Path, model: HybridModel) -> None:
-    """Write what Kaldi's decoding scripts look for in a model's folder."""
+def write_array(path: Path, array: Array) -> None:
+    (writer := Writer()).put(array)
+    write_bytes(path, bytes(writer.content))
+
+
+def write_model(path: Path, model: HybridModel) -> None:
     config, writer = model.config, Writer()
     if config.transitions:
         write_transitions(writer, config.transitions)
@@ -113,16 +149,26 @@ def save_kaldi(folder: Path, model: HybridModel) -> None:
     if config.transitions:
         left, right = model.network.context
         writer.put("<LeftContext>", left, "<RightContext>", right, "<Priors>", model.priors.cpu().numpy())
+    write_bytes(path, bytes(writer.content))
+
+
+def write_preparation(folder: Path, model: HybridModel) -> None:
+    """The files beside a model that say how its features are prepared."""
+    config = model.config
     texts = {"cmvn_opts": f"--norm-means={config.norm_means} --norm-vars={config.norm_vars}".lower()}
     if config.features:
-        (folder / "conf").mkdir()
+        (folder / "conf").mkdir(exist_ok=True)
         texts[f"conf/{config.features.kind}.conf"] = feature_options(config.features)
     if config.subsampling > 1 or (config.transitions and config.transitions.is_chain):
         texts["frame_subsampling_factor"] = str(config.subsampling)
     if config.transform:
         texts["splice_opts"] = "--left-context={} --right-context={}".format(*config.splice)
-        (matrix := Writer()).put(model.transform.cpu().numpy())
-        write_bytes(folder / "final.mat", bytes(matrix.content))
+        write_array(folder / "final.mat", model.transform.cpu().numpy())
     for name, text in texts.items():
         write_bytes(folder / name, f"{text}\n".encode())
-    write_bytes(folder / FINAL_MODELS[config.transitions is None], bytes(writer.content))
+
+
+def save_kaldi(folder: Path, model: HybridModel) -> None:
+    """Write what Kaldi's decoding scripts look for in a model's folder."""
+    write_preparation(folder, model)
+    write_model(folder / FINAL_MODELS[model.config.transitions is None], model)

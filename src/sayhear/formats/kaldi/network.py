@@ -82,7 +82,7 @@ def write_network(writer: Writer, network: Network) -> None:
         writer.put("<ComponentName>", config.name, f"<{config.kind}Component>")
         for tag, value in config.fields.items():
             if isinstance(value, Shape):
-                writer.put(f"<{tag}>", component.get_buffer(tag).cpu().numpy())
+                writer.put(f"<{tag}>", getattr(component, tag).cpu().numpy())
             elif tag == _LIST:
                 writer.put(f"<{tag}>", [int(item) for item in value])
             else:

@@ -13,21 +13,27 @@ from sayhear.yaml_config import decode
 
 
 def read_options(path: Path) -> Section:
-    """An absent file has no options. A name alone means true."""
+    """An absent file has no options."""
+    return parse_options(decode(path.read_bytes(), path) if path.is_file() else "", path)
+
+
+def parse_options(text: str, source: object) -> Section:
+    """A name alone means true."""
     values = {}
-    text = decode(path.read_bytes(), path) if path.is_file() else ""
     for number, line in enumerate(text.splitlines(), 1):
         for word in line.partition("#")[0].split():
             if not (option := re.fullmatch(r"--([\w-]+)(?:=(.*))?", word)):
-                raise SayhearError(f"{path}:{number}: '{word[:40]}' is no option; write --name=value")
+                raise SayhearError(
+                    f"{source}{f':{number}' * isinstance(source, Path)}: '{word[:40]}' is no option; write --name=value"
+                )
             values[option[1].replace("_", "-").lower()] = "true" if option[2] is None else option[2]
     return Section(values, "", Findings())
 
 
-def finish(options: Section, path: Path) -> None:
+def finish(options: Section, source: object) -> None:
     options.finish()
     if options.findings.errors:
-        raise error_list(path, options.findings.errors)
+        raise error_list(source, options.findings.errors)
 
 
 def read_number(path: Path, default: float | None = None) -> float:

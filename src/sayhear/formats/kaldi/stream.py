@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import gzip
 import re
 import struct
+import zlib
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
@@ -12,10 +15,20 @@ import numpy.typing as npt
 from sayhear.errors import SayhearError
 
 Array = npt.NDArray[np.float32]
-BINARY = b"\0B"
+BINARY, GZIP = b"\0B", b"\x1f\x8b"
 
 _TOKEN, _SPACE = re.compile(rb"\s*(\S{1,1000})\s?"), re.compile(rb"\s*")
-_ARRAY = re.compile(rb"[FD][MV] ")
+_ARRAY = re.compile(rb"[FD][MV] |CM[ 23]")
+_SIZED = np.dtype([("size", "i1"), ("value", "<i4")])
+_FULL_INDEX = 127
+
+
+def unzipped(path: Path) -> bytes:
+    content = path.read_bytes()
+    try:
+        return gzip.decompress(content) if content.startswith(GZIP) else content
+    except (OSError, EOFError, zlib.error):
+        raise SayhearError(f"{path}: is damaged or cut short; restore it from a copy") from None
 
 
 class Reader:
@@ -94,6 +107,74 @@ class Reader:
             return [int(value) for value in self.array()]
         return list(np.frombuffer(self._take(4 * self.integer(), "a list"), "<i4").tolist())
 
+    def _rest_of_line(self) -> bytes:
+        end = self._content.find(b"\n", self._at)
+        return self._take((len(self._content) if end < 0 else end) - self._at, "a line")
+
+    def vector(self) -> npt.NDArray[np.int32]:
+        """Whole numbers as an archive holds them: each with its size, or as text up to the end of the line."""
+        if self.binary:
+            sized = np.frombuffer(self._take(_SIZED.itemsize * self.integer(), "a vector"), _SIZED)
+            if (sized["size"] != 4).any():
+                raise self.error("whole numbers")
+            return np.array(sized["value"], np.int32)
+        try:
+            return np.array(self._rest_of_line().strip(b"[] \t\r").split(), np.int32)
+        except (ValueError, OverflowError):
+            raise self.error("whole numbers") from None
+
+    def _pairs(self) -> list[tuple[int, float]]:
+        return [(self.integer(), self.number()) for _ in range(self.integer())]
+
+    def posteriors(self) -> list[list[tuple[int, float]]]:
+        """For each frame, some classes with their weights."""
+        if self.binary:
+            return [self._pairs() for _ in range(self.integer())]
+        frames = [words.split() for words in re.findall(rb"\[([^\]]*)\]", self._rest_of_line())]
+        try:
+            return [list(zip(map(int, own[::2]), map(float, own[1::2]), strict=True)) for own in frames]
+        except ValueError:
+            raise self.error("classes with their weights") from None
+
+    def sparse_matrix(self) -> tuple[int, list[list[tuple[int, float]]]]:
+        """Its width, and each row's columns with their values. Binary only, as is the next."""
+        self.token("SM")
+        width, rows = 0, []
+        for _ in range(self.integer()):
+            self.token("SV")
+            width = self.integer()
+            rows.append(self._pairs())
+        return width, rows
+
+    def first_time(self) -> int:
+        """The frame at which a list of an example's rows starts. They must follow one another."""
+        self.token("<I1V>")
+        count, first = self.integer(), struct.unpack("b", self._take(1, "an index"))[0]
+        if first == _FULL_INDEX:
+            _, first, _ = self.integer(), self.integer(), self.integer()
+        if self._take(count - 1, "indexes").strip(b"\1"):
+            raise self.error("the frames of one example, in order,")
+        return int(first)
+
+    def _compressed(self, form: str) -> Array:
+        least, span, rows, columns = struct.unpack("<ffii", self._take(16, "a matrix"))
+
+        def levels(dtype: str, *shape: int) -> Array:
+            size = shape[0] * shape[1] * np.dtype(dtype).itemsize if min(shape) >= 0 else -1
+            return np.frombuffer(self._take(size, "the values"), dtype).reshape(shape).astype(np.float32)
+
+        if form != "CM":
+            dtype, steps = ("<u2", 65535) if form == "CM2" else ("u1", 255)
+            return np.asarray(least + span / steps * levels(dtype, rows, columns))
+        # Each column has its quartiles, and its bytes run straight between those.
+        lowest, low, high, highest = least + span / 65535 * levels("<u2", columns, 4).T
+        codes = levels("u1", columns, rows).T
+        values = (
+            lowest + (low - lowest) / 64 * np.minimum(codes, 64) + (highest - high) / 63 * np.maximum(codes - 192, 0)
+        )
+        values += (high - low) / 128 * np.minimum(np.maximum(codes - 64, 0), 128)
+        return np.ascontiguousarray(values)
+
     def at_array(self) -> bool:
         return bool(_ARRAY.match(self.peek(3))) if self.binary else self.peek() == b"["
 
@@ -102,7 +183,8 @@ class Reader:
         if not self.at_array():
             raise self.error("a vector or a matrix")
         if self.binary:
-            form = self.token()
+            if (form := self.token()).startswith("CM"):
+                return self._compressed(form)
             shape = [self.integer() for _ in range(1 + form.endswith("M"))]
             dtype = np.dtype("<f4" if form.startswith("F") else "<f8")
             content = self._take(int(np.prod(shape)) * dtype.itemsize if min(shape) >= 0 else -1, "the values")

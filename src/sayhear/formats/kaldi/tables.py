@@ -21,7 +21,7 @@ from sayhear.formats.kaldi.stream import Array, Reader, Writer
 
 Matrix = npt.NDArray[np.floating]
 
-_OVERRUN, _KEY = 3, re.compile(rb"\s*(\S+)[ \t]?")
+_OVERRUN, KEY = 3, re.compile(rb"\s*(\S+)[ \t]?")
 _PLACE = re.compile(r"(?P<file>.+?)(?::(?P<offset>\d{1,18}))?(?:\[(?P<rows>\d+:\d+|:)(?:,(?P<columns>\d+:\d+|:))?\])?")
 
 
@@ -56,15 +56,23 @@ class Script:
             self._files[written] = found[1]
         return self._files[written]
 
-    def __getitem__(self, key: str) -> Matrix:
+    def _place(self, key: str) -> re.Match[str]:
         if key not in self.table.entries:
             raise Fault("missing-features", f"{self.table.name} has no entry for {key}; compute it again")
         value = self.table.value(key)
         if "|" in value or not (place := _PLACE.fullmatch(value)):
             raise Fault("bad-line", f"{key} names no file, and commands are never run; store it with copy-feats")
+        return place
+
+    def locate(self, key: str) -> tuple[Path, int]:
+        """The file, and the byte at which the entry starts."""
+        return self._file((place := self._place(key))["file"]), int(place["offset"] or 0)
+
+    def __getitem__(self, key: str) -> Matrix:
+        place, value = self._place(key), self.table.value(key)
         try:
             # With an offset at its end, the library cannot take any name for a command.
-            matrix: Matrix = np.array(self._kind.read(f"{self._file(place['file'])}:{place['offset'] or 0}").numpy())
+            matrix: Matrix = np.array(self._kind.read("{}:{}".format(*self.locate(key))).numpy())
         except (RuntimeError, MemoryError, ValueError, TypeError):
             raise Fault("unreadable-features", f"{key} has no matrix at {value}; compute it again") from None
         matrix = _part(_part(matrix, place["rows"]).T, place["columns"]).T
@@ -74,9 +82,9 @@ class Script:
 
 
 def read_archive(path: Path) -> dict[str, Array]:
-    """A small archive of uncompressed matrices. The library would end one that is cut short without an error."""
+    """A small archive of matrices. The library would end one that is cut short without an error."""
     content, position, matrices = path.read_bytes(), 0, {}
-    while key := _KEY.match(content, position):
+    while key := KEY.match(content, position):
         reader = Reader(content, path, key.end())
         matrices[key[1].decode("utf-8-sig", "replace")], position = np.atleast_2d(reader.array()), reader.position
     return matrices

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from sayhear.models.glow_tts.layers import Conv, Depth, Kernel, MaskedBatchNorm, Width, channel_norm
 from sayhear.nn.conv import KernelSize
-from sayhear.nn.dropout import Rate, dropout
+from sayhear.nn.dropout import Dropout, Rate
 from sayhear.nn.padding import frame_mask
 from sayhear.schema import Config
 
@@ -30,11 +30,11 @@ class GatedConfig(Config):
 class _GatedLayer(nn.Module):
     def __init__(self, config: GatedConfig) -> None:
         super().__init__()
-        self.rate = config.dropout
+        self.dropout = Dropout(config.dropout)
         self.conv, self.norm = Conv(config.width, 2 * config.width, config.kernel), channel_norm(2 * config.width)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        return x + F.glu(self.norm(self.conv(dropout(x, self.rate, self.training) * mask)))
+        return x + F.glu(self.norm(self.conv(self.dropout(x) * mask)))
 
 
 class SeparableConfig(Config):

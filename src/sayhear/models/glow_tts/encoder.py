@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from sayhear.models.glow_tts.convolutional import GatedConfig, Residual, ResidualConfig, SeparableConfig, Stack
 from sayhear.models.glow_tts.layers import Conv, Width, channel_norm
 from sayhear.models.glow_tts.transformer import Transformer, TransformerConfig
-from sayhear.nn.dropout import Rate, dropout
+from sayhear.nn.dropout import Dropout, Rate
 from sayhear.schema import Config
 
 EncoderConfig = Annotated[
@@ -30,6 +30,7 @@ class DurationsConfig(Config):
 class _Prenet(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
+        self.dropout = Dropout(_PRENET_DROPOUT)
         self.convs = nn.ModuleList(Conv(width, width, _PRENET_KERNEL) for _ in range(_PRENET_LAYERS))
         self.norms = nn.ModuleList(channel_norm(width) for _ in range(_PRENET_LAYERS))
         self.out = Conv(width, width, zero=True)
@@ -37,7 +38,7 @@ class _Prenet(nn.Module):
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         inner = x
         for conv, norm in zip(self.convs, self.norms, strict=True):
-            inner = dropout(F.relu(norm(conv(inner * mask))), _PRENET_DROPOUT, self.training)
+            inner = self.dropout(F.relu(norm(conv(inner * mask))))
         out: Tensor = (x + self.out(inner)) * mask
         return out
 
@@ -67,7 +68,7 @@ class DurationPredictor(nn.Module):
 
     def __init__(self, config: DurationsConfig, inputs: int) -> None:
         super().__init__()
-        self.rate = config.dropout
+        self.dropout = Dropout(config.dropout)
         self.convs = nn.ModuleList([Conv(inputs, config.width, 3), Conv(config.width, config.width, 3)])
         self.norms = nn.ModuleList(channel_norm(config.width) for _ in self.convs)
         self.out = Conv(config.width, 1)
@@ -77,6 +78,6 @@ class DurationPredictor(nn.Module):
         if speaker is not None:
             x = torch.cat([x, speaker.expand(-1, x.shape[1], -1)], 2)
         for conv, norm in zip(self.convs, self.norms, strict=True):
-            x = dropout(norm(F.relu(conv(x * mask))), self.rate, self.training)
+            x = self.dropout(norm(F.relu(conv(x * mask))))
         out: Tensor = (self.out(x) * mask).squeeze(2)
         return out

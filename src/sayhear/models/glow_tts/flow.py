@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from sayhear.models.glow_tts.layers import Conv, Depth, Width
 from sayhear.nn.conv import KernelSize
-from sayhear.nn.dropout import Rate, dropout
+from sayhear.nn.dropout import Dropout, Rate
 from sayhear.nn.padding import frame_mask
 from sayhear.schema import Config
 
@@ -44,6 +44,7 @@ class _Coupling(nn.Module):
 
     def __init__(self, config: FlowConfig, channels: int, speaker_width: int) -> None:
         super().__init__()
+        self.dropout = Dropout(config.dropout)
         self.config, width, normed = config, config.width, config.weight_norm
         self.start = Conv(channels // 2, width, weight_norm=normed)
         self.gates = nn.ModuleList(
@@ -62,7 +63,7 @@ class _Coupling(nn.Module):
         voicing = self.speaker(speaker).chunk(config.layers, 2) if self.speaker else None
         x, skips = self.start(x), None
         for index, (gate, output) in enumerate(zip(self.gates, self.outputs, strict=True)):
-            inner = dropout(gate(x * mask), config.dropout, self.training)
+            inner = self.dropout(gate(x * mask))
             signal, opening = (inner + voicing[index] if voicing else inner).chunk(2, 2)
             skip = output(signal.tanh() * opening.sigmoid())
             if index < config.layers - 1:

@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 from torch import Tensor, nn
 
 from sayhear.models.glow_tts.layers import Conv, Depth, Kernel, Width, channel_norm
-from sayhear.nn.dropout import Rate, dropout
+from sayhear.nn.dropout import Dropout, Rate
 from sayhear.schema import Config
 
 _OUT_OF_SIGHT = -1e4
@@ -43,6 +43,7 @@ class TransformerConfig(Config):
 class _Attention(nn.Module):
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
+        self.dropout = Dropout(config.dropout)
         self.config, width = config, config.width
         self.query, self.key, self.value, self.out = (Conv(width, width) for _ in range(4))
         for projection in (self.query, self.key, self.value):
@@ -67,7 +68,7 @@ class _Attention(nn.Module):
             exist = (places >= 0) & (places < tokens)
             places = places.clamp(0, tokens - 1).expand(*scores.shape[:2], -1, -1)
             scores = scores.scatter_add(3, places, query @ self.distance_keys.T * exist)
-        weights = dropout((scores + bias).softmax(3), config.dropout, self.training)
+        weights = self.dropout((scores + bias).softmax(3))
         mixed = weights @ value
         if config.window is not None:
             mixed = mixed + (weights.gather(3, places) * exist) @ self.distance_values
@@ -78,16 +79,16 @@ class _Attention(nn.Module):
 class _Layer(nn.Module):
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
-        self.rate = config.dropout
+        self.dropout = Dropout(config.dropout)
         self.attention = _Attention(config)
         self.expand = Conv(config.width, config.inner_width, config.kernel)
         self.reduce = Conv(config.inner_width, config.width, config.kernel)
         self.attention_norm, self.final_norm = (channel_norm(config.width, config.norm_eps) for _ in range(2))
 
     def forward(self, x: Tensor, mask: Tensor, bias: Tensor) -> Tensor:
-        x = self.attention_norm(x + dropout(self.attention(x, bias), self.rate, self.training))
-        inner = dropout(F.relu(self.expand(x * mask)), self.rate, self.training)
-        out: Tensor = self.final_norm(x + dropout(self.reduce(inner * mask), self.rate, self.training))
+        x = self.attention_norm(x + self.dropout(self.attention(x, bias)))
+        inner = self.dropout(F.relu(self.expand(x * mask)))
+        out: Tensor = self.final_norm(x + self.dropout(self.reduce(inner * mask)))
         return out
 
 

@@ -20,7 +20,7 @@ class Term:
 Blocks = list[list[Term]]
 
 
-def _arguments(text: str) -> list[str]:
+def arguments(text: str) -> list[str]:
     parts, depth = [""], 0
     for character in text:
         depth += (character == "(") - (character == ")")
@@ -45,7 +45,7 @@ def parse(text: str) -> Blocks:
         return [[Term(text)]]
     if not (call := re.fullmatch(r"(\w+)\s*\((.*)\)", text, re.DOTALL)):
         raise ValueError(f"'{text[:60]}' is neither a node's name nor a descriptor; correct it")
-    match call[1], _arguments(call[2]):
+    match call[1], arguments(call[2]):
         case "Append", parts:
             return [block for part in parts for block in parse(part)]
         case "Sum", [first, second] if len(left := parse(first)) == len(right := parse(second)):

@@ -164,7 +164,12 @@ class Network(nn.Module):
         )
 
     def _recur(
-        self, stage: list[str], step: int, frames: range, outside: Callable[[Term, range], Tensor], learned: range | None
+        self,
+        stage: list[str],
+        step: int,
+        frames: range,
+        outside: Callable[[Term, range], Tensor],
+        learned: range | None,
     ) -> dict[str, Run]:
         """Frames are taken `step` at a time. A last piece that runs past the end is cut off again."""
         size, order = abs(step) // frames.step, step // abs(step)
@@ -196,7 +201,11 @@ class Network(nn.Module):
         return {name: Run(Run(torch.cat(done[name][::order], 1), padded).at(frames), frames) for name in used}
 
     def forward(
-        self, features: Tensor, ivectors: Tensor | None = None, wanted: range | None = None, learned: range | None = None
+        self,
+        features: Tensor,
+        ivectors: Tensor | None = None,
+        wanted: range | None = None,
+        learned: range | None = None,
     ) -> Tensor:
         """(batch, frames, inputs), with (batch, width) i-vectors, to the output at the `wanted` frames.
 
@@ -221,7 +230,9 @@ class Network(nn.Module):
             elif step:
                 runs |= self._recur(stage, step, frames, read, learned)
             elif blocks := self._wiring[name]:
-                runs[name] = Run(self._apply_node(name, _gather(blocks, functools.partial(read, frames=frames))), frames)
+                runs[name] = Run(
+                    self._apply_node(name, _gather(blocks, functools.partial(read, frames=frames))), frames
+                )
             else:
                 runs[name] = Run(self._apply_node(name, features.new_zeros(len(features), len(frames), 0)), frames)
             runs = {name: run for name, run in runs.items() if self._last_use.get(name, math.inf) > index}

@@ -12,7 +12,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor, nn
 
 from sayhear.nn.conv import along_width
-from sayhear.nn.dropout import Rate, dropout
+from sayhear.nn.dropout import Dropout, Rate
 from sayhear.nn.padding import frame_mask
 from sayhear.schema import Config
 
@@ -91,6 +91,7 @@ class WaveformFeatures(nn.Module):
 
     def __init__(self, config: WaveformConfig) -> None:
         super().__init__()
+        self.dropout = Dropout(config.dropout)
         self.config = config
         self.convs = nn.ModuleList()
         widths = itertools.pairwise((1, *config.channels))
@@ -147,7 +148,7 @@ class WaveformFeatures(nn.Module):
 
     def project(self, normed: Tensor) -> Tensor:
         x: Tensor = self.projection(normed).float()
-        return dropout(self.norm(x) if self.config.output_norm == "after" else x, self.config.dropout, self.training)
+        return self.dropout(self.norm(x) if self.config.output_norm == "after" else x)
 
     def _layers(self, audio: Tensor, samples: Tensor) -> Tensor:
         x = audio

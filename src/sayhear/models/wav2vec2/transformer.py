@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from sayhear.nn.conv import Pointwise, along_width
-from sayhear.nn.dropout import Rate, dropout
+from sayhear.nn.dropout import Dropout, Rate
 from sayhear.nn.padding import frame_mask
 from sayhear.schema import Config
 
@@ -82,6 +82,10 @@ class _Positions(nn.Module):
 class _Layer(nn.Module):
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
+        self.dropout = Dropout(config.dropout)
+        self.attention_dropout = Dropout(config.attention_dropout)
+        self.activation_dropout = Dropout(config.activation_dropout)
+        self.feed_forward_dropout = Dropout(config.dropout if (rate := config.feed_forward_dropout) is None else rate)
         self.config, width = config, config.width
         self.query, self.key, self.value, self.attended = (_linear(width, width) for _ in range(4))
         self.attention_norm = nn.LayerNorm(width, config.norm_eps)
@@ -93,14 +97,12 @@ class _Layer(nn.Module):
         query, key, value = (
             part(x).unflatten(2, (config.heads, -1)).transpose(1, 2) for part in (self.query, self.key, self.value)
         )
-        mixed = _attention(query, key, value, visible, config.attention_dropout * self.training)
-        return dropout(self.attended(mixed.transpose(1, 2).flatten(2)), config.dropout, self.training)
+        mixed = _attention(query, key, value, visible, self.attention_dropout.rate * self.training)
+        return self.dropout(self.attended(mixed.transpose(1, 2).flatten(2)))
 
     def _feed_forward(self, x: Tensor) -> Tensor:
-        config = self.config
-        hidden = (F.gelu if config.activation == "gelu" else F.relu)(self.expand(x))
-        rate = config.dropout if config.feed_forward_dropout is None else config.feed_forward_dropout
-        return dropout(self.contract(dropout(hidden, config.activation_dropout, self.training)), rate, self.training)
+        hidden = (F.gelu if self.config.activation == "gelu" else F.relu)(self.expand(x))
+        return self.feed_forward_dropout(self.contract(self.activation_dropout(hidden)))
 
     def forward(self, x: Tensor, visible: Tensor) -> Tensor:
         if self.config.norm_first:
@@ -116,6 +118,7 @@ class TransformerEncoder(nn.Module):
 
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
+        self.position_dropout = Dropout(config.dropout if (rate := config.position_dropout) is None else rate)
         self.config, self.width = config, config.width
         self.positions = _Positions(config)
         self.norm = nn.LayerNorm(config.width, config.norm_eps)  # last under `norm_first`, and otherwise first
@@ -129,8 +132,7 @@ class TransformerEncoder(nn.Module):
         config, inside = self.config, frame_mask(lengths, features.shape[1])
         x = features * inside
         x = x + self.positions(x)
-        rate = config.dropout if config.position_dropout is None else config.position_dropout
-        x = dropout(x if config.norm_first else self.norm(x), rate, self.training)
+        x = self.position_dropout(x if config.norm_first else self.norm(x))
         visible = inside.bool().mT[:, None]
         for layer in self.layers:
             if self.training and config.layer_drop and torch.rand(()) < config.layer_drop:

@@ -1,0 +1,157 @@
+"""Chunks: a few labelled frames each, with the features around them that a network needs."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import numpy.typing as npt
+
+Floats = npt.NDArray[np.float32]
+Whole = npt.NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Targets:
+    """For each frame, some classes with their weights; or, with no `classes`, a value for every output."""
+
+    classes: npt.NDArray[np.integer] | None  # (..., frames, at most so many)
+    values: Floats | None  # None: every weight is 1
+
+    def __len__(self) -> int:
+        return len(self.values if self.values is not None else self.classes if self.classes is not None else ())
+
+    def __getitem__(self, index: Whole) -> Targets:
+        classes, values = self.classes, self.values
+        return Targets(None if classes is None else classes[index], None if values is None else values[index])
+
+    def filled(self, width: int) -> tuple[Whole | None, Floats]:
+        """With all weights spelt out, and room for so many classes in a frame."""
+        if self.classes is None:
+            assert self.values is not None
+            return None, self.values
+        classes, values = self.classes.astype(np.int64), self.values
+        values = np.ones(classes.shape, np.float32) if values is None else values
+        if (more := width - classes.shape[-1]) <= 0:
+            return classes, values
+        return np.pad(classes, ((0, 0), (0, 0), (0, more))), np.pad(values, ((0, 0), (0, 0), (0, more)))
+
+
+@dataclass(frozen=True)
+class ChunkShape:
+    labels: int
+    stride: int  # frames from one label to the next
+    context: tuple[int, int]  # what the network needs before the first label and after the last
+    extra: tuple[int, int] = (0, 0)  # more, to warm recurrences up
+    extra_at_ends: tuple[int, int] = (0, 0)  # the same for an utterance's first and last chunk
+
+    @property
+    def label_offsets(self) -> Whole:
+        return np.arange(self.labels) * self.stride
+
+    @property
+    def window_offsets(self) -> Whole:
+        before, after = (
+            own + max(*more) for own, *more in zip(self.context, self.extra, self.extra_at_ends, strict=True)
+        )
+        return np.arange(-before, (self.labels - 1) * self.stride + after + 1)
+
+
+@dataclass(frozen=True)
+class Chunks:
+    inputs: Floats  # (chunks, frames, width)
+    ivectors: Floats | None  # (chunks, width)
+    classes: Whole | None  # (chunks, labels, at most so many), as in `Targets`
+    values: Floats
+    real: npt.NDArray[np.bool_]  # (chunks, labels): false past the ends of an utterance
+    extra: Whole  # (chunks, 2): the warm-up that each one is to have
+    keys: npt.NDArray[np.str_]
+    labelled: range  # the frames of `inputs` that the labels belong to
+    frame_seconds: float
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    @property
+    def seconds(self) -> float:
+        return int(self.real.sum()) * self.frame_seconds
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(self.keys.tolist()))
+
+    def batches(self, rows: Whole, context: tuple[int, int]) -> Iterator[Chunks]:
+        """These chunks, apart by their warm-up, and without the frames beyond it."""
+        extra, own = self.extra[rows], self.labelled
+        for before, after in sorted(set(map(tuple, extra.tolist()))):
+            alike = rows[(extra == (before, after)).all(1)]
+            first, end = own.start - context[0] - before, own[-1] + context[1] + after + 1
+            columns = {name: getattr(self, name) for name in ("ivectors", "classes", "values", "real", "extra", "keys")}
+            yield dataclasses.replace(
+                self,
+                inputs=self.inputs[alike, first:end],
+                labelled=range(own.start - first, own.stop - first, own.step),
+                **{name: column[alike] for name, column in columns.items() if column is not None},
+            )
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """Frames with targets for some of them, and where in those its chunks begin."""
+
+    key: str
+    inputs: Floats
+    ivectors: Floats | None  # a row for each target, or one for all
+    targets: Targets
+    firsts: Whole  # by the count of the targets; the first may lie before them
+    extra: Whole
+    lead: int = 0  # frames before the first target
+
+
+def cut(pieces: Sequence[Labelled], shape: ChunkShape, frame_seconds: float) -> Chunks:
+    """Beyond the frames that there are, the first and the last are repeated."""
+    window, offsets = shape.window_offsets, shape.label_offsets
+    width = max(0 if own.targets.classes is None else own.targets.classes.shape[1] for own in pieces)
+    inputs = np.empty((sum(len(own.firsts) for own in pieces), len(window), pieces[0].inputs.shape[1]), np.float32)
+    ivectors, targets, real, row = [], [], [], 0
+    for own in pieces:
+        frames = own.firsts[:, None] + offsets
+        known = np.minimum(np.maximum(frames, 0), len(own.targets) - 1)
+        own.inputs.take(own.firsts[:, None] + (window + own.lead), 0, inputs[row : row + len(frames)], "clip")
+        targets.append(own.targets[known].filled(width))
+        real.append(known == frames)
+        if own.ivectors is not None:
+            ivectors.append(own.ivectors.take(known[:, len(offsets) // 2], 0, mode="clip"))
+        row += len(frames)
+    return Chunks(
+        inputs,
+        np.concatenate(ivectors) if ivectors else None,
+        np.concatenate([classes for classes, _ in targets if classes is not None]) if width else None,
+        np.concatenate([values for _, values in targets]),
+        np.concatenate(real),
+        np.concatenate([own.extra for own in pieces]),
+        np.repeat([own.key for own in pieces], [len(own.firsts) for own in pieces]),
+        range(-int(window[0]), int(offsets[-1] - window[0]) + 1, shape.stride),
+        frame_seconds,
+    )
+
+
+class ChunkSource(Protocol):
+    """Training data in archives of about equal size, each of which fits in memory."""
+
+    shape: ChunkShape
+    archives: int
+    chunks_per_archive: float
+    frames_per_archive: float
+
+    def part(self, archive: int, part: int, parts: int, key: tuple[int, ...]) -> Chunks:
+        """One of so many shares of an archive. The shares of one `key` hold each of its frames once."""
+
+    def sample(self, frames: int) -> Chunks:
+        """About so many of the training frames, always the same."""
+
+    def held_out(self, frames: int) -> Chunks | None:
+        """The same for frames that are not trained on."""

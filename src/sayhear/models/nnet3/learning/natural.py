@@ -1,0 +1,82 @@
+"""The online natural gradient of Povey, Zhang and Khudanpur (2015, arXiv:1410.7455).
+
+A layer's gradient is the product of its inputs and its output's derivatives. Each of the two is first multiplied by
+the inverse of its own covariance, estimated as it goes by a few strong directions and a constant for all others.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+_FLOOR, _FLOOR_SHARE, _MOST_FORGOTTEN = 1e-10, 5e-4, 0.9
+_FIRST_REFRESHES, _ALWAYS_REFRESHED_BATCHES, _WIDEST_SPAN = 3, 10, 1e10
+
+
+@dataclass(frozen=True)
+class Settings:
+    rank: int
+    period: int = 4  # batches between refreshes
+    history: float = 2000.0  # rows that the estimate remembers
+    smoothing: float = 4.0  # times the mean variance, which is added to every direction
+
+
+class Preconditioner:
+    """The covariance is `directions.T @ diag(excess) @ directions + rest * I`."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._batches = settings, 0
+
+    def _start(self, rows: Tensor) -> None:
+        width = rows.shape[1]
+        rank = min(self._settings.rank, width - 1)
+        # Interleaved columns are orthogonal, and a stronger first one keeps them apart from any constant input.
+        pattern = (torch.arange(width) % rank == torch.arange(rank)[:, None]) + 0.1 * torch.eye(rank, width)
+        self.directions = (pattern / pattern.norm(dim=1, keepdim=True)).to(rows)
+        self.excess, self.rest = rows.new_full((rank,), _FLOOR, dtype=torch.float64), _FLOOR
+        for _ in range(_FIRST_REFRESHES if len(rows) > rank else 1):
+            self._refresh(rows, rows @ self.directions.T, float(rows.square().sum()))
+
+    def _refresh(self, rows: Tensor, along: Tensor, energy: float) -> None:
+        """One round of subspace iteration on a blend of the old estimate and these rows' covariance."""
+        (count, width), rank = rows.shape, len(self.excess)
+        new = min(_MOST_FORGOTTEN, -math.expm1(-count / self._settings.history))
+        kept = (1 - new) * (self.excess + self.rest)
+        images = (along.T @ rows).double().mul_(new / count).addcmul_(self.directions, kept[:, None])
+        squares, turn = torch.linalg.eigh(images @ images.T)
+        least = (self.rest * (1 - new)) ** 2
+        lowest, highest = float(squares[0]), float(squares[-1])
+        variances = squares.clamp(min=least).sqrt()
+        directions = (turn / variances).T @ images
+        if lowest < least or highest > _WIDEST_SPAN * lowest:
+            directions = torch.linalg.qr(directions.flip(0).T).Q.T.flip(0)
+        trace = new * energy / count + (1 - new) * (width * self.rest + float(self.excess.sum()))
+        rest = (trace - float(variances.sum())) / (width - rank)
+        floor = max(_FLOOR, _FLOOR_SHARE * float(variances[-1]))
+        self.directions, self.excess, self.rest = (
+            directions.float(),
+            (variances - rest).clamp(min=floor),
+            max(rest, floor),
+        )
+        mean = self.rest + self.excess.sum() / width
+        damping = self.excess / (self.excess + self.rest + self._settings.smoothing * mean)
+        self._damped = self.directions * damping[:, None].float()
+
+    def __call__(self, rows: Tensor) -> tuple[Tensor, float]:
+        """(count, width) rows with their strong directions damped, and the factor that restores their norm."""
+        flat = rows.reshape(-1)
+        if rows.shape[1] < 2 or not math.isfinite(energy := float(flat @ flat)):
+            return rows, 1.0
+        if not self._batches:
+            self._start(rows)
+        along = rows @ self.directions.T
+        damped = torch.addmm(rows, along, self._damped, alpha=-1)
+        late = self._batches - _ALWAYS_REFRESHED_BATCHES
+        if late <= 0 or late % self._settings.period == 0:
+            self._refresh(rows, along, energy)
+        self._batches += 1
+        flat = damped.reshape(-1)
+        return damped, math.sqrt(energy / left) if (left := float(flat @ flat)) > 0 else 1.0

@@ -1,0 +1,121 @@
+"""The plan of parameter averaging: how many jobs each round has, and which data they visit.
+
+In a round, every job starts from the same model and trains on one visit's data. Their models are then averaged.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+
+from sayhear.schema import Config
+
+
+class AveragingConfig(Config):
+    jobs_initial: int = Field(1, ge=1, le=4096)
+    jobs_final: int = Field(8, ge=1, le=4096)
+    jobs_step: PositiveInt = 1  # above this, the number of jobs is a multiple of it
+    steps: PositiveInt | None = None  # of one job in one round; None: as suits the data
+    rate_power: float | None = Field(None, ge=0, le=1)  # a job's rate is the schedule's times jobs ** this
+    tolerance: PositiveFloat = 1.0  # a job whose loss is further above the best one's is left out
+    best_first: bool = True  # while layers are new, the best job is taken in place of the mean
+    processes: PositiveInt | None = None  # None: as many as the jobs and the machine's cores or GPUs allow
+    threads: PositiveInt | None = None  # of one job; None: the cores divided by `jobs_final`
+
+    @model_validator(mode="after")
+    def _rises(self) -> Self:
+        if self.jobs_initial > self.jobs_final:
+            raise ValueError(f"the jobs would fall from {self.jobs_initial} to {self.jobs_final}; raise the final ones")
+        return self
+
+
+@dataclass(frozen=True)
+class Visits:
+    """How a feed divides its data among jobs."""
+
+    steps: int  # of one visit
+    fresh_steps: int  # the same while layers are new, when batches may be smaller
+    per_epoch: float
+
+
+@dataclass(frozen=True)
+class Share:
+    """One job's data. A feed goes by `visit` or by `first_step`, whichever it counts in."""
+
+    visit: int
+    first_step: int
+    steps: int
+    fresh: bool
+
+
+@dataclass(frozen=True)
+class Round:
+    index: int
+    first_step: int
+    first_visit: int
+    steps: tuple[int, ...]  # of each job
+    done: float  # the share of the run's data that earlier rounds have seen
+    last: bool
+    fresh: bool  # the model has new layers
+
+    @property
+    def jobs(self) -> int:
+        return len(self.steps)
+
+    def share(self, job: int) -> Share:
+        return Share(self.first_visit + job, self.first_step + sum(self.steps[:job]), self.steps[job], self.fresh)
+
+
+def models_to_combine(rounds: int, visits_per_epoch: float, max_models: int, jobs_final: int) -> list[int]:
+    """Kaldi's choice, by the number of rounds that made each model. It spans half an epoch or `max_models`."""
+    span = min(int(visits_per_epoch // jobs_final) // 2 + 1, rounds // 2)
+    if span <= max_models:
+        return list(range(rounds - min(max_models, rounds // 2) + 1, rounds + 1))
+    return sorted({*range(rounds - span + 1, rounds, span // max_models), rounds})
+
+
+class RoundPlan:
+    def __init__(
+        self, config: AveragingConfig, visits: Visits, epochs: float | None, growth_rounds: tuple[int, ...] = ()
+    ) -> None:
+        """With `epochs`, the run has Kaldi's number of rounds. Without, it ends at the step that it is told."""
+        self.config, self.visits, self._growth = config, visits, growth_rounds
+        self.total_visits = max(int((epochs or 0) * visits.per_epoch), 1)
+        self.rounds = max(2 * self.total_visits // (config.jobs_initial + config.jobs_final), 1) if epochs else None
+
+    def _rounded(self, jobs: float) -> int:
+        step = self.config.jobs_step
+        return int(0.5 + jobs) if jobs < step else int(0.5 + jobs / step) * step
+
+    def round(self, index: int, visit: int, step: int, total: int) -> Round:
+        """The one that follows so many rounds, visits and steps, in a run of `total` steps."""
+        first, final = self.config.jobs_initial, self.config.jobs_final
+        fresh = self.config.best_first and (index == 0 or index in self._growth)
+        each = self.visits.fresh_steps if fresh else self.visits.steps
+        if self.rounds:
+            jobs = self._rounded(first + (final - first) * index / self.rounds)
+            return Round(index, step, visit, (each,) * jobs, visit / self.total_visits, index + 1 >= self.rounds, fresh)
+        # Jobs that rise evenly from round to round rise with the square root of the data seen.
+        jobs = min(self._rounded(math.sqrt(first**2 + (final**2 - first**2) * step / total)), total - step)
+        taken = min(jobs * each, total - step)
+        steps = tuple(len(range(job, taken, jobs)) for job in range(jobs))
+        return Round(index, step, visit, steps, step / total, step + taken >= total, fresh)
+
+    def rest(self, index: int = 0, visit: int = 0, step: int = 0, total: int = 0) -> Iterator[Round]:
+        """All rounds from there on."""
+        for own in itertools.count(index):
+            if own >= self.rounds if self.rounds else step >= total:
+                return
+            yield (found := self.round(own, visit, step, total))
+            visit, step = visit + found.jobs, step + sum(found.steps)
+
+    def to_combine(self, max_models: int) -> list[int]:
+        """Only models that have all of their layers can be combined."""
+        assert self.rounds
+        chosen = models_to_combine(self.rounds, self.visits.per_epoch, max_models, self.config.jobs_final)
+        return [model for model in chosen if model > max(self._growth, default=0)]

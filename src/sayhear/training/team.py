@@ -1,0 +1,145 @@
+"""The processes that share a run's jobs. The first one leads and owns the run's folder; the others only answer it."""
+
+from __future__ import annotations
+
+import datetime
+import io
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import IO, Any, Protocol
+
+import torch
+import torch.distributed as dist
+
+from sayhear.training.sync import Stuck
+
+Message = dict[str, Any]  # of tensors and plain values, as nothing else is unpacked
+
+_LONGEST_WAIT = datetime.timedelta(days=30)  # a process without a job just waits; one that ends is noticed at once
+LOST = (OSError, EOFError, RuntimeError, pickle.UnpicklingError)
+
+
+class Link(Protocol):
+    def write(self, content: bytes) -> None: ...
+    def read(self) -> bytes: ...
+
+
+def send(link: Link, message: Message) -> None:
+    torch.save(message, content := io.BytesIO())
+    link.write(content.getvalue())
+
+
+def receive(link: Link) -> Message:
+    return dict(torch.load(io.BytesIO(link.read()), map_location="cpu", weights_only=True))
+
+
+class Pipes:
+    def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
+        self._incoming, self._outgoing = incoming, outgoing
+
+    def write(self, content: bytes) -> None:
+        self._outgoing.writelines((len(content).to_bytes(8), content))
+        self._outgoing.flush()
+
+    def read(self) -> bytes:
+        size = int.from_bytes(self._incoming.read(8))
+        if not size or len(content := self._incoming.read(size)) < size:
+            raise EOFError
+        return content
+
+
+class Rank:
+    """Another process under torchrun."""
+
+    def __init__(self, rank: int) -> None:
+        self._rank = rank
+
+    def write(self, content: bytes) -> None:
+        dist.send(torch.tensor([len(content)]), self._rank)
+        dist.send(torch.frombuffer(bytearray(content), dtype=torch.uint8), self._rank)
+
+    def read(self) -> bytes:
+        dist.recv(size := torch.zeros(1, dtype=torch.long), self._rank)
+        dist.recv(content := torch.empty(int(size), dtype=torch.uint8), self._rank)
+        return content.numpy().tobytes()
+
+
+def launched() -> tuple[int, int] | None:
+    """This process's rank and the number of all, if torchrun started it."""
+    rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+    return (int(rank), int(size)) if rank.isdecimal() and size.isdecimal() and int(size) > 1 else None
+
+
+@contextmanager
+def process_group() -> Iterator[None]:
+    """Models are exchanged once a round and from the CPU's memory, so gloo serves GPUs too."""
+    dist.init_process_group("gloo", timeout=_LONGEST_WAIT)
+    try:
+        yield
+    finally:
+        dist.destroy_process_group()
+
+
+@contextmanager
+def local_helpers(module: str, count: int) -> Iterator[list[Link]]:
+    """Processes that run `module` and talk through their standard input and output, so no port is opened."""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    with ExitStack() as stack:
+        links: list[Link] = []
+        for _ in range(count):
+            # In a session of its own it is spared Ctrl-C, which is for the leader to handle.
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", module],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=environment,
+                start_new_session=True,
+            )
+            stack.enter_context(suppress(BrokenPipeError))
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            assert process.stdin and process.stdout
+            links.append(Pipes(process.stdout, process.stdin))
+        yield links
+
+
+class Team:
+    def __init__(self, helpers: Sequence[Link] = (), identity: object = None) -> None:
+        """Each helper first reports the `identity` of the run as it has prepared it."""
+        self._helpers, self._identity, self._greeted = helpers, identity, 0
+        self.size = 1 + len(helpers)
+
+    def _with(self, number: int, action: Callable[[Link], Message | None]) -> Message:
+        try:
+            answer = action(self._helpers[number - 1]) or {}
+        except LOST:
+            raise Stuck(
+                f"process {number} has ended, perhaps for lack of memory; repeat the command to go on"
+            ) from None
+        if "error" in answer:
+            raise Stuck(f"process {number} failed: {answer['error']}")
+        return answer
+
+    def _greet(self, helpers: int) -> None:
+        for number in range(self._greeted + 1, helpers + 1):
+            if self._with(number, receive)["identity"] != self._identity:
+                raise Stuck(f"process {number} has another recipe or other data; give all machines the same")
+            self._greeted = number
+
+    def share(self, orders: Sequence[Message], here: Callable[[Message], Message]) -> list[Message]:
+        """The answers to all orders. The first is carried out `here`."""
+        self._greet(len(orders) - 1)
+        for number, order in enumerate(orders[1:], 1):
+            self._with(number, lambda link, order=order: send(link, order))  # type: ignore[misc]
+        return [here(orders[0]), *(self._with(number, receive) for number in range(1, len(orders)))]
+
+    def dismiss(self, result: Message) -> None:
+        """Tell every helper how the run has ended."""
+        with suppress(Stuck):
+            self._greet(len(self._helpers))
+            for number in range(1, self.size):
+                self._with(number, lambda link: send(link, {"result": result}))
