@@ -91,7 +91,7 @@ class ChunksConfig(Config):
 
 class HybridHoldOutConfig(Config):
     utterances: NonNegativeInt | None = None  # None: 4%, and at most 300
-    frames: PositiveInt = 10_000  # of them, and of the training data, are scored after each round
+    frames: PositiveInt = 10_000  # of them are scored after each round, and a quarter as many training frames
 
 
 class CleanupConfig(Config):

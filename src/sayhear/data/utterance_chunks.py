@@ -10,7 +10,7 @@ import numpy as np
 
 from sayhear.data.chunks import Chunks, ChunkShape, Floats, Labelled, Targets, Whole, cut
 
-_LEAST_UTTERANCES_IN_A_SAMPLE = 300
+_LEAST_UTTERANCES_IN_A_SAMPLE, _FRAMES_IN_A_POOL = 300, 2_000_000
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,11 @@ class UtteranceChunks:
         # Dealing like lengths out in turn makes the archives alike in size.
         order = np.random.default_rng(seed).permutation(self._rows)
         order = order[np.argsort(data.lengths[order], kind="stable")]
-        self._archives = [np.sort(order[first :: self.archives]) for first in range(self.archives)]
         self.frames_per_archive = int(data.lengths[self._rows].sum()) / self.archives
+        # Small archives pool their utterances, as a job that hears only a few learns less.
+        pools = math.ceil(self.archives / max(_FRAMES_IN_A_POOL // self.frames_per_archive, 1))
+        dealt = np.arange(len(order)) % self.archives % pools
+        self._pools = [np.sort(order[dealt == pool]) for pool in range(pools)]
         self.chunks_per_archive = int(self._blocks(self._rows).sum()) * shape.stride / self.archives
 
     def _blocks(self, rows: Whole) -> Whole:
@@ -56,8 +59,10 @@ class UtteranceChunks:
         return cut(pieces, shape, self._data.frame_seconds)
 
     def part(self, archive: int, part: int, parts: int, key: tuple[int, ...]) -> Chunks:
-        rng = np.random.default_rng([*key, archive])
-        return self._cut(self._archives[archive], rng, lambda order: order[part % len(order) :: parts])
+        place, pool = divmod(archive, len(self._pools))
+        first, every = place * parts + part, len(range(pool, self.archives, len(self._pools))) * parts
+        rng = np.random.default_rng([*key, pool])
+        return self._cut(self._pools[pool], rng, lambda order: order[first % len(order) :: every])
 
     def _some(self, rows: Whole, frames: int) -> Chunks:
         rows = (rng := np.random.default_rng(0)).permutation(rows)

@@ -8,6 +8,9 @@ import torch
 from torch import Tensor
 
 from sayhear.training.config import TrainerConfig
+from sayhear.training.summed_sgd import SummedSGD
+
+_LONGEST = 2.0**64  # from here on, a step's square is infinite in float32
 
 
 class ChangeLimit:
@@ -29,25 +32,35 @@ class ChangeLimit:
         whole = (config.max_change or math.inf) / (math.sqrt(2) if fresh else 1)
         return cls([(weights, limit) for weights, limit in limits if weights], whole)
 
+    def _factors(self, changes: list[Tensor], size: float) -> list[float] | None:
+        """For each weight, what brings `size` times its change within the limits. None if one is not finite."""
+        norms = iter(torch.stack(torch._foreach_norm(changes)).tolist())
+        lengths = [size * math.hypot(*(next(norms) for _ in weights)) for weights, _ in self._layers]
+        if not all(length < _LONGEST for length in lengths):
+            return None
+        allowed = [min(length, limit) for length, (_, limit) in zip(lengths, self._layers, strict=True)]
+        overall = min(1.0, self._whole / (math.hypot(*allowed) or 1.0))
+        layers = zip(self._layers, lengths, allowed, strict=True)
+        return [overall * own / length if length else 1.0 for (weights, _), length, own in layers for _ in weights]
+
     @torch.no_grad()
     def step(self, optimizer: torch.optim.Optimizer, stride: float) -> bool:
         """Take `stride` times the optimizer's step, once that is within the limits. False if it is not finite."""
-        before = [weight.clone() for weight in self._weights]
+        weights = self._weights
+        if isinstance(optimizer, SummedSGD) and stride == 1:  # it tells its step beforehand, which spares a copy
+            told = [weight.new_zeros(()) if (own := optimizer.direction(weight)) is None else own for weight in weights]
+            factors = self._factors(told, optimizer.lr)
+            for weight, direction, factor in zip(weights, told, factors, strict=True) if factors else ():
+                weight.sub_(direction, alpha=optimizer.lr * factor)
+            return factors is not None
+        before = [weight.clone() for weight in weights]
         self._original = self._original or before
         optimizer.step()
-        changes = torch._foreach_sub(self._weights, before)
-        norms = iter(torch.stack(torch._foreach_norm(changes)).tolist())
-        lengths = [math.hypot(*(next(norms) for _ in weights)) for weights, _ in self._layers]
-        if not all(map(math.isfinite, lengths)):
-            return False
-        allowed = [min(length, limit) for length, (_, limit) in zip(lengths, self._layers, strict=True)]
-        overall = stride * min(1.0, self._whole / (math.hypot(*allowed) or 1.0))
-        moves = zip(before, changes, strict=True)
-        for (weights, _), length, own in zip(self._layers, lengths, allowed, strict=True):
-            for weight, (old, change) in zip(weights, moves, strict=False):
-                if length and (factor := overall * own / length) != 1:
-                    torch.add(old, change, alpha=factor, out=weight)
-        return True
+        factors = self._factors(changes := list(torch._foreach_sub(weights, before)), 1.0)
+        for weight, old, change, factor in zip(weights, before, changes, factors, strict=True) if factors else ():
+            if stride * factor != 1:
+                torch.add(old, change, alpha=stride * factor, out=weight)
+        return factors is not None
 
     @torch.no_grad()
     def undo(self) -> None:

@@ -35,7 +35,10 @@ class Update:
 
 def seed_torch(*key: int) -> None:
     """Key torch's randomness by position in the run, so that a resumed run draws what this one would have."""
-    torch.manual_seed(int(np.random.SeedSequence(key).generate_state(1)[0]))
+    # torch.manual_seed would also record a stack trace for each kind of device that is not in use.
+    torch.default_generator.manual_seed(seed := int(np.random.SeedSequence(key).generate_state(1)[0]))
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed_all(seed)
 
 
 def update(

@@ -14,14 +14,22 @@ class SummedSGD(torch.optim.Optimizer):
     def __init__(self, weights: Iterable[Tensor], *, lr: float, momentum: float = 0.0) -> None:
         super().__init__(weights, {"lr": lr, "momentum": momentum})
 
+    @property
+    def lr(self) -> float:
+        return float(self.param_groups[0]["lr"])
+
+    @torch.no_grad()
+    def direction(self, weight: Tensor) -> Tensor | None:
+        """What the next step takes from `weight`, times the rate. To be asked once for each step."""
+        if weight.grad is None or not (momentum := self.param_groups[0]["momentum"]):
+            return weight.grad
+        if "momentum" not in (state := self.state[weight]):
+            state["momentum"] = torch.zeros_like(weight)
+        average: Tensor = state["momentum"]
+        return average.lerp_(weight.grad, 1 - momentum)
+
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            for weight in group["params"]:
-                if (direction := weight.grad) is None:
-                    continue
-                if momentum := group["momentum"]:
-                    if "momentum" not in (state := self.state[weight]):
-                        state["momentum"] = torch.zeros_like(weight)
-                    direction = state["momentum"].lerp_(direction, 1 - momentum)
-                weight.sub_(direction, alpha=group["lr"])
+        for weight in self.param_groups[0]["params"]:
+            if (direction := self.direction(weight)) is not None:
+                weight.sub_(direction, alpha=self.lr)

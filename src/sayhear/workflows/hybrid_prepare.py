@@ -179,7 +179,7 @@ def prepare_hybrid(loaded: LoadedRecipe[HybridRecipe]) -> tuple[Prepared, Hybrid
         utterances, trained_on = len(found.keys), len(found.keys) - len(held_out)
     _scale_and_priors(task, counts)
 
-    valid, seen = source.held_out(recipe.hold_out.frames), source.sample(recipe.hold_out.frames)
+    valid, seen = source.held_out(recipe.hold_out.frames), source.sample(math.ceil(recipe.hold_out.frames / 4))
     if valid is None and recipe.hold_out.utterances != 0:
         warnings.append("nothing is held out, so the run is scored only on what it trains on")
     momentum = 0.5 * recurrent if recipe.optimizer.momentum is None else recipe.optimizer.momentum

@@ -102,11 +102,19 @@ class ListedTargets:
         self._content = functools.lru_cache(2)(Path.read_bytes)
         first = next(iter(self._script.table.entries), "")
         try:
-            self.width = 0 if dense is False else self._script[first].shape[1]  # 0: it does not say
+            listed = dense is False or (dense is None and self._in_brackets(first))
+            self.width = 0 if listed else self._script[first].shape[1]  # 0: it does not say
         except Fault as error:
             if dense:
                 raise SayhearError(f"{path}: {error}; for posteriors, set --use-dense-targets false") from None
             self.width = 0
+
+    def _in_brackets(self, key: str) -> bool:
+        """As text, the first frame's posteriors would pass for a matrix."""
+        path, offset = self._script.locate(key)
+        with path.open("rb") as file:
+            file.seek(offset)
+            return re.match(rb"\s*\[[^\]\n]*\] *\[", file.readline(2**20)) is not None
 
     def keys(self) -> list[str]:
         return list(self._script.table.entries)

@@ -18,7 +18,7 @@ _PEEPHOLES = Settings(rank=20, period=2, history=1000)
 
 
 class Squashing(Learning):
-    """It keeps the mean value and slope of each unit of its `parts`, over the batches of one job."""
+    """It keeps the mean value and slope of each unit of its `parts`, over every other batch of one job."""
 
     tracked: tuple[str, ...] = ("Count",)
     parts: tuple[str, ...]
@@ -28,13 +28,14 @@ class Squashing(Learning):
         raise NotImplementedError
 
     def begin_job(self) -> None:
-        self.numbers["Count"] = 0.0
+        self.numbers["Count"], self._batches = 0.0, 0
         self._seen: list[list[Tensor]] = [[] for _ in self.parts]
         self._repairs: list[Tensor | None] = [None] * len(self.parts)
 
     def observe(self, part: int, x: Tensor, y: Tensor) -> Tensor:
         if self.learns:
-            self._seen[part].append(seen := y.detach())
+            seen = y.detach()
+            self._seen[part] += [seen] * (self._batches % 2 == 0)
             if (repair := self._repairs[part]) is not None and x.requires_grad:
                 # A unit that saturates is pulled back towards zero, from whichever side it is on.
                 kind = self.parts[part]
@@ -44,6 +45,7 @@ class Squashing(Learning):
 
     def end_batch(self) -> None:
         super().end_batch()
+        self._batches += 1
         if not self._seen[0]:
             return
         values, slopes = (self.array(tag).view(len(self.parts), -1) for tag in ("ValueAvg", "DerivAvg"))
@@ -102,8 +104,7 @@ class LstmCell(Updatable, Squashing, components.LstmCell):
     def gradients(self, derivatives: list[Tensor | None]) -> list[Tensor]:
         [gradient] = derivatives
         assert gradient is not None
-        gradient, factor = self._preconditioner(gradient) if self.natural else (gradient, 1.0)
-        return [gradient * factor]
+        return [self._preconditioner(gradient) if self.natural else gradient]
 
 
 class BatchNorm(Learning, components.BatchNorm):

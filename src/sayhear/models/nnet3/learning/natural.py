@@ -10,9 +10,10 @@ import math
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-_FLOOR, _FLOOR_SHARE, _MOST_FORGOTTEN = 1e-10, 5e-4, 0.9
+_FLOOR, _FLOOR_SHARE, _MOST_FORGOTTEN, _LEAST_ENERGY_LEFT = 1e-10, 5e-4, 0.9, 1e-6
 _FIRST_REFRESHES, _ALWAYS_REFRESHED_BATCHES, _WIDEST_SPAN = 3, 10, 1e10
 
 
@@ -25,27 +26,34 @@ class Settings:
 
 
 class Preconditioner:
-    """The covariance is `directions.T @ diag(excess) @ directions + rest * I`."""
+    """The covariance is `directions.T @ diag(excess) @ directions + rest * I`.
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings, self._batches = settings, 0
+    With `ones`, each row counts as having a 1 at its end, which is the input of a bias.
+    """
 
-    def _start(self, rows: Tensor) -> None:
-        width = rows.shape[1]
+    def __init__(self, settings: Settings, ones: bool = False) -> None:
+        self._settings, self._ones, self._batches = settings, ones, 0
+
+    def _along(self, rows: Tensor) -> Tensor:
+        return F.linear(rows, self.directions[:, : rows.shape[1]], self.directions[:, -1] if self._ones else None)
+
+    def _start(self, rows: Tensor, energy: float) -> None:
+        width = rows.shape[1] + self._ones
         rank = min(self._settings.rank, width - 1)
         # Interleaved columns are orthogonal, and a stronger first one keeps them apart from any constant input.
         pattern = (torch.arange(width) % rank == torch.arange(rank)[:, None]) + 0.1 * torch.eye(rank, width)
         self.directions = (pattern / pattern.norm(dim=1, keepdim=True)).to(rows)
         self.excess, self.rest = rows.new_full((rank,), _FLOOR, dtype=torch.float64), _FLOOR
         for _ in range(_FIRST_REFRESHES if len(rows) > rank else 1):
-            self._refresh(rows, rows @ self.directions.T, float(rows.square().sum()))
+            self._refresh(rows, self._along(rows), energy)
 
     def _refresh(self, rows: Tensor, along: Tensor, energy: float) -> None:
         """One round of subspace iteration on a blend of the old estimate and these rows' covariance."""
-        (count, width), rank = rows.shape, len(self.excess)
+        count, (rank, width) = len(rows), self.directions.shape
         new = min(_MOST_FORGOTTEN, -math.expm1(-count / self._settings.history))
         kept = (1 - new) * (self.excess + self.rest)
-        images = (along.T @ rows).double().mul_(new / count).addcmul_(self.directions, kept[:, None])
+        images = torch.cat([along.T @ rows, along.sum(0)[:, None]], 1) if self._ones else along.T @ rows
+        images = images.double().mul_(new / count).addcmul_(self.directions, kept[:, None])
         squares, turn = torch.linalg.eigh(images @ images.T)
         least = (self.rest * (1 - new)) ** 2
         lowest, highest = float(squares[0]), float(squares[-1])
@@ -63,20 +71,25 @@ class Preconditioner:
         )
         mean = self.rest + self.excess.sum() / width
         damping = self.excess / (self.excess + self.rest + self._settings.smoothing * mean)
-        self._damped = self.directions * damping[:, None].float()
+        self._removed = self.directions * damping[:, None].float()
+        self._energy_removed = (damping * (2 - damping)).float()
 
-    def __call__(self, rows: Tensor) -> tuple[Tensor, float]:
-        """(count, width) rows with their strong directions damped, and the factor that restores their norm."""
-        flat = rows.reshape(-1)
-        if rows.shape[1] < 2 or not math.isfinite(energy := float(flat @ flat)):
-            return rows, 1.0
+    def parts(self, rows: Tensor) -> tuple[Tensor, Tensor, float]:
+        """Two matrices whose product is to be taken from the rows, and the factor that then restores their norm."""
+        flat, width = rows.reshape(-1), rows.shape[1] + self._ones
+        if width < 2 or not math.isfinite(energy := float(flat @ flat) + self._ones * len(rows)):
+            return rows[:, :0], rows.new_zeros(0, width), 1.0
         if not self._batches:
-            self._start(rows)
-        along = rows @ self.directions.T
-        damped = torch.addmm(rows, along, self._damped, alpha=-1)
+            self._start(rows, energy)
+        along, removed = self._along(rows), self._removed
+        left = energy - float(along.square().sum(0) @ self._energy_removed)
         late = self._batches - _ALWAYS_REFRESHED_BATCHES
         if late <= 0 or late % self._settings.period == 0:
             self._refresh(rows, along, energy)
         self._batches += 1
-        flat = damped.reshape(-1)
-        return damped, math.sqrt(energy / left) if (left := float(flat @ flat)) > 0 else 1.0
+        return along, removed, math.sqrt(energy / max(left, _LEAST_ENERGY_LEFT * energy)) if energy else 1.0
+
+    def __call__(self, rows: Tensor, scale: float = 1.0) -> Tensor:
+        """(count, width) rows with their strong directions damped, at `scale` times their norm."""
+        along, removed, factor = self.parts(rows)
+        return torch.addmm(rows, along, removed, beta=factor * scale, alpha=-factor * scale)

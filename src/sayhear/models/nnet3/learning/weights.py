@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from sayhear.models.nnet3 import components
@@ -42,8 +41,8 @@ class Affine(Updatable, components.Affine):
         smoothings = self._pair("AlphaInOut", "Alpha", "Alpha", default=4.0)
         period, history = int(self.number("UpdatePeriod", 4)), self.number("NumSamplesHistory", 2000)
         self._sides = [
-            Preconditioner(Settings(int(rank), period, history, smoothing))
-            for rank, smoothing in zip(ranks, smoothings, strict=True)
+            Preconditioner(Settings(int(rank), period, history, smoothing), ones)
+            for rank, smoothing, ones in zip(ranks, smoothings, (self._biased, False), strict=True)
             if rank and self.natural and self.number("UseNaturalGradient", True)
         ]
 
@@ -56,11 +55,12 @@ class Affine(Updatable, components.Affine):
         x, dy = self.take_rows(derivatives)
         if len(self._sides) < 2:
             return [dy.T @ x, *([dy.sum(0)] if self._biased else [])]
-        width = x.shape[1]
-        x, factor = self._sides[0](F.pad(x, (0, 1), value=1.0) if self._biased else x)
-        dy, other = self._sides[1](dy)
-        dy = dy.T * (factor * other)
-        return [dy @ x[:, :width], *([dy @ x[:, width]] if self._biased else [])]
+        # The inputs are damped in the product, which is smaller than they are, and never on their own.
+        along, removed, factor = self._sides[0].parts(x)
+        dy = self._sides[1](dy, factor).T
+        weighed = dy @ along
+        matrix = (dy @ x).addmm_(weighed, removed[:, : x.shape[1]], alpha=-1)
+        return [matrix, dy.sum(1) - weighed @ removed[:, -1]] if self._biased else [matrix]
 
     @torch.no_grad()
     def end_step(self, step: int) -> None:
@@ -80,7 +80,5 @@ class PerElementScale(Updatable, components.PerElement):
         return self.watch(x, x * self.array("Params").detach())
 
     def gradients(self, derivatives: list[Tensor | None]) -> list[Tensor]:
-        rows, factor = torch.mul(*self.take_rows(derivatives)), 1.0
-        if self._preconditioner:
-            rows, factor = self._preconditioner(rows)
-        return [rows.sum(0) * factor]
+        rows = torch.mul(*self.take_rows(derivatives))
+        return [(self._preconditioner(rows) if self._preconditioner else rows).sum(0)]

@@ -1,0 +1,106 @@
+"""CPU seconds and WER for training a TDNN on AN4: with `sayhear nnet3`, or with Kaldi's programs as its script runs them.
+
+    python benchmarks/kaldi_training_speed.py RECIPE sayhear [NNET3-FLAGS...]
+    python benchmarks/kaldi_training_speed.py RECIPE kaldi
+
+RECIPE holds data/train, data/test, exp/tri1_ali, exp/tri1/graph and, in exp/tdnn, configs/ and lda.mat.
+Kaldi's programs must be on the PATH. Its time leaves out the input transform and the script's own work.
+"""
+
+import json
+import os
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import sayhear
+from sayhear.training.averaging import AveragingConfig, RoundPlan, Visits
+from sayhear.training.dropout_schedule import Curve
+
+DROPOUT = "0,0@0.20,0.1@0.50,0"
+FLAGS = f"""--use-gpu=no --trainer.num-epochs=4 --trainer.samples-per-iter=20000 --trainer.dropout-schedule={DROPOUT}
+--trainer.optimization.num-jobs-final=2 --trainer.optimization.minibatch-size=256
+--trainer.optimization.initial-effective-lrate=0.0015 --trainer.optimization.final-effective-lrate=0.00015
+--trainer.num-jobs-compute-prior=1 --trainer.prior-subset-size=10000 --cleanup.preserve-model-interval=10
+--feat-dir=data/train --ali-dir=exp/tri1_ali --lang=data/lang --dir=out --json"""
+GET_EGS = "nnet3-get-egs --num-pdfs=480 --left-context=13 --right-context=9 --num-frames=8"
+PREPARATION = f"""
+apply-cmvn --utt2spk=ark:data/train/utt2spk scp:data/train/cmvn.scp scp:data/train/feats.scp ark,scp:f.ark,f.scp
+gunzip -c exp/tri1_ali/ali.*.gz | ali-to-pdf exp/tri1_ali/final.mdl ark:- ark:- | ali-to-post ark:- ark,scp:p.ark,p.scp
+awk 'NR % 24' f.scp | {GET_EGS} scp:- scp:p.scp ark:- | nnet3-shuffle-egs ark:- ark:all.egs
+awk 'NR % 24 == 0' f.scp | {GET_EGS} scp:- scp:p.scp ark:- | nnet3-subset-egs --n=1250 ark:- ark:valid.egs
+nnet3-copy-egs ark:all.egs ark:0.egs ark:1.egs
+nnet3-subset-egs --n=1250 ark:all.egs ark:seen.egs
+nnet3-subset-egs --n=7500 ark:all.egs ark:combine.egs
+sed s,configs/lda.mat,lda.mat, exp/tdnn/configs/final.config | nnet3-init - 0.raw
+"""
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+def shell(*commands):
+    for command in commands:
+        subprocess.run(
+            ["bash", "-o", "pipefail", "-c", command], check=True, capture_output=True, env=os.environ | ONE_THREAD
+        )
+
+
+def merged(name, size):
+    return f"'ark:nnet3-merge-egs --minibatch-size=1:{size} ark:{name}.egs ark:- |'"
+
+
+def with_kaldi():
+    shell(*PREPARATION.strip().splitlines())
+    plan = RoundPlan(AveragingConfig(jobs_final=2), Visits(1, 1, 16), 4)
+    for own in plan.rest():
+        rate, number = own.jobs * 0.0015 * 0.1 ** (1 if own.last else own.done), own.index
+        edit = f"set-dropout-proportion name=* proportion={Curve.parse(DROPOUT).at(own.done)}"
+        jobs = [
+            f"nnet3-copy-egs --frame={(visit // 2 + visit % 2 + 1) % 8} ark:{visit % 2}.egs ark:- | "
+            f"nnet3-shuffle-egs --buffer-size=5000 --srand={number} ark:- ark:- | "
+            f"nnet3-merge-egs --minibatch-size={256 >> own.fresh} --discard-partial-minibatches ark:- ark:- | "
+            f"nnet3-train --use-gpu=no --max-param-change={2 ** (0.5 if own.fresh else 1)} "
+            f"\"nnet3-copy --learning-rate={rate} --edits='{edit}' {number}.raw - |\" ark:- job{job}.raw"
+            for job, visit in enumerate(range(own.first_visit, own.first_visit + own.jobs))
+        ]
+        scoring = [f"nnet3-compute-prob {number}.raw {merged(name, 64)}" for name in ("valid", "seen")]
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(shell, [*jobs, *scoring]))
+        shell(f"nnet3-average {' '.join(f'job{job}.raw' for job in range(own.jobs))} {number + 1}.raw")
+    models = " ".join(f"{number}.raw" for number in reversed(plan.to_combine(20)))
+    shell(
+        f"nnet3-combine --use-gpu=no {models} {merged('combine', 256)} combined.raw",
+        f"nnet3-compute-from-egs --use-gpu=no --apply-exp combined.raw {merged('seen', 128)} ark:- | "
+        "matrix-sum-rows ark:- ark:- | vector-sum ark:- priors.vec",
+        "nnet3-am-init exp/tri1_ali/final.mdl combined.raw - | nnet3-am-adjust-priors - priors.vec out/final.mdl",
+    )
+    return {}
+
+
+def with_sayhear(more):
+    shutil.copytree("exp/tdnn/configs", "out/configs", copy_function=shutil.copyfile)
+    command = [sys.executable, "-m", "sayhear", "nnet3", *FLAGS.split(), *more]
+    return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)["metrics"]
+
+
+def main(recipe, tool, *more):
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in ("data", "exp"):
+            Path(scratch, name).symlink_to(Path(recipe, name).resolve())
+        os.chdir(scratch)
+        Path("out").mkdir()
+        Path("out/cmvn_opts").touch()
+        started = time.monotonic()
+        figures = with_kaldi() if tool == "kaldi" else with_sayhear(more)
+        figures |= {"seconds": time.monotonic() - started}
+        figures["cpu_seconds"] = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        figures["wer"] = sayhear.evaluate("out/final.mdl", "data/test", graph="exp/tri1/graph").wer
+        print(json.dumps(figures))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
