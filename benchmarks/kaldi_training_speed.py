@@ -1,4 +1,4 @@
-"""CPU seconds and WER for training a TDNN on AN4: with `sayhear nnet3`, or with Kaldi's programs as its script runs them.
+"""CPU seconds and WER for training a TDNN on AN4, with `sayhear nnet3` or with Kaldi's own programs.
 
     python benchmarks/kaldi_training_speed.py RECIPE sayhear [NNET3-FLAGS...]
     python benchmarks/kaldi_training_speed.py RECIPE kaldi
@@ -62,7 +62,7 @@ def with_kaldi():
         jobs = [
             f"nnet3-copy-egs --frame={(visit // 2 + visit % 2 + 1) % 8} ark:{visit % 2}.egs ark:- | "
             f"nnet3-shuffle-egs --buffer-size=5000 --srand={number} ark:- ark:- | "
-            f"nnet3-merge-egs --minibatch-size={256 >> own.fresh} --discard-partial-minibatches ark:- ark:- | "
+            f"nnet3-merge-egs --minibatch-size={256 >> own.fresh} ark:- ark:- | "
             f"nnet3-train --use-gpu=no --max-param-change={2 ** (0.5 if own.fresh else 1)} "
             f"\"nnet3-copy --learning-rate={rate} --edits='{edit}' {number}.raw - |\" ark:- job{job}.raw"
             for job, visit in enumerate(range(own.first_visit, own.first_visit + own.jobs))

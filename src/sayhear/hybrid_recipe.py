@@ -91,7 +91,7 @@ class ChunksConfig(Config):
 
 class HybridHoldOutConfig(Config):
     utterances: NonNegativeInt | None = None  # None: 4%, and at most 300
-    frames: PositiveInt = 10_000  # of them are scored after each round, and a quarter as many training frames
+    frames: PositiveInt | None = None  # that are scored; None: 10,000, and after short rounds fewer
 
 
 class CleanupConfig(Config):

@@ -13,7 +13,7 @@ import sayhear
 from sayhear import SayhearError
 from sayhear.errors import Interrupted
 from sayhear.inference.weights import write_tensors
-from sayhear.training import loop
+from sayhear.training import loop, sync
 
 
 def train(data, out, overrides=(), **options):
@@ -34,14 +34,14 @@ def at_step(monkeypatch):
     """Calls a function once, just before the given step."""
 
     def arrange(step, action):
-        real, waiting = loop.update, [action]
+        real, waiting = sync.update, [action]
 
         def update(task, optimizer, batches, position, *settings):
             if position.step == step and waiting:
                 waiting.pop()()
             return real(task, optimizer, batches, position, *settings)
 
-        monkeypatch.setattr(loop, "update", update)
+        monkeypatch.setattr(sync, "update", update)
 
     return arrange
 
@@ -101,13 +101,13 @@ def test_a_finished_run_repeats_its_result_and_can_go_on(tone_corpus, tmp_path):
 def test_minutes_run_the_whole_schedule(tone_corpus, tmp_path, monkeypatch, at_step):
     now = [0.0]
     monkeypatch.setattr("time.monotonic", lambda: now[0])
-    real = loop.update
+    real = sync.update
 
     def one_second(*arguments):
         now[0] += 1
         return real(*arguments)
 
-    monkeypatch.setattr(loop, "update", one_second)
+    monkeypatch.setattr(sync, "update", one_second)
     overrides = ["schedule.warmup_steps=5000", "trainer.log_every_steps=1"]
     result = train(tone_corpus, tmp_path, overrides, minutes=1)
     rates = list(logged(tmp_path, "lr").values())

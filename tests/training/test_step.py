@@ -42,6 +42,19 @@ def test_clipping(tone_corpus):
     assert change(tone_corpus, [range(4)], clip_value=0.01)[0].abs().max() == pytest.approx(0.01, rel=1e-3)
 
 
+def test_max_change_limits_each_layer_and_then_the_whole(tone_corpus):
+    free, _ = change(tone_corpus, [range(4)])
+    assert torch.equal(change(tone_corpus, [range(4)], max_change=1e3, max_layer_change=1e3)[0], free)
+    torch.testing.assert_close(change(tone_corpus, [range(4)], max_change=0.25)[0], 0.25 * free / free.norm())
+    model = prepare(load_recipe("asr-small", Options(data=tone_corpus, device="cpu"), STEADY), print).job.task.model
+    owners = [name.rpartition(".")[0] for name, tensor in model.state_dict().items() for _ in range(tensor.numel())]
+    owners = torch.from_numpy(np.unique(owners, return_inverse=True)[1])
+    lengths = torch.zeros(owners.max() + 1).index_add_(0, owners, free.square()).sqrt()
+    wanted = free * ((limit := float(lengths[lengths > 0].median())) / lengths[owners]).clamp(max=1)
+    both, _ = change(tone_corpus, [range(4)], max_layer_change=limit, max_change=limit)
+    torch.testing.assert_close(both, wanted * limit / wanted.norm())
+
+
 def test_a_step_that_is_not_finite_changes_neither_weights_nor_statistics(tone_corpus):
     jasper = ["~model.encoder", "model.encoder={kind: jasper, blocks: [{channels: 8}]}"]
     moves, result = change(tone_corpus, [[0, 1], [2]], jasper, spoil=True)
@@ -52,7 +65,7 @@ def test_a_step_that_is_not_finite_changes_neither_weights_nor_statistics(tone_c
 def test_a_time_limit_holds_when_the_machine_slows_down(monkeypatch):
     now = [0.0]
     monkeypatch.setattr("sayhear.training.length.time.monotonic", lambda: now[0])
-    length, step, shares = RunLength(TrainerConfig(minutes=1), 10, spent_seconds=0), 0, []
+    length, step, shares = RunLength(None, minutes=1, spent_seconds=0), 0, []
     length.closing_seconds = 2
     while step < (total := length.total(step)):
         shares.append(step / total)

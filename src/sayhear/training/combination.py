@@ -57,7 +57,7 @@ def combine(job: AnyJob, checkpoints: Checkpoints, state: State) -> int:
     model, earlier = job.task.model, [step for step in reversed(state.parts) if step < state.step]
     best, best_loss, best_count = copied(model.state_dict()), math.inf, 1
     if earlier:
-        feed = job.valid or _Sample(job.train.calibration())
+        feed = job.all_valid or job.valid or _Sample(job.train.calibration())
         every = math.ceil((1 + len(earlier)) / job.config.combine.max_evaluations)
         models = (checkpoints.weights("part", step) if step else best for step in [0, *earlier])
         for count, mean in enumerate(_running_means(models), 1):

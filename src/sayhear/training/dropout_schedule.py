@@ -11,6 +11,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import AfterValidator
 
+from sayhear.errors import suggest
 from sayhear.nn.dropout import Scheduled
 
 
@@ -30,10 +31,14 @@ class Curve:
 
     places: tuple[float, ...]
     rates: tuple[float, ...]
+    evenly: str | None = None  # how to write it with evenly spread points, if that is not how it is read
 
     @classmethod
     def parse(cls, text: str) -> Curve:
-        """The ends lie at 0 and 1. Points without a place are spread evenly between their placed neighbours."""
+        """The ends lie at 0 and 1. As in Kaldi, other points without a place lie at one half.
+
+        Where that would be out of order, and Kaldi gives up, they are spread evenly between their placed neighbours.
+        """
         points = [point.partition("@") for point in text.split(",")]
         if len(points) < 2:
             raise ValueError(f"'{text[:60]}' needs a first and a last rate; write {text[:20] or 0},{text[:20] or 0}")
@@ -45,7 +50,12 @@ class Curve:
         indices, places = zip(*sorted(placed.items()), strict=True)
         if list(places) != sorted(places):
             raise ValueError(f"the places in '{text[:60]}' go backwards; put the points in the order of the run")
-        return cls(tuple(np.interp(range(len(points)), indices, places).tolist()), rates)
+        even = np.interp(range(len(points)), indices, places).tolist()
+        halves = [placed.get(index, 0.5) for index in range(len(points))]
+        if halves != sorted(halves) or np.allclose(halves, even):
+            return cls(tuple(even), rates)
+        inner = (f"{rate:g}@{place:.3g}" for rate, place in zip(rates[1:-1], even[1:-1], strict=True))
+        return cls(tuple(halves), rates, ",".join([f"{rates[0]:g}", *inner, f"{rates[-1]:g}"]))
 
     def at(self, done: float) -> float:
         if done <= 0 or done >= 1:
@@ -76,11 +86,16 @@ class DropoutSchedule:
 
     def __init__(self, text: str | None, per_frame: bool | None, dropouts: Mapping[str, Scheduled]) -> None:
         self._dropouts, self._per_frame, self._curves = dropouts, per_frame, dict[str, Curve]()
-        self.unmatched: list[str] = []
+        self.warnings: list[str] = []
         for pattern, curve in parse_schedule(text) if text else ():
             matches = re.compile(".*".join(map(re.escape, re.split(r"\*+", pattern)))).fullmatch
             self._curves |= (found := dict.fromkeys(filter(matches, dropouts), curve))
-            self.unmatched += [pattern] * (not found)
+            if dropouts and not found:
+                fix = suggest(pattern, dropouts)
+                self.warnings.append(f"'{pattern}' has no effect, as no dropout has such a name; {fix:.300}")
+            if curve.evenly:
+                fix = f"to spread them evenly, write {curve.evenly}"
+                self.warnings.append(f"points without @ lie at 0.5, as in Kaldi; {fix}")
 
     def apply(self, done: float) -> dict[str, float]:
         """Set the rates for this share of the run. The figure to log is the highest of them."""

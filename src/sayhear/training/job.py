@@ -56,6 +56,7 @@ class Job(Generic[F, S]):
     seed: int
     precision: Precision = Precision()
     seen: S | None = None  # some of the training data, scored as `valid` is
+    all_valid: S | None = None  # for the final model, if `valid` is only a sample that is quick to score
 
     @cached_property
     def plan(self) -> RoundPlan | None:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from sayhear import console
 from sayhear.errors import Interrupted, SayhearError
@@ -15,7 +16,7 @@ from sayhear.inference.weights import non_finite
 from sayhear.training.checkpoints import Checkpoints, Score, State
 from sayhear.training.combination import combine, is_part
 from sayhear.training.interrupts import stop_requests
-from sayhear.training.job import AnyJob
+from sayhear.training.job import AnyJob, Scored
 from sayhear.training.length import RunLength
 from sayhear.training.logs import MetricsLog
 from sayhear.training.optimizers import build_optimizer
@@ -241,10 +242,10 @@ class Trainer:
         overdue = time.monotonic() - self._saved_at > 60 * self._config.save_every_minutes
         return overdue or _passed(self._config.save_every_steps, previous_step, self.state.step)
 
-    def _score(self) -> Score:
+    def _score(self, valid: Scored[Any] | None) -> Score:
         job, figures = self._job, dict[str, float]()
         with job.precision.autocast():
-            for prefix, feed in (("", job.valid), ("seen_", job.seen)):
+            for prefix, feed in (("", valid), ("seen_", job.seen)):
                 figures |= {prefix + name: value for name, value in validate(job.task, feed).items()} if feed else {}
         return Score(step=self.state.step, figures=figures)
 
@@ -252,7 +253,7 @@ class Trainer:
         state = self.state
         if self._job.valid is None and self._job.seen is None:
             return
-        state.latest = latest = self._score()
+        state.latest = latest = self._score(self._job.valid)
         named = {name if name.startswith("seen_") else f"valid_{name}": value for name, value in latest.figures.items()}
         self._log.write(state.step, named)
         if self._job.valid:
@@ -280,7 +281,7 @@ class Trainer:
         """The last checkpoint keeps the last weights, for training on."""
         state, last = self.state, copied(self._model.state_dict())
         count = combine(self._job, self._checkpoints, state)
-        state.combined, state.parts = self._score(), []
+        state.combined, state.parts = self._score(self._job.all_valid or self._job.valid), []
         state.combined.figures["models_combined"] = count
         self._checkpoints.save("combined", state)
         self._model.load_state_dict(last)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterable
 
 import torch
@@ -33,3 +34,8 @@ class SummedSGD(torch.optim.Optimizer):
         for weight in self.param_groups[0]["params"]:
             if (direction := self.direction(weight)) is not None:
                 weight.sub_(direction, alpha=self.lr)
+
+
+# torch wraps these to hide them from its compiler, which it imports for that, taking two seconds in each process.
+for _name in ("add_param_group", "zero_grad", "state_dict", "load_state_dict"):
+    setattr(SummedSGD, _name, inspect.unwrap(getattr(torch.optim.Optimizer, _name)))

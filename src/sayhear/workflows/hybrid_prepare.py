@@ -34,7 +34,7 @@ from sayhear.workflows.recipes import LoadedRecipe
 HybridJob = Job[ChunkFeed, ScoredChunks]
 
 _STRIDES, _ROUNDS_BETWEEN_LAYERS, _ROUNDS_AFTER_GROWING = (3, 2, 1), 2, 2
-_LEAST_SHRINK = 0.5
+_LEAST_SHRINK, _SCORED_FRAMES, _FEWEST_SCORED_FRAMES = 0.5, 10_000, 2000
 
 
 def _shape(config: ChunksConfig, learner: Learner, egs: EgsInfo | None, warnings: list[str]) -> ChunkShape:
@@ -179,19 +179,25 @@ def prepare_hybrid(loaded: LoadedRecipe[HybridRecipe]) -> tuple[Prepared, Hybrid
         utterances, trained_on = len(found.keys), len(found.keys) - len(held_out)
     _scale_and_priors(task, counts)
 
-    valid, seen = source.held_out(recipe.hold_out.frames), source.sample(math.ceil(recipe.hold_out.frames / 4))
+    # Where rounds are short, scoring after each must not cost as much as they do.
+    feed, most = _feed(recipe, source, recurrent), recipe.hold_out.frames or _SCORED_FRAMES
+    visit = source.frames_per_archive * source.archives / feed.visits(None).per_epoch
+    some = recipe.hold_out.frames or min(most, max(round(visit / 5), _FEWEST_SCORED_FRAMES))
+    chunks = source.held_out(some), source.held_out(most), source.sample(some)
+    valid, all_valid, seen = (ScoredChunks(own, shape.context) if own else None for own in chunks)
     if valid is None and recipe.hold_out.utterances != 0:
         warnings.append("nothing is held out, so the run is scored only on what it trains on")
     momentum = 0.5 * recurrent if recipe.optimizer.momentum is None else recipe.optimizer.momentum
     job = Job(
         task,
-        _feed(recipe, source, recurrent),
-        ScoredChunks(valid, shape.context) if valid else None,
+        feed,
+        valid,
         recipe.trainer,
         recipe.optimizer.model_copy(update={"momentum": momentum}),
         recipe.schedule,
         recipe.seed,
-        seen=ScoredChunks(seen, shape.context),
+        seen=seen,
+        all_valid=all_valid,
     )
     task.growth_rounds = _growth(recipe, job, len(learner.stages), warnings)
     job, learner.stage = dataclasses.replace(job), task.stage_of(0)  # a new job, whose plan knows of the growth

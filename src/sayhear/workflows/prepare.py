@@ -13,7 +13,7 @@ from sayhear.data.corpus import Corpus, Problem
 from sayhear.data.dataset import Dataset, open_dataset
 from sayhear.data.loader import Loader
 from sayhear.data.split import hold_out, hold_out_clips
-from sayhear.errors import SayhearError, suggest
+from sayhear.errors import SayhearError
 from sayhear.nn.device import choose_device
 from sayhear.recipe import HybridRecipe, Recipe, VoiceRecipe
 from sayhear.tasks.contrastive import ContrastiveTask
@@ -257,14 +257,11 @@ def _prepare_clips(loaded: LoadedForClips, report: Report) -> Prepared:
 
 
 def _dropout_warnings(loaded: AnyRecipe, job: AnyJob) -> list[str]:
-    names, key = list(job.task.dropouts()), f"{loaded.prefix}trainer.dropout"
-    if not names:
+    key = f"{loaded.prefix}trainer.dropout"
+    if not job.task.dropouts():
         given = {"schedule": job.config.dropout_schedule, "per_frame": job.config.dropout_per_frame}
         return [f"{key}_{name}: has no effect, as the model has no dropout" for name, value in given.items() if value]
-    return [
-        f"{key}_schedule: '{pattern}' has no effect, as no dropout has such a name; {suggest(pattern, names):.300}"
-        for pattern in job.dropout.unmatched
-    ]
+    return [f"{key}_schedule: {warning}" for warning in job.dropout.warnings]
 
 
 def prepare(loaded: AnyRecipe, report: Report) -> Prepared:

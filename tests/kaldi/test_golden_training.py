@@ -1,0 +1,187 @@
+"""The parts of training against what Kaldi computed on AN4."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from sayhear import SayhearError
+from sayhear.data.chunks import ChunkShape
+from sayhear.formats.kaldi.configs.lines import read_lines
+from sayhear.formats.kaldi.configs.stages import build_stages
+from sayhear.formats.kaldi.configs.xconfig import expand
+from sayhear.formats.kaldi.egs import Egs, EgsInfo
+from sayhear.formats.kaldi.model import load_kaldi, read_stored_network, read_transition_model
+from sayhear.formats.kaldi.stream import Reader
+from sayhear.formats.kaldi.tables import read_archive
+from sayhear.formats.kaldi.targets import Alignments, read_vectors
+from sayhear.hybrid_recipe import batch_size
+from sayhear.models.nnet3.learning import Learner
+from sayhear.tasks.input_transform import presoftmax_scale
+from sayhear.training.averaging import AveragingConfig, Visits, models_to_combine
+from sayhear.training.config import TrainerConfig
+from sayhear.training.dropout_schedule import parse_schedule
+from sayhear.training.job import Job
+from sayhear.training.optimizers import OptimizerConfig
+from sayhear.training.schedules import ScheduleConfig
+
+
+@pytest.fixture(scope="module")
+def golden(shared):
+    return shared / "golden/kaldi"
+
+
+@pytest.fixture(scope="module")
+def schedules(golden):
+    return json.loads((golden / "schedules.json").read_text())
+
+
+def array(path):
+    return Reader(path.read_bytes(), path).array()
+
+
+class Stand:
+    """In place of a task and its feed."""
+
+    growth_rounds = ()
+
+    def __init__(self, per_epoch):
+        self.steps_per_epoch = per_epoch
+
+    def visits(self, steps):
+        return Visits(1, 1, self.steps_per_epoch)
+
+
+def test_jobs_rates_and_models_to_combine(schedules):
+    for run in schedules["runs"]:
+        jobs = AveragingConfig(**{f"jobs_{name}": run[f"num_jobs_{name}"] for name in ("initial", "final", "step")})
+        stand, config = (
+            Stand(run["num_archives"] * run["frames_per_eg"]),
+            TrainerConfig(epochs=run["num_epochs"], averaging=jobs),
+        )
+        optimizer = OptimizerConfig(name="summed_sgd", lr=run["initial_effective_lrate"])
+        job = Job(
+            stand,
+            stand,
+            None,
+            config,
+            optimizer,
+            ScheduleConfig(shape="geometric", final_lr=run["final_effective_lrate"]),
+            0,
+        )
+        rounds, total = list(job.plan.rest()), job.step_limit()
+        assert [own.jobs for own in rounds] == run["num_jobs"] and total == run["archives_processed_total"]
+        assert [own.first_visit for own in rounds] == run["archives_processed_before"]
+        assert [job.rate_in(own, own.first_step, total) for own in rounds] == pytest.approx(run["learning_rate"], 1e-12)
+        assert job.plan.to_combine(run["max_models_combine"]) == run["models_to_combine"]
+    for case in schedules["models_to_combine"]:
+        names = ("num_iters", "num_archives_expanded", "max_models_combine", "num_jobs_final")
+        assert models_to_combine(*map(case.get, names)) == case["models"]
+
+
+def test_dropout_schedules(schedules):
+    for case in schedules["dropout"]:
+        curves = dict(parse_schedule(case["schedule"]))
+        for pattern, wanted in case["proportions"].items():
+            assert list(map(curves[pattern].at, case["data_fraction"])) == pytest.approx(wanted, abs=1e-12)
+            assert curves[pattern].evenly == ("0,0.1@0.333,0.3@0.667,0" if "note" in case else None)
+    allowed = {"0,0.2@0.75,0.1,0": (0, 0.75, 0.875, 1), "a=0,0  b=0,0": (0, 1), "0@0,0.2@1": (0, 1)}
+    for text in (case["schedule"] for case in schedules["dropout_rejected"]):
+        if text in allowed:
+            assert parse_schedule(text)[-1][1].places == allowed[text]
+        else:
+            with pytest.raises(ValueError, match="; "):
+                parse_schedule(text)
+
+
+def test_presoftmax_scales_and_batch_sizes(schedules):
+    for case in schedules["presoftmax_prior_scale"]:
+        assert presoftmax_scale(case["counts"], case["power"]) == pytest.approx(case["scale"], 1e-12)
+    for whole, half in schedules["halved_minibatch_size"].items():
+        assert all(batch_size(half, frames) == max(batch_size(whole, frames) // 2, 1) for frames in (100, 250))
+
+
+def test_alignments_and_what_is_counted_from_them(golden):
+    def table(name):
+        return {key: own.tolist() for key, own in read_vectors(golden / "expected" / name)}
+
+    assert table("ali_5utts.txt") == table("ali_5utts_binary.gz") and len(table("ali_5utts.txt")) == 5
+    aligned = Alignments(golden / "exp/tri1_ali", read_transition_model(golden / "exp/tri1_ali/final.mdl"))
+    assert all(aligned[key].classes[:, 0].tolist() == pdfs for key, pdfs in table("ali_to_pdf_5utts.txt").items())
+    assert np.array_equal(aligned.pdf_counts(), array(golden / "expected/pdf_counts.txt"))
+    scale = array(golden / "exp/tdnn/presoftmax_prior_scale.vec")
+    np.testing.assert_allclose(presoftmax_scale(aligned.pdf_counts(), -0.25), scale, 1e-6)
+    wanted = load_kaldi(golden / "exp/tdnn/final.mdl")[0].config.transitions
+    np.testing.assert_allclose(aligned.transitions().log_probs, wanted.log_probs, atol=1e-6)
+
+
+@pytest.mark.parametrize("form", ["CM", "CM2", "CM3"])
+def test_compressed_matrices_inside_other_objects(golden, form):
+    [ours], [wanted] = (
+        read_archive(golden / f"expected/matrix/{form}{end}.ark").values() for end in ("", ".decoded_float")
+    )
+    np.testing.assert_allclose(ours, wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("configs", "model"),
+    [("exp/tdnn/configs", "../final.mdl"), ("tiny/lstm", "final.raw"), ("tiny/tdnnf", "final.raw")],
+)
+def test_an_xconfig_gives_kaldis_network(golden, configs, model):
+    folder, stages, warnings = golden / configs, [], []
+    xconfig = expand((folder / "network.xconfig").read_text(), "xconfig", {"output": 480}, False, warnings)
+    for files in (xconfig, [read_lines((folder / "final.config").read_text(), "config")]):
+        torch.manual_seed(0)
+        stages += build_stages(files, folder, warnings)
+    ours, theirs = stages
+    assert ours.nodes == theirs.nodes and not warnings
+    assert [part.config for part in ours.parts] == [part.config for part in theirs.parts]
+    torch.testing.assert_close(
+        [part.arrays for part in ours.parts], [part.arrays for part in theirs.parts], rtol=0, atol=0
+    )
+
+    trained, learner = read_stored_network(folder / model), Learner([ours])
+    changing = ("Count", "Rate", "Num", "Oderiv", "Avg", "Proportion")
+    for own, stored in zip(learner.frozen()[0].components, trained.config.components, strict=True):
+        assert list(own.fields) == list(stored.fields)
+        for tag, value in own.fields.items():
+            if not any(word in tag for word in changing):
+                assert stored.fields[tag] == (pytest.approx(value) if isinstance(value, tuple) else value)
+    learner.take(trained, 0)
+    features = torch.randn(2, 40, 13)
+    torch.testing.assert_close(learner.eval().network(features), trained(features))
+
+
+def test_egs(golden, tmp_path):
+    (tmp_path / "info").mkdir()
+    numbers = {
+        "feat_dim": 13,
+        "ivector_dim": 0,
+        "left_context": 13,
+        "right_context": 9,
+        "frames_per_eg": 8,
+        "num_archives": 1,
+    }
+    for name, number in numbers.items():
+        (tmp_path / "info" / name).write_text(f"{number}\n")
+    shutil.copyfile(golden / "expected/egs_3.ark", tmp_path / "egs.1.ark")
+    chunks = Egs(info := EgsInfo(tmp_path), ChunkShape(8, 1, (11, 9)), 480, 0.01).sample(100)
+    text = (golden / "expected/egs_3.txt").read_text()
+    rows = [line.strip(" ]").split() for line in text.splitlines() if line.startswith("  ")]
+    np.testing.assert_allclose(chunks.inputs, np.array(rows, float).reshape(3, 30, 13)[:, 2:], atol=1e-4)
+    assert chunks.classes[0, :, 0].tolist() == [296] * 7 + [345] and chunks.names[0] == "mtje-cen1-b-57"
+    for wrong, words in (
+        ((40, 0, (13, 9)), "feat_dim: is 13"),
+        ((13, 5, (0, 0)), "ivector_dim"),
+        ((13, 0, (13, 10)), "right_"),
+    ):
+        with pytest.raises(SayhearError, match=words):
+            info.require(*wrong)
+    with pytest.raises(SayhearError, match="mtje-cen1-b-57 has 480 values of output"):
+        Egs(info, ChunkShape(8, 1, (0, 0)), 400, 0.01).sample(100)
+    Path(tmp_path, "egs.1.ark").write_bytes((golden / "expected/egs_3.ark").read_bytes()[:-30])
+    with pytest.raises(SayhearError, match="cut short"):
+        Egs(info, ChunkShape(8, 1, (0, 0)), 480, 0.01).sample(100)

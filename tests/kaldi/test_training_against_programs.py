@@ -1,0 +1,127 @@
+"""Training against Kaldi's own programs, where they are on the PATH."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from small_hybrid import BLSTM, TDNN, write_table, write_xconfig
+
+import sayhear
+from sayhear.formats.kaldi.model import read_stored_network
+from sayhear.formats.kaldi.stream import Reader
+from sayhear.formats.kaldi.tables import read_archive
+from sayhear.tasks.base import Position
+from sayhear.training.optimizers import build_optimizer
+from sayhear.training.step import update
+from sayhear.workflows.prepare import prepare
+from sayhear.workflows.recipes import Options, load_recipe
+
+pytestmark = pytest.mark.skipif(not shutil.which("nnet3-train"), reason="needs Kaldi's programs")
+
+FACTORISED = """input dim=5 name=input
+relu-batchnorm-dropout-layer name=a dim=12 input=Append(-1,0,1) dropout-per-dim=true dropout-per-dim-continuous=true dropout-proportion=0.1
+tdnnf-layer name=b dim=12 bottleneck-dim=4 time-stride=1 dropout-proportion=0.1 l2-regularize=0.01
+linear-component name=c dim=6 orthonormal-constraint=-1
+prefinal-layer name=d big-dim=10 small-dim=5
+output-layer name=output dim=3 presoftmax-scale-file=scale.vec learning-rate-factor=0.5
+"""  # noqa: E501
+# Large biases keep these ReLUs from their kink, where rounding decides the gradient.
+_AWAY = "self-repair-scale=0 ng-affine-options=bias-mean=9"
+STEADY = f"""input dim=5 name=input
+relu-batchnorm-layer name=a dim=12 input=Append(-1,0,1) l2-regularize=0.01 max-change=0.05 {_AWAY}
+relu-renorm-layer name=b dim=12 input=Append(-1,2) learning-rate-factor=0.5 {_AWAY}
+linear-component name=c dim=6
+output-layer name=output dim=3 param-stddev=0.3
+"""
+# So much smoothing switches Kaldi's natural gradient off.
+PLAIN = """input dim=5 name=input
+relu-batchnorm-layer name=a dim=12 input=Append(-1,0,1) max-change=0.05 self-repair-scale=0 ng-affine-options=alpha=1e9
+output-layer name=output dim=3 param-stddev=0.3 ng-affine-options=alpha=1e9
+"""
+
+
+def kaldi(*commands):
+    for command in commands:
+        subprocess.run(command, shell=True, check=True, capture_output=True)
+
+
+def make_egs(corpus, labels, left, right):
+    features, pdfs, _ = corpus
+    write_table("plain.scp", features)
+    Path("pdfs").write_text("".join(f"{key} {' '.join(map(str, own))}\n" for key, own in pdfs.items()))
+    Path("egs/info").mkdir(parents=True)
+    numbers = {"feat_dim": 5, "ivector_dim": 0, "left_context": left, "right_context": right, "frames_per_eg": labels}
+    for name, number in (numbers | {"num_archives": 1}).items():
+        Path("egs/info", name).write_text(f"{number}\n")
+    Path("egs/cmvn_opts").write_text("--norm-means=false\n")
+    kaldi(
+        f"nnet3-get-egs --num-pdfs=3 --left-context={left} --right-context={right} --num-frames={labels} "
+        "scp:plain.scp 'ark:ali-to-post ark:pdfs ark:- |' ark:- | nnet3-shuffle-egs ark:- ark:egs/egs.1.ark",
+        "nnet3-subset-egs --n=32 ark:egs/egs.1.ark ark:egs/valid_diagnostic.egs",
+    )
+
+
+@pytest.mark.parametrize("xconfig", [TDNN, FACTORISED, BLSTM])
+def test_kaldi_computes_the_same_with_what_we_train_and_trains_it_on(nnet3, corpus, xconfig):
+    write_xconfig(xconfig)
+    make_egs(corpus, 8, 6, 6)
+    assert nnet3({"egs.dir": "egs", "trainer.num-epochs": 4}).json()["metrics"]["accuracy"] > 0.7
+    kaldi(
+        "nnet3-am-info exp/final.mdl",
+        "nnet3-compute --use-gpu=no --use-priors --frames-per-chunk=8 exp/final.mdl scp:plain.scp ark:wanted.ark",
+        "nnet3-merge-egs --minibatch-size=8 ark:egs/egs.1.ark ark:- | nnet3-train --use-gpu=no exp/final.mdl ark:- b",
+    )
+    ours = sayhear.load("exp/final.mdl", device="cpu", decoding={"frames_per_chunk": 8})
+    assert not ours.model.config.norm_means
+    for key, wanted in read_archive(Path("wanted.ark")).items():
+        whole = len(wanted) // 8 * 8  # Kaldi lets a last chunk overlap the one before
+        found = ours.model.likelihoods(torch.from_numpy(ours.outputs(corpus[0][key])))
+        np.testing.assert_allclose(found[:whole], wanted[:whole], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("xconfig", "theirs", "ours"),
+    [
+        (STEADY, "", []),
+        (STEADY, "--momentum=0.5", ["optimizer.momentum=0.5"]),
+        (PLAIN, "--backstitch-training-scale=0.3", ["trainer.backstitch.scale=0.3", "learning.natural_gradient=false"]),
+    ],
+)
+def test_twenty_updates_move_the_weights_as_nnet3_train_does(nnet3, corpus, xconfig, theirs, ours):
+    write_xconfig(xconfig)
+    make_egs(corpus, 1, 2, 3)
+    nnet3({"egs.dir": "egs", "exit-stage": 0})
+    kaldi(
+        "nnet3-merge-egs --minibatch-size=32 ark:egs/valid_diagnostic.egs ark:one.egs",
+        "nnet3-am-copy --raw --learning-rate=0.004 exp/0.mdl 0.raw",
+        f"nnet3-train --use-gpu=no --max-param-change=0.2 {theirs} 0.raw 'ark:cat {'one.egs ' * 20}|' wanted.raw",
+    )
+    settings = ["data.alignments=ali", "data.egs=egs", "trainer.max_change=0.2", "optimizer.lr=0.004", *ours]
+    job = prepare(load_recipe("tdnn", Options(data="data", init="exp/0.mdl", device="cpu"), settings), print).job
+    model, [(_, batch)] = job.task.model.train(), job.valid
+    first = torch.cat([weight.detach().flatten() for weight in model.parameters()])
+    optimizer = build_optimizer(job.optimizer, model)
+    job.task.begin_job(1, 0.004)
+    for step in range(20):
+        update(job.task, optimizer, [batch], Position(step, 20), job.config, 0)
+    found = torch.cat([weight.detach().flatten() for weight in model.parameters()])
+    model.take(read_stored_network(Path("wanted.raw")), 0)
+    wanted = torch.cat([weight.detach().flatten() for weight in model.parameters()])
+    assert (found - wanted).norm() < 1e-3 * (wanted - first).norm()
+
+
+def test_the_input_transform_is_kaldis(nnet3, corpus):
+    make_egs(corpus, 1, 4, 4)
+    nnet3({"egs.dir": "egs", "exit-stage": 0, "trainer.lda.rand-prune": 0})
+    Path("init").write_text(
+        "input-node name=input dim=5\noutput-node name=output input=Append(Offset(input,-1),input,Offset(input,1))\n"
+    )
+    kaldi(
+        "nnet3-init init - | nnet3-acc-lda-stats --rand-prune=0 - ark:egs/egs.1.ark stats",
+        "nnet-get-feature-transform wanted stats",
+    )
+    ours, wanted = (Reader(Path(name).read_bytes(), name).array() for name in ("exp/lda.mat", "wanted"))
+    np.testing.assert_allclose(ours.T @ ours, wanted.T @ wanted, atol=1e-3)  # the rows' signs are free
