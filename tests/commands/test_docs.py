@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel
 from tones import write_corpus
 
-from sayhear.recipe import Recipe, VoiceRecipe
+from sayhear.recipe import HybridRecipe, Recipe, VoiceRecipe
 from sayhear.schema import models_in
 from sayhear.workflows.recipes import Options, load_recipe
 
@@ -35,7 +35,14 @@ def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize(
-    ("name", "base"), [("docs/recipes.md", ""), ("docs/batches.md", "base: asr-small\n"), ("docs/voice-recipes.md", "")]
+    ("name", "base"),
+    [
+        ("docs/recipes.md", ""),
+        ("docs/batches.md", "base: asr-small\n"),
+        ("docs/voice-recipes.md", ""),
+        ("docs/averaging.md", ""),
+        ("docs/hybrid-recipes.md", ""),
+    ],
 )
 def test_the_recipe_examples_load(tmp_path, name, base):
     (tmp_path / "example.yaml").write_text(base + examples(name, "yaml")[0])
@@ -49,9 +56,10 @@ def test_every_recipe_key_is_documented():
             for inner in models_in(field.annotation):
                 yield from keys(inner)
 
-    words = set(re.findall(r"\w+", page("docs/recipes.md") + page("docs/batches.md")))
+    words = set(re.findall(r"\w+", page("docs/recipes.md") + page("docs/batches.md") + page("docs/averaging.md")))
     assert set(keys(Recipe)) - words == set()
     assert set(keys(VoiceRecipe)) - words - set(re.findall(r"\w+", page("docs/voice-recipes.md"))) == set()
+    assert set(keys(HybridRecipe)) - words - set(re.findall(r"\w+", page("docs/hybrid-recipes.md"))) == set()
 
 
 def test_ci_runs_the_readmes_test_command():

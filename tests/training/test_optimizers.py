@@ -43,7 +43,7 @@ def test_every_optimizer_fits_a_linear_map(name):
     torch.manual_seed(0)
     layer, x = torch.nn.Linear(6, 9), torch.randn(64, 6)
     y = x @ torch.randn(6, 9) * 0.3
-    rate = {"adadelta": 10, "sgd": 0.5, "radam": 0.1}.get(name, 0.03)
+    rate = {"adadelta": 10, "sgd": 0.5, "summed_sgd": 0.5, "radam": 0.1}.get(name, 0.03)
     optimizer = build_optimizer(OptimizerConfig(name=name, lr=rate), layer)
     losses = []
     for _ in range(120):
@@ -101,8 +101,9 @@ def test_schedules_worked_by_hand(settings, expected):
     timed=st.booleans(),
 )
 def test_the_stated_peak_is_the_highest_rate_used(shape, warmup, total, fit, timed):
-    needed = {"noam": {"model_width": 4}, "stepwise": {"decay": 0.9}, "exp": {"decay": 0.9}}.get(shape, {})
-    config = ScheduleConfig(shape=shape, warmup_steps=warmup, fit=fit, **needed)
+    needed = {"noam": {"model_width": 4}, "stepwise": {"decay": 0.9}, "exp": {"decay": 0.9}}
+    needed["geometric"] = {"final_lr": 0.1}
+    config = ScheduleConfig(shape=shape, warmup_steps=warmup, fit=fit, **needed.get(shape, {}))
     schedule = Schedule.of(config, 1.0, total, timed)
     assert schedule.peak == max(map(schedule.rate, range(total)))
     assert schedule.warmup == warmup if not fit else schedule.warmup < max(total, 2)
