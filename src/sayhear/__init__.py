@@ -13,6 +13,8 @@ from sayhear.results import (
     Evaluation,
     SpokenFile,
     SpokenWord,
+    StreamInfo,
+    StreamResult,
     TrainResult,
     Transcript,
     VoiceEvaluation,
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from sayhear.data.report import CheckReport
     from sayhear.data.shards import PackResult
     from sayhear.inference.hybrid import HybridRecognizer
+    from sayhear.inference.live.stream import Stream
     from sayhear.inference.recognizer import Recognizer
     from sayhear.inference.voice import Speech, Voice
 
@@ -39,6 +42,9 @@ __all__ = [
     "Speech",
     "SpokenFile",
     "SpokenWord",
+    "Stream",
+    "StreamInfo",
+    "StreamResult",
     "TrainResult",
     "Transcript",
     "Voice",
@@ -56,6 +62,7 @@ __all__ = [
 
 _IMPORTED_ON_USE = {"CheckReport": "data.report", "PackResult": "data.shards", "Recognizer": "inference.recognizer"}
 _IMPORTED_ON_USE |= {"Speech": "inference.voice", "Voice": "inference.voice", "HybridRecognizer": "inference.hybrid"}
+_IMPORTED_ON_USE |= {"Stream": "inference.live.stream"}
 
 
 def __getattr__(name: str) -> Any:

@@ -37,16 +37,18 @@ def load(
     lexicon: PathLike | None = None,
     graph: PathLike | None = None,
     decoding: Mapping[str, Any] | None = None,
+    look_ahead_ms: float | None = None,
 ) -> Any:
     """A `Recognizer`, a `HybridRecognizer` or a `Voice`, whichever the model is. The device is a GPU if there is one.
 
     `model` is a model or run folder, a `.nemo` file, a Kaldi model, a fairseq or Coqui checkpoint, or a Hugging Face
     folder or name. A voice may be given a HiFi-GAN `vocoder`, and a `lexicon` file that adds to its own. A Kaldi model
-    needs a `graph` to find words, and takes `decoding` settings such as {"beam": 12}.
+    needs a `graph` to find words, and takes `decoding` settings such as {"beam": 12}. A Conformer that was trained with
+    several look-aheads uses its first, or `look_ahead_ms`.
     """
     from sayhear.workflows import load as workflow
 
-    return workflow.load(model, device, workflow.Companions(vocoder, lexicon, graph, decoding))
+    return workflow.load(model, device, workflow.Companions(vocoder, lexicon, graph, decoding, look_ahead_ms))
 
 
 def import_model(source: PathLike, out: PathLike) -> Path:
@@ -117,6 +119,8 @@ def evaluate(
     graph: PathLike | None = None,
     decoding: Mapping[str, Any] | None = None,
     log_likelihoods: PathLike | None = None,
+    stream: bool = False,
+    look_ahead_ms: float | None = None,
     case: bool = False,
     punctuation: bool = False,
     worst: int = 10,
@@ -126,6 +130,7 @@ def evaluate(
 
     A voice speaks the corpus's texts to the recogniser `judge`, and the result is a `VoiceEvaluation`.
     A Kaldi model takes `graph` and `decoding` as in `load`, and can write its `log_likelihoods` as an archive.
+    With `stream`, a recogniser hears each clip as a live stream.
     """
     from sayhear.inference.hybrid import HybridRecognizer
     from sayhear.inference.voice import Voice
@@ -135,13 +140,18 @@ def evaluate(
     from sayhear.workflows.scores import Scores
 
     scores, search = Scores(case, punctuation, worst), loading.Companions(graph=graph, decoding=decoding)
+    search = search if stream else replace(search, look_ahead=look_ahead_ms)
     judge_to_load = isinstance(judge, str | os.PathLike)  # the graph is then the judge's
     if isinstance(model, str | os.PathLike):
         model = loading.load(model, device, replace(loading.Companions() if judge_to_load else search, vocoder=vocoder))
-    elif device is not None or vocoder is not None or ((graph is not None or decoding) and not judge_to_load):
-        raise SayhearError("the model is already loaded; give the device, vocoder, graph or decoding to sayhear.load")
+    elif device is not None or vocoder is not None or (search.given and not judge_to_load):
+        raise SayhearError(
+            "the model is already loaded; give its device, vocoder, graph, decoding or look-ahead to sayhear.load"
+        )
     if log_likelihoods is not None and not isinstance(model, HybridRecognizer):
         raise SayhearError("--log-likelihoods are those of a Kaldi model, and this is none; leave it out")
+    if stream and isinstance(model, Voice | HybridRecognizer):
+        raise SayhearError("--stream is for a CTC recogniser, and this is none; leave it out")
     if isinstance(model, Voice):
         if judge is None or isinstance(judge, Voice):
             raise SayhearError("a voice is scored by a recogniser that listens to it; add --judge RECOGNISER")
@@ -152,7 +162,7 @@ def evaluate(
         raise SayhearError("--judge and --speaker are for scoring a voice, and this is a recogniser; leave them out")
     if isinstance(model, HybridRecognizer):
         return hybrid.evaluate(model, data, scores, log_likelihoods)
-    return workflow.evaluate(model, _read(data), scores)
+    return workflow.evaluate(model, _read(data), scores, stream, look_ahead_ms)
 
 
 def check(

@@ -1,11 +1,15 @@
-"""What the public calls return. Rates are fractions and times are seconds."""
+"""What the public calls return. Rates are fractions and times are seconds, unless a name gives the unit."""
 
 from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import numpy as np
+    import numpy.typing as npt
 
 
 class _Result:
@@ -28,6 +32,29 @@ class Transcript(_Result):
     audio: str | None
     text: str
     words: list[Word]
+
+
+@dataclass(frozen=True)
+class StreamResult(Transcript):
+    """`text` and `words` are those of the whole stream so far."""
+
+    partial: str  # the utterance that is under way
+    ended: list[Transcript]  # the utterances that have ended since the result before
+    log_probs: npt.NDArray[np.float32] = dataclasses.field(repr=False, compare=False)  # of the frames since then
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in super().to_json().items() if name != "log_probs"}
+
+
+@dataclass(frozen=True)
+class StreamInfo(_Result):
+    exact: bool  # it gives the frames that the whole recording would
+    reason: str | None  # why not
+    look_ahead_ms: float  # the most audio after a frame that it is computed from
+    chunk_ms: float  # how often frames come
+    latency_ms: float  # the longest that a sound waits for its frame, without the time to compute it
+    history_ms: float | None  # what attention, or a window, sees before a chunk; None: all
+    cache_aware: dict[str, int | list[int]] | None  # NeMo's CacheAwareStreamingConfig
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,10 @@ def load(tmp_path, content, *overrides):
     return load_recipe(path, Options(), overrides).recipe
 
 
-@pytest.mark.parametrize(("preset", "millions"), [("quartznet-15x5", 18.9), ("citrinet-256", 9.7)])
+@pytest.mark.parametrize(
+    ("preset", "millions"),
+    [("quartznet-15x5", 18.9), ("citrinet-256", 9.7), ("conformer-small", 13.0), ("fastconformer-streaming", 108.9)],
+)
 def test_presets_have_their_published_sizes(tone_corpus, preset, millions):
     assert sayhear.train(preset, tone_corpus, dry_run=True).parameters / 1e6 == pytest.approx(millions, abs=0.1)
 

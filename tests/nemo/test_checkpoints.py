@@ -10,7 +10,7 @@ import yaml
 import sayhear
 from sayhear import SayhearError
 
-GOLDEN = ["quartznet", "jasper_dr", "citrinet"]
+GOLDEN = ["quartznet", "jasper_dr", "citrinet", "conformer_ctc", "fastconformer_streaming"]
 CLIPS = ["clip0_", "clip1_"]
 
 
@@ -23,7 +23,7 @@ def write_archive(path, members, mode="w"):
     return path
 
 
-@pytest.mark.parametrize("name", [*GOLDEN, "wav2vec_ctc_bpe", "wav2vec_ctc_bpe_groupnorm"])
+@pytest.mark.parametrize("name", [*GOLDEN, "fastconformer_hybrid", "wav2vec_ctc_bpe", "wav2vec_ctc_bpe_groupnorm"])
 def test_golden_models_match_alone_batched_and_imported(shared, tmp_path, name):
     folder = shared / "golden/nemo" / name
     expected = np.load(folder / "expected.npz")

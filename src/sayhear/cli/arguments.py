@@ -41,6 +41,15 @@ def _graph(parser: ArgumentParser) -> _ArgumentGroup:
     return group
 
 
+def _live(parser: ArgumentParser, meaning: str) -> _ArgumentGroup:
+    group = parser.add_argument_group("for live audio")
+    group.add_argument("--stream", action="store_true", help=meaning)
+    group.add_argument(
+        "--look-ahead", type=float, metavar="MS", help="less is sooner, more is surer (default: the model's first)"
+    )
+    return group
+
+
 def _voice(parser: ArgumentParser) -> None:
     parser.add_argument("--vocoder", metavar="MODEL", help="a HiFi-GAN that makes the sound (default: Griffin-Lim)")
     parser.add_argument("--speaker", metavar="NAME", help="who speaks, if the voice has several")
@@ -97,14 +106,23 @@ def _evaluate(parser: ArgumentParser) -> None:
     parser.add_argument("--punctuation", action="store_true", help="count differences in punctuation")
     parser.add_argument("--worst", type=int, default=10, metavar="N", help="utterances to show (default: 10)")
     _device(parser)
+    _live(parser, "hear each clip as a live stream")
     _graph(parser).add_argument("--log-likelihoods", metavar="ARK", help="also write them to this archive")
 
 
 def _transcribe(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=_MODEL)
-    parser.add_argument("audio", nargs="+", metavar="AUDIO", help="audio files; for a Kaldi model, also data folders")
-    parser.add_argument("--format", choices=("text", "json"), default="text", help="json has word times")
+    parser.add_argument(
+        "audio", nargs="*", default=[], metavar="AUDIO", help="audio files; for a Kaldi model, also data folders"
+    )
+    formats = "json has word times; jsonl, with --stream, has partial and final text as it comes"
+    parser.add_argument("--format", choices=("text", "json", "jsonl"), default="text", help=formats)
     _device(parser)
+    live = _live(parser, "print words while the audio comes; - or no AUDIO is WAV or raw samples on standard input")
+    live.add_argument("--end-silence", type=float, metavar="MS", help="the pause that ends an utterance (default: 800)")
+    live.add_argument("--rate", type=int, metavar="HZ", help="of raw samples (default: the model's)")
+    live.add_argument("--channels", type=int, metavar="N", help="of raw samples (default: 1)")
+    live.add_argument("--encoding", metavar="NAME", help="s16 (the default), s24, s32, u8, f32, f64, alaw or mulaw")
     _graph(parser)
 
 

@@ -7,6 +7,7 @@ import re
 import shlex
 from argparse import Namespace
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -158,6 +159,8 @@ def evaluate(options: Namespace) -> int:
         graph=options.graph,
         decoding=_decoding(options),
         log_likelihoods=options.log_likelihoods,
+        stream=options.stream,
+        look_ahead_ms=options.look_ahead,
         case=options.case,
         punctuation=options.punctuation,
         worst=options.worst,
@@ -178,13 +181,16 @@ def evaluate(options: Namespace) -> int:
 
 
 def transcribe(options: Namespace) -> int:
+    from sayhear.cli import live
     from sayhear.workflows.load import Companions, load_recognizer
     from sayhear.workflows.transcribe import transcribe_each
 
     options.json |= options.format == "json"
-    recognizer = load_recognizer(
-        options.model, options.device, Companions(graph=options.graph, decoding=_decoding(options))
-    )
+    companions = Companions(graph=options.graph, decoding=_decoding(options))
+    if options.stream:
+        return live.transcribe(options, companions)
+    live.refuse_without_stream(options)
+    recognizer = load_recognizer(options.model, options.device, replace(companions, look_ahead=options.look_ahead))
     results, failures = [], list[str]()
     for transcript in transcribe_each(recognizer, options.audio, failures):
         results.append(transcript.to_json())

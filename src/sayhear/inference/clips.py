@@ -28,21 +28,25 @@ def samples_of(audio: Audio, sample_rate: int | None, wanted_rate: int) -> Sampl
         if len(audio) != 2 or not isinstance(audio[1], numbers.Integral):
             raise SayhearError("audio: a tuple must be (samples, sample_rate); give several clips as a list")
         return samples_of(audio[0], int(audio[1]), wanted_rate)
-    samples = audio.detach().cpu().numpy() if isinstance(audio, torch.Tensor) else np.asarray(audio)
-    if samples.dtype.kind not in "fiu" or not (
-        samples.ndim == 1 or (samples.ndim == 2 and min(samples.shape) <= _MOST_CHANNELS)
-    ):
-        raise SayhearError(
-            f"audio: got {samples.dtype} values of shape {samples.shape}; give a path, a numpy array of "
-            "(samples,) or (samples, channels), or a list of those"
-        )
-    if samples.size == 0 or not np.isfinite(samples).all():
-        raise SayhearError("audio: the samples are empty or not finite; give real audio")
     if sample_rate is not None and sample_rate <= 0:
         raise SayhearError(f"sample_rate: {sample_rate} is no rate; give the samples per second")
+    return resample(mono(audio), sample_rate or wanted_rate, wanted_rate)
+
+
+def mono(audio: Array, live: bool = False) -> Samples:
+    """A `live` chunk may be empty, and may be too short to tell its channels by, so they must come second."""
+    samples = audio.detach().cpu().numpy() if isinstance(audio, torch.Tensor) else np.asarray(audio)
+    channels = 1 if live or samples.ndim != 2 else int(np.argmin(samples.shape))
+    shaped = samples.ndim == 1 or (samples.ndim == 2 and 0 < samples.shape[channels] <= _MOST_CHANNELS)
+    if samples.dtype.kind not in "fiu" or not shaped:
+        others = "; for bytes, use numpy.frombuffer" if live else ", a path, or a list of those"
+        raise SayhearError(
+            f"audio: got {samples.dtype} values of shape {samples.shape}; give a numpy array of "
+            f"(samples,) or (samples, channels){others}"
+        )
+    if (samples.size == 0 and not live) or not np.isfinite(samples).all():
+        raise SayhearError("audio: the samples are empty or not finite; give real audio")
     if samples.dtype.kind != "f":
         half_range = 2.0 ** (8 * samples.dtype.itemsize - 1)
         samples = samples / half_range - (samples.dtype.kind == "u")
-    if samples.ndim == 2:
-        samples = samples.mean(axis=int(np.argmin(samples.shape)))
-    return resample(np.ascontiguousarray(samples, np.float32), sample_rate or wanted_rate, wanted_rate)
+    return np.ascontiguousarray(samples.mean(axis=channels) if samples.ndim == 2 else samples, np.float32)

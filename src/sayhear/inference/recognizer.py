@@ -2,28 +2,37 @@
 
 from __future__ import annotations
 
+import math
+import numbers
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import overload
 
 import numpy as np
-import numpy.typing as npt
 import torch
 
+from sayhear import console
 from sayhear.audio import Samples
+from sayhear.audio.reading import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from sayhear.data.plan import plan_in_order
 from sayhear.decode.greedy import greedy_tokens
+from sayhear.errors import SayhearError
 from sayhear.files import new_folder
-from sayhear.inference.clips import Audio, samples_of
+from sayhear.inference.clips import Array, Audio, samples_of
 from sayhear.inference.folder import save_model
+from sayhear.inference.live.exact import CachedEngine, why_not_exact
+from sayhear.inference.live.stream import Stream, feed_together
+from sayhear.inference.live.track import Engine, LogProbs, padded
+from sayhear.inference.live.windows import WindowEngine
+from sayhear.inference.live.words import RunningText
+from sayhear.inference.transcripts import transcript_of
 from sayhear.models.ctc import CtcModel
-from sayhear.results import Transcript, Word
+from sayhear.results import StreamResult, Transcript
 from sayhear.text.tokenizers import Tokenizer
 
-LogProbs = npt.NDArray[np.float32]
-
 BATCH_SECONDS = 120.0
+_END_SILENCE_MS = 800
 
 
 class Recognizer:
@@ -35,8 +44,24 @@ class Recognizer:
     A clip gives the same result alone and in any list.
     """
 
-    def __init__(self, model: CtcModel, tokenizer: Tokenizer) -> None:
+    def __init__(self, model: CtcModel, tokenizer: Tokenizer, look_ahead_ms: float | None = None) -> None:
         self._model, self._tokenizer = model.eval(), tokenizer
+        self._context = None if look_ahead_ms is None else self._context_with(look_ahead_ms)
+        self._engines: dict[tuple[int | None, float | None], Engine] = {}
+
+    def _context_with(self, look_ahead_ms: float) -> int:
+        if look_ahead_ms in (known := self._model.look_aheads_ms):
+            return known.index(look_ahead_ms)
+        choices = ", ".join(f"{own:g}" for own in self.look_aheads_ms)
+        fix = (
+            f"choose one that it was trained with: {choices}" if choices else "it has no choice of them but in a stream"
+        )
+        raise SayhearError(f"--look-ahead: the model has none of {look_ahead_ms} ms; {fix}")
+
+    @property
+    def look_aheads_ms(self) -> tuple[float, ...]:
+        """The limited ones that the model was trained with."""
+        return tuple(own for own in self._model.look_aheads_ms if own is not None)
 
     @property
     def sample_rate(self) -> int:
@@ -77,6 +102,50 @@ class Recognizer:
         results = [log_probs.take(order, axis=1) for log_probs, _ in self._run(clips, sample_rate)]
         return results if isinstance(audio, list) else results[0]
 
+    def _engine(self, look_ahead_ms: float | None) -> Engine:
+        """A model that can stream exactly with any of its contexts does so, unless it was loaded with another."""
+        model, context = self._model, self._context
+        exact = [index for index in range(len(model.look_aheads_ms)) if not why_not_exact(model, index)]
+        if exact and look_ahead_ms is not None:
+            context, look_ahead_ms = self._context_with(look_ahead_ms), None
+        elif exact and context is None:
+            context = exact[0]
+        if (key := (context, look_ahead_ms)) not in self._engines:
+            if reason := why_not_exact(model, context or 0):
+                info = self._engines.setdefault(key, WindowEngine(model, context, reason, look_ahead_ms)).info
+                console.warn(
+                    f"this model cannot stream exactly, as {reason}. It streams through overlapping windows, with a "
+                    f"latency of {info.latency_ms:.0f} ms, and some words may differ from those of the whole recording"
+                )
+            else:
+                self._engines[key] = CachedEngine(model, context or 0)
+                if self._engines[key].info.history_ms is None:
+                    console.warn("this model attends to all that came before, so a stream grows ever slower and larger")
+        return self._engines[key]
+
+    def stream(
+        self, sample_rate: int | None = None, *, look_ahead_ms: float | None = None, end_silence_ms: float | None = None
+    ) -> Stream:
+        """Start a live stream of samples at `sample_rate`, which is the model's if not given.
+
+        An utterance ends once nothing has been recognised for `end_silence_ms`, by default 800.
+        """
+        rate = self.sample_rate if sample_rate is None else sample_rate
+        silence = _END_SILENCE_MS if end_silence_ms is None else end_silence_ms
+        for name, value, least, most in (
+            ("sample_rate", rate, MIN_SAMPLE_RATE, MAX_SAMPLE_RATE),
+            ("--look-ahead", look_ahead_ms or 0, 0, 60_000),
+            ("--end-silence", silence, 1, math.inf),
+        ):
+            if not isinstance(value, numbers.Real) or not least <= value <= most:
+                raise SayhearError(f"{name}: is {value!r:.40}; give a number from {least:,} to {most:,}")
+        text = RunningText(self._tokenizer, self._model.frame_seconds, min(silence / 1000, 1e9))
+        return Stream(self._model, self._engine(look_ahead_ms), text, rate)
+
+    def feed(self, streams: Sequence[Stream], chunks: Sequence[Array | None]) -> list[StreamResult]:
+        """Give each stream its chunk, or finish it where that is None. They are computed in batches."""
+        return feed_together(streams, chunks)
+
     def _run(self, clips: Sequence[Audio], sample_rate: int | None) -> Iterator[tuple[LogProbs, float]]:
         """Each clip's log-probabilities and length. Only a few batches' worth of audio is held at a time."""
         waiting: list[Samples] = []
@@ -94,25 +163,10 @@ class Recognizer:
 
     @torch.inference_mode()
     def _forward(self, clips: list[Samples]) -> list[LogProbs]:
-        device = self._model.device
-        audio = torch.nn.utils.rnn.pad_sequence([torch.tensor(clip) for clip in clips], batch_first=True)
-        log_probs, lengths = self._model(audio.to(device), torch.tensor([len(c) for c in clips], device=device))
+        log_probs, lengths = self._model(*padded(clips, self._model.device), self._context)
         return [row[:n].copy() for row, n in zip(log_probs.cpu().numpy(), lengths.tolist(), strict=True)]
 
     def _transcript(self, audio: Audio, log_probs: LogProbs, seconds: float) -> Transcript:
-        tokens = greedy_tokens(log_probs, self._model.blank)
-
-        def time(frame: int) -> float:
-            return round(min(frame * self._model.frame_seconds, seconds), 3)
-
-        words = [
-            Word(
-                word,
-                time(tokens.starts[first]),
-                time(tokens.ends[last]),
-                round(min(tokens.probabilities[first : last + 1]), 4),
-            )
-            for word, first, last in self._tokenizer.words(tokens.ids)
-        ]
         name = os.fspath(audio) if isinstance(audio, str | os.PathLike) else None
-        return Transcript(name, self._tokenizer.decode(tokens.ids), words)
+        tokens = greedy_tokens(log_probs, self._model.blank)
+        return transcript_of(tokens, self._tokenizer, self._model.frame_seconds, seconds, name)

@@ -8,6 +8,7 @@ import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator, model_validator
 from torch import Tensor, nn
 
+from sayhear.models.conformer import ConformerConfig, ConformerEncoder
 from sayhear.models.gated_conv import GatedConvConfig, GatedConvEncoder
 from sayhear.models.jasper import JasperConfig, JasperEncoder
 from sayhear.models.sizes import require_buildable, require_same_width
@@ -20,7 +21,9 @@ from sayhear.schema import Config
 
 class CtcConfig(Config):
     features: Annotated[MelConfig | WaveformConfig, Field(discriminator="kind")] = MelConfig()
-    encoder: Annotated[JasperConfig | GatedConvConfig | TransformerConfig, Field(discriminator="kind")]
+    encoder: Annotated[
+        JasperConfig | GatedConvConfig | TransformerConfig | ConformerConfig, Field(discriminator="kind")
+    ]
     head_init: InitMode = "default"
     temperature: PositiveFloat = 1.0  # divides the logits outside training
     head_dropout: Rate = 0.0
@@ -43,7 +46,7 @@ class CtcConfig(Config):
         return self
 
 
-def _encoder(config: CtcConfig) -> JasperEncoder | GatedConvEncoder | TransformerEncoder:
+def _encoder(config: CtcConfig) -> JasperEncoder | GatedConvEncoder | TransformerEncoder | ConformerEncoder:
     match config.encoder:
         case JasperConfig():
             return JasperEncoder(config.features.width, config.encoder)
@@ -51,6 +54,8 @@ def _encoder(config: CtcConfig) -> JasperEncoder | GatedConvEncoder | Transforme
             return GatedConvEncoder(config.features.width, config.encoder)
         case TransformerConfig():
             return TransformerEncoder(config.encoder)
+        case ConformerConfig():
+            return ConformerEncoder(config.features.width, config.encoder)
 
 
 class CtcModel(nn.Module):
@@ -84,9 +89,21 @@ class CtcModel(nn.Module):
         """Output frames for each count of samples."""
         return self.encoder.lengths(self.features.lengths(samples))
 
-    def encode(self, features: Tensor, samples: Tensor) -> Tensor:
-        """(batch, frames, width) from the features of clips of `samples` samples."""
-        encoded: Tensor = self.encoder(features, self.features.lengths(samples), self.features.extents(samples))
+    @property
+    def look_aheads_ms(self) -> list[float | None]:
+        """One for each of a Conformer's contexts, of which None is without limit."""
+        if not isinstance(config := self.config.encoder, ConformerConfig):
+            return []
+        frames = (config.look_ahead(config.context(index)) for index in range(len(config.contexts)))
+        return [None if own is None else round(1000 * own * self.frame_seconds, 3) for own in frames]
+
+    def encode(self, features: Tensor, samples: Tensor, context: int | None = None) -> Tensor:
+        """(batch, frames, width) from the features of clips of `samples` samples. `context` is a Conformer's."""
+        lengths, chosen = (
+            (self.features.lengths(samples), self.features.extents(samples)),
+            [context] * (context is not None),
+        )
+        encoded: Tensor = self.encoder(features, *lengths, *chosen)
         return encoded
 
     def classify(self, encoded: Tensor) -> Tensor:
@@ -97,6 +114,6 @@ class CtcModel(nn.Module):
             logits = logits / self.config.temperature
         return torch.log_softmax(logits, dim=-1)
 
-    def forward(self, audio: Tensor, samples: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, audio: Tensor, samples: Tensor, context: int | None = None) -> tuple[Tensor, Tensor]:
         """Zero-padded (batch, samples) audio to log-probabilities and their lengths."""
-        return self.classify(self.encode(self.features(audio, samples)[0], samples)), self.lengths(samples)
+        return self.classify(self.encode(self.features(audio, samples)[0], samples, context)), self.lengths(samples)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from sayhear import console
-from sayhear.audio import AudioError, resample
+from sayhear.audio import AudioError, Samples, resample
 from sayhear.data.corpus import Clip, Corpus, Problem
 from sayhear.data.plan import plan_in_order
 from sayhear.errors import SayhearError
@@ -17,13 +17,16 @@ from sayhear.inference.clips import Audio
 from sayhear.inference.hybrid import HybridRecognizer
 from sayhear.inference.recognizer import BATCH_SECONDS, Recognizer
 from sayhear.inference.voice import Voice
-from sayhear.results import Evaluation, VoiceEvaluation
+from sayhear.results import Evaluation, Transcript, VoiceEvaluation
 from sayhear.tasks.tts import UNNAMED
 from sayhear.workflows.scores import Scores
 
 
 def _score(
-    recognizer: Recognizer | HybridRecognizer, corpus: Corpus, sound_of: Callable[[Clip], Audio], scores: Scores
+    hear: Callable[[list[Samples]], Sequence[Transcript]],
+    corpus: Corpus,
+    sound_of: Callable[[Clip], Samples],
+    scores: Scores,
 ) -> tuple[Evaluation, list[int]]:
     """The scores, and the rows that they are of. A clip whose sound raises `AudioError` is left out."""
     corpus.require_text()
@@ -31,13 +34,13 @@ def _score(
     with console.Progress("scoring", float(seconds.sum())) as progress:
         done = 0.0
         for rows in plan_in_order(seconds, BATCH_SECONDS, None):
-            loaded: dict[int, Audio] = {}
+            loaded: dict[int, Samples] = {}
             for row in rows.tolist():
                 try:
                     loaded[row] = sound_of(corpus[row])
                 except AudioError as error:
                     problems.append(Problem(corpus[row].file, corpus[row].line, error.kind, str(error)))
-            for row, heard in zip(loaded, recognizer.transcribe(list(loaded.values())), strict=True):
+            for row, heard in zip(loaded, hear(list(loaded.values())), strict=True):
                 clip = corpus[row]
                 scores.add(clip.id, clip.audio, clip.text or "", heard.text, row)
             scored += loaded
@@ -46,8 +49,20 @@ def _score(
     return scores.result(corpus.name, problems, corpus.warnings), sorted(scored)
 
 
-def evaluate(recognizer: Recognizer, corpus: Corpus, scores: Scores) -> Evaluation:
-    return _score(recognizer, corpus, lambda clip: clip.load(recognizer.sample_rate), scores)[0]
+def _whole(recognizer: Recognizer | HybridRecognizer) -> Callable[[list[Samples]], Sequence[Transcript]]:
+    return lambda clips: recognizer.transcribe(list[Audio](clips))
+
+
+def evaluate(
+    recognizer: Recognizer, corpus: Corpus, scores: Scores, stream: bool = False, look_ahead_ms: float | None = None
+) -> Evaluation:
+    def streamed(clips: list[Samples]) -> Sequence[Transcript]:
+        recognizer.feed(streams := [recognizer.stream(look_ahead_ms=look_ahead_ms) for _ in clips], clips)
+        return recognizer.feed(streams, [None] * len(streams))
+
+    return _score(
+        streamed if stream else _whole(recognizer), corpus, lambda clip: clip.load(recognizer.sample_rate), scores
+    )[0]
 
 
 def _speaker_for(voice: Voice, corpus: Corpus, chosen: str | None) -> Callable[[Clip], str | None]:
@@ -71,7 +86,7 @@ def evaluate_voice(
     speaker_of = _speaker_for(voice, corpus, speaker)
     voice.stream("", speaker=speaker_of(corpus[0]) if len(corpus) else speaker)  # refuses a wrong name at once
 
-    def spoken(clip: Clip) -> Audio:
+    def spoken(clip: Clip) -> Samples:
         try:
             speech = voice.speak(clip.text or "", speaker=speaker_of(clip))
         except SayhearError as error:
@@ -79,8 +94,8 @@ def evaluate_voice(
             return np.zeros(judge.sample_rate, np.float32)
         return resample(speech.samples, speech.sample_rate, judge.sample_rate)
 
-    real, rows = _score(judge, corpus, lambda clip: clip.load(judge.sample_rate), scores.afresh())
+    real, rows = _score(_whole(judge), corpus, lambda clip: clip.load(judge.sample_rate), scores.afresh())
     same = corpus.select(rows)
     same.problems, same.warnings = [], []
-    own, _ = _score(judge, same, spoken, scores)
+    own, _ = _score(_whole(judge), same, spoken, scores)
     return VoiceEvaluation(**vars(dataclasses.replace(own, left_out=real.left_out)), recordings=real)

@@ -25,17 +25,22 @@ from sayhear.workflows.models import as_recogniser, open_any, open_vocoder, open
 
 @dataclass(frozen=True)
 class Companions:
-    """What a voice or a Kaldi model may be loaded with."""
+    """What a model may be loaded with, if it is of the right kind."""
 
     vocoder: PathLike | None = None
     lexicon: PathLike | None = None
     graph: PathLike | None = None
     decoding: Mapping[str, Any] | None = None
+    look_ahead: float | None = None  # in milliseconds
+
+    @property
+    def given(self) -> list[str]:
+        named = [name for name in ("vocoder", "lexicon", "graph", "look_ahead") if getattr(self, name) is not None]
+        return [*named, *(self.decoding or {})]
 
     def allow_only(self, source: object, kind: str, *names: str) -> None:
-        given = [name for name in ("vocoder", "lexicon", "graph") if getattr(self, name) is not None]
-        given += (self.decoding or {}) if "graph" not in names else ()
-        if foreign := [f"--{name.replace('_', '-')}" for name in given if name not in names]:
+        allowed = {*names, *((self.decoding or {}) if "graph" in names else ())}
+        if foreign := [f"--{name.replace('_', '-')}" for name in self.given if name not in allowed]:
             raise SayhearError(f"{source}: is {kind}, which takes no {' or '.join(foreign)}; leave it out")
 
 
@@ -66,9 +71,9 @@ def load(source: PathLike, device_name: str | None, given: Companions) -> Recogn
         return recognizer_for(model.to(device), source, given.graph, given.decoding or {})
     if not isinstance(model, tuple):
         raise wrong_kind(source, model, "a voice or a recogniser")
-    given.allow_only(source, "a CTC recogniser")
+    given.allow_only(source, "a CTC recogniser", "look_ahead")
     network, tokenizer = as_recogniser(source, model)
-    return Recognizer(network.to(device), tokenizer)
+    return Recognizer(network.to(device), tokenizer, given.look_ahead)
 
 
 def load_recognizer(source: PathLike, device_name: str | None, given: Companions) -> Recognizer | HybridRecognizer:

@@ -14,11 +14,12 @@ from sayhear import yaml_config
 from sayhear.errors import SayhearError, error_list
 from sayhear.formats import wav2vec2_weights
 from sayhear.formats.keys import Findings, Section
-from sayhear.formats.nemo.jasper import module_names
+from sayhear.formats.nemo import conformer, jasper
 from sayhear.formats.nemo.network import read_network
 from sayhear.formats.pickles import read_state_dict
 from sayhear.inference.folder import blank_model
 from sayhear.inference.weights import misfits, require_finite
+from sayhear.models.conformer import ConformerConfig, ConformerEncoder
 from sayhear.models.ctc import CtcModel
 from sayhear.models.jasper import JasperEncoder
 from sayhear.models.wav2vec2 import TransformerEncoder, WaveformConfig
@@ -67,10 +68,20 @@ def _read_tokenizer(archive: _Archive, model: Section, vocabulary: list[Any] | N
     return tokenizer_from_files(ours, {file_name: archive.read(member)})
 
 
+def _ctc_weights(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Of a hybrid model, with its CTC head in the transducer's place."""
+    kept = {name: tensor for name, tensor in weights.items() if not name.startswith(("decoder.", "joint."))}
+    return {name.removeprefix("ctc_"): tensor for name, tensor in kept.items()}
+
+
 def _fill(model: CtcModel, weights: dict[str, Tensor], path: Path) -> list[str]:
-    features = model.config.features
-    if isinstance(features, MelConfig) and isinstance(model.encoder, JasperEncoder):
-        return _fill_jasper(model, model.encoder, weights, path)
+    features, encoder = model.config.features, model.encoder
+    if isinstance(features, MelConfig) and isinstance(encoder, JasperEncoder):
+        return _fill_by_names(
+            model, jasper.module_names(encoder.config, list(map(len, encoder.sources))), weights, path
+        )
+    if isinstance(features, MelConfig) and isinstance(encoder, ConformerEncoder):
+        return _fill_by_names(model, conformer.module_names(encoder.config), weights, path)
     if not isinstance(features, WaveformConfig) or not isinstance(model.encoder, TransformerEncoder):
         raise SayhearError(f"{path}: joins one family's preprocessor to another's encoder; give a model of one family")
     weights = wav2vec2_weights.plain_names(weights)
@@ -81,27 +92,28 @@ def _fill(model: CtcModel, weights: dict[str, Tensor], path: Path) -> list[str]:
     return wav2vec2_weights.fill(model, weights, "nemo", path)
 
 
-def _fill_jasper(model: CtcModel, encoder: JasperEncoder, weights: dict[str, Tensor], path: Path) -> list[str]:
-    modules = module_names(encoder.config, [len(sources) for sources in encoder.sources])
+def _fill_by_names(model: CtcModel, modules: dict[str, str], weights: dict[str, Tensor], path: Path) -> list[str]:
     modules["head"] = _HEAD
     ours = model.state_dict()
     names = {"features.window": f"{_FEATURIZER}.window", "features.filters": f"{_FEATURIZER}.fb"}
     for name in ours.keys() - names.keys():
         owner, _, leaf = name.rpartition(".")
-        names[name] = f"{modules[owner]}.{leaf}"
+        names[name] = modules.get(name) or f"{modules[owner]}.{leaf}"
 
     wanted = {names[name]: tensor for name, tensor in ours.items()}
     wanted[f"{_FEATURIZER}.fb"] = ours["features.filters"][None]
     wanted[names["head.weight"]] = ours["head.weight"][:, :, None]
+    if isinstance(config := model.config.encoder, ConformerConfig):
+        wanted = {name: conformer.as_stored(name, like, config) for name, like in wanted.items()}
     # What follows from the config may be absent, and the oldest files also store a Fourier basis.
     derived = {k: v for k, v in wanted.items() if k.startswith(_FEATURIZER) or k.endswith("num_batches_tracked")}
-    bases = [name for name in weights if name.startswith(f"{_FEATURIZER}.stft")]
+    bases = [name for name in weights if name.startswith((f"{_FEATURIZER}.stft", "encoder.pos_enc.pe"))]
     found = derived | {name: tensor for name, tensor in weights.items() if name not in bases}
     if faults := misfits(found, wanted):
         raise SayhearError(f"{path}: the weights do not fit {_CONFIG}: {faults}; save the model again with NeMo")
     require_finite(found, path)
     model.load_state_dict({name: found[names[name]].reshape(like.shape) for name, like in ours.items()})
-    return [f"{name}: not used, as the FFT computes the same" for name in bases]
+    return [f"{name}: not used, as the same is computed here" for name in bases]
 
 
 def load_nemo(path: Path) -> tuple[CtcModel, Tokenizer, list[str]]:
@@ -118,7 +130,8 @@ def _load(archive: _Archive) -> tuple[CtcModel, Tokenizer, list[str]]:
     source = f"{archive.path}: {_CONFIG}"
     tree = yaml_config.parse(yaml_config.decode(archive.read(_CONFIG), source), source)
     # Training settings in a checkpoint are stale, and may refer to parts of a config that was not saved.
-    used = ("sample_rate", "labels", "nemo_version", "preprocessor", "encoder", "decoder", "decoding", "tokenizer")
+    head = ("aux_ctc",) if (hybrid := bool(tree.get("aux_ctc"))) else ("decoder", "decoding")
+    used = ("sample_rate", "labels", "nemo_version", "preprocessor", "encoder", "tokenizer", *head)
     tree, mistakes = yaml_config.resolve(tree | {"model": dict(tree)}, source, used)
     model = Section(tree, "", findings := Findings(errors=mistakes))
     config, vocabulary, _ = read_network(model, checkpoint=True)
@@ -132,5 +145,6 @@ def _load(archive: _Archive) -> tuple[CtcModel, Tokenizer, list[str]]:
     weights = read_state_dict(
         io.BytesIO(archive.read(_WEIGHTS)), f"{archive.path}: {_WEIGHTS}", "save the model again with NeMo's save_to"
     )
-    notes = findings.warnings + _fill(network, weights, archive.path)
+    notes = findings.warnings + _fill(network, _ctc_weights(weights) if hybrid else weights, archive.path)
+    notes += ["is a hybrid model, of which the CTC head is used and the transducer is not"] * hybrid
     return network.eval(), tokenizer, notes

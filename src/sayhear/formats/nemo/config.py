@@ -10,7 +10,7 @@ from pydantic import PositiveInt
 
 from sayhear.formats.keys import Findings, Section
 from sayhear.formats.nemo.datasets import read_dataset
-from sayhear.formats.nemo.network import read_network, read_spec_augment
+from sayhear.formats.nemo.network import ctc_part, read_network, read_spec_augment
 from sayhear.formats.nemo.optim import read_optimizer, read_schedule
 from sayhear.formats.nemo.trainer import read_trainer
 from sayhear.text.tokenizers import TokenizerConfig
@@ -21,6 +21,16 @@ _LOSS_PER = {"mean_batch": "clip", "mean_volume": "token", "mean": "clip_token",
 _VARIABLES = (
     *("repeat", "dropout", "separable", "se", "se_context_size", "kernel_size_factor", "filters", "enc_final"),
     *("n_mels", "batch_size", "num_workers", "embedding_dim", "model_defaults"),
+)
+_TRANSDUCER = (
+    "decoder",
+    "joint",
+    "decoding",
+    "loss",
+    "compute_eval_loss",
+    "variational_noise",
+    "rnnt_reduction",
+    "use_cer",
 )
 
 
@@ -124,9 +134,9 @@ def read_config(tree: Tree, text: str, name: str, given: Collection[str], findin
         network, vocabulary, classes = read_network(model, checkpoint=False)
     sample_rate = network.features.sample_rate if network else model.take("sample_rate", PositiveInt, 16000)
     splits, labels = _read_splits(model, sample_rate, _labels(model, vocabulary), given)
-    optim = model.section("optim")
+    optim, ctc = model.section("optim"), ctc_part(model)
     trainer, recipe["out"] = read_trainer(
-        root, recipe["name"], use_cer=model.take("use_cer", bool, False), length_given="length" in given
+        root, recipe["name"], use_cer=ctc.take("use_cer", bool, False), length_given="length" in given
     )
     parts = {
         "model": network,
@@ -138,11 +148,17 @@ def read_config(tree: Tree, text: str, name: str, given: Collection[str], findin
     }
     if optim.given("name"):
         optim.finish()
-    reduction = model.take("ctc_reduction", Literal["mean_batch", "mean_volume", "mean", "sum"], "mean_batch")
+    reduction = ctc.take("ctc_reduction", Literal["mean_batch", "mean_volume", "mean", "sum"], "mean_batch")
     recipe |= splits | {"loss": {"per": _LOSS_PER[reduction]}}
     recipe |= {key: part.model_dump() for key, part in parts.items() if part is not None}
     _warn_of_another_batch(text, recipe, model)
 
+    if ctc is not model:
+        model.warn("aux_ctc", "only this CTC head is trained, and not the transducer")
+        model.ignore("the transducer is not trained", *_TRANSDUCER)
+        ctc.ignore("the CTC loss is the only one", "ctc_loss_weight")
+        ctc.known |= {"decoder", "decoding"}
+        ctc.finish()
     intermediate = model.section("interctc")
     intermediate.only("loss_weights", ([],), "set it to [], as there are no intermediate losses")
     intermediate.ignore("there are no intermediate losses", "apply_at_layers")

@@ -9,8 +9,10 @@ import torch
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from sayhear.formats.keys import Section
+from sayhear.formats.nemo.conformer import read_conformer
 from sayhear.formats.nemo.jasper import read_jasper
 from sayhear.formats.nemo.wav2vec import read_transformer, read_waveform
+from sayhear.models.conformer import ConformerConfig
 from sayhear.models.ctc import CtcConfig
 from sayhear.models.jasper import JasperConfig
 from sayhear.models.wav2vec2 import TransformerConfig, WaveformConfig
@@ -18,7 +20,7 @@ from sayhear.nn.init import InitMode
 from sayhear.nn.mel import MelConfig
 from sayhear.nn.spec_augment import SpecAugmentConfig
 
-_WAVEFORM, _TRANSFORMER = "ConvFeatureEncoder", "Wav2VecTransformerEncoder"
+_WAVEFORM, _TRANSFORMER, _CONFORMER = "ConvFeatureEncoder", "Wav2VecTransformerEncoder", "ConformerEncoder"
 _NORMALIZE = {"per_feature": "band", "all_features": "clip"}
 _NO_NORMALIZING = ("na", "none", "false", "")
 _GUARDS = {"tiny": torch.finfo(torch.float32).tiny, "eps": torch.finfo(torch.float32).eps}
@@ -145,28 +147,40 @@ def _read_decoding(model: Section, checkpoint: bool) -> float:
     return 1.0 if checkpoint else temperature
 
 
+def ctc_part(model: Section) -> Section:
+    """The section that holds the CTC head. A hybrid has it beside its transducer."""
+    return model.section("aux_ctc") if model.given("aux_ctc") else model
+
+
 def read_network(model: Section, *, checkpoint: bool) -> tuple[CtcConfig | None, list[Any] | None, int]:
     """The config (None after an error), the decoder's vocabulary, and its class count (0 if left open)."""
-    for name in ("preprocessor", "encoder", "decoder"):
-        if not model.given(name):
-            model.error(name, "this section is required; add it")
+    if model.given("joint") and not model.given("aux_ctc"):
+        model.error("joint", "this is a transducer with no CTC head; give a CTC model, or a hybrid one with aux_ctc")
+        return None, None, 0
+    ctc = ctc_part(model)
+    for owner, name in ((model, "preprocessor"), (model, "encoder"), (ctc, "decoder")):
+        if not owner.given(name):
+            owner.error(name, "this section is required; add it")
     before_2_5, rate = _is_before_2_5(model, checkpoint), model.take("sample_rate", PositiveInt)
-    temperature = _read_decoding(model, checkpoint)
+    temperature = _read_decoding(ctc, checkpoint)
     features: MelConfig | WaveformConfig | None = None
-    encoder: JasperConfig | TransformerConfig | None = None
+    encoder: JasperConfig | TransformerConfig | ConformerConfig | None = None
     if section := module(model, "preprocessor", "AudioToMelSpectrogramPreprocessor", _WAVEFORM):
         learned = _is_of_class(section, _WAVEFORM)
         features = read_waveform(section, rate or 16000) if learned else read_mel(section, rate, before_2_5)
-    if model.given("encoder") and (section := module(model, "encoder", "ConvASREncoder", _TRANSFORMER)):
+    if model.given("encoder") and (section := module(model, "encoder", "ConvASREncoder", _TRANSFORMER, _CONFORMER)):
         if _is_of_class(section, _TRANSFORMER):
             encoder = read_transformer(section)
+        elif _is_of_class(section, _CONFORMER):
+            encoder = read_conformer(section, features.width if features else None, before_2_5, checkpoint)
         else:
             encoder = read_jasper(section, features.width if features else None)
-    if not (decoder := module(model, "decoder", "ConvASRDecoder")):
+    if not (decoder := module(ctc, "decoder", "ConvASRDecoder")):
         return None, None, 0
 
     width = decoder.take("feat_in", PositiveInt)
     given = encoder.blocks[-1].channels if isinstance(encoder, JasperConfig) else encoder and encoder.width
+    given = (encoder.output_width if isinstance(encoder, ConformerConfig) else None) or given
     if given and width and width != given:
         decoder.error("feat_in", f"is {width}, but the encoder gives {given}; make them equal")
     decoder.only("add_blank", (True,), "CTC needs its blank, so remove the key")

@@ -1,0 +1,91 @@
+"""WAV or raw samples from a pipe, handed on as soon as they come."""
+
+from __future__ import annotations
+
+import io
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import soundfile
+
+from sayhear.audio.reading import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
+from sayhear.audio.source import AudioError, Samples
+
+# libsndfile's name for each encoding, and its bytes.
+ENCODINGS = {"s16": ("PCM_16", 2), "s24": ("PCM_24", 3), "s32": ("PCM_32", 4), "u8": ("PCM_U8", 1)}
+ENCODINGS |= {"f32": ("FLOAT", 4), "f64": ("DOUBLE", 8), "alaw": ("ALAW", 1), "mulaw": ("ULAW", 1)}
+_IN_WAV = {(1, 8): "u8", (1, 16): "s16", (1, 24): "s24", (1, 32): "s32", (3, 32): "f32", (3, 64): "f64"}
+_IN_WAV |= {(6, 8): "alaw", (7, 8): "mulaw"}
+_EXTENSIBLE, _UNKNOWN_SIZE, _MOST_HEADER_BYTES, _MOST_CHANNELS, _BLOCK_BYTES = 0xFFFE, 0x7FFF0000, 1 << 24, 256, 1 << 16
+_OTHER_FORMATS = (
+    b"fLaC",
+    b"OggS",
+    b"ID3",
+    b"NIST",
+    b"FORM",
+    b"RIFX",
+    b".snd",
+    b"caff",
+    b"\x1aE\xdf\xa3",
+    b"\x1f\x8b\x08",
+)
+_CONVERT = "name the file instead, or convert it on the way: ffmpeg -i FILE -f wav - | sayhear ..."
+
+
+@dataclass(frozen=True)
+class RawFormat:
+    """Little-endian samples without a header."""
+
+    sample_rate: int
+    channels: int = 1
+    encoding: str = "s16"
+
+
+class Pipe:
+    def __init__(self, stream: io.BufferedIOBase, name: str, raw: RawFormat) -> None:
+        """`raw` holds unless the bytes begin with a WAV header."""
+        self._stream, self._name, self._left = stream, name, None
+        self._held, self.format = stream.read(12), raw
+        self.is_wav = self._held[:4] in (b"RIFF", b"RF64") and self._held[8:] == b"WAVE"
+        if self.is_wav:
+            self._held, (self.format, self._left) = b"", self._header()
+        elif self._held.startswith((*_OTHER_FORMATS, b"RIFF")) or self._held[4:8] == b"ftyp":
+            raise AudioError(f"{name}: is neither WAV nor raw samples; {_CONVERT}")
+        own = self.format
+        if not MIN_SAMPLE_RATE <= own.sample_rate <= MAX_SAMPLE_RATE or not 0 < own.channels <= _MOST_CHANNELS:
+            raise AudioError(f"{name}: cannot have {own.sample_rate} Hz and {own.channels} channels; correct them")
+
+    def _header(self) -> tuple[RawFormat, int | None]:
+        """With the bytes of samples, unless the writer could not know them."""
+        found, read = None, 0
+        while len(head := self._stream.read(8)) == 8:
+            name, size = struct.unpack("<4sI", head)
+            if name == b"data" and found:
+                return found, size if 0 < size < _UNKNOWN_SIZE else None
+            if (read := read + size + 8) > _MOST_HEADER_BYTES:
+                break
+            content = self._stream.read(size + size % 2)
+            if name == b"fmt " and len(content) >= 16:
+                tag, channels, rate, _, _, bits = struct.unpack_from("<HHIIHH", content)
+                tag = int.from_bytes(content[24:26], "little") if tag == _EXTENSIBLE else tag
+                if (tag, bits) not in _IN_WAV:
+                    raise AudioError(f"{self._name}: is a compressed WAV; {_CONVERT}")
+                found = RawFormat(rate, channels, _IN_WAV[tag, bits])
+        raise AudioError(f"{self._name}: its WAV header is damaged or cut short; send it again")
+
+    def blocks(self) -> Iterator[Samples]:
+        """As (samples, channels). `spare_bytes` are then those at the end that made no whole sample."""
+        own, (subtype, size) = self.format, ENCODINGS[self.format.encoding]
+        while True:
+            if whole := len(self._held) // (size * own.channels) * size * own.channels:
+                content, self._held = io.BytesIO(self._held[:whole]), self._held[whole:]
+                layout = {"format": "RAW", "subtype": subtype, "endian": "LITTLE", "channels": own.channels}
+                yield soundfile.read(content, dtype="float32", always_2d=True, samplerate=own.sample_rate, **layout)[0]
+            if self._left == 0 or not (more := self._stream.read1(min(self._left or _BLOCK_BYTES, _BLOCK_BYTES))):
+                return
+            self._held, self._left = self._held + more, self._left and self._left - len(more)
+
+    @property
+    def spare_bytes(self) -> int:
+        return len(self._held)

@@ -1,0 +1,107 @@
+"""Printing what `transcribe --stream` hears, while it hears it."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from argparse import Namespace
+
+from sayhear import console
+from sayhear.audio.pipe import ENCODINGS
+from sayhear.errors import SayhearError, suggest
+from sayhear.inference.recognizer import Recognizer
+from sayhear.results import StreamInfo, StreamResult, Transcript
+from sayhear.training.interrupts import stop_requests
+from sayhear.workflows.live import STANDARD_INPUT, LiveOptions, stream_audio
+from sayhear.workflows.load import Companions, load_recognizer
+
+_LIVE_ONLY = ("end_silence", "rate", "channels", "encoding")
+
+
+def _describe(info: StreamInfo) -> None:
+    """A model that does not stream exactly has said so itself."""
+    if info.exact:
+        console.say(
+            f"Streaming with {info.look_ahead_ms:g} ms of look-ahead, in chunks of {info.chunk_ms:g} ms. "
+            f"Latency: {info.latency_ms:.0f} ms at most."
+        )
+        settings = (f"{name}={json.dumps(value)}" for name, value in (info.cache_aware or {}).items())
+        console.say(f"As NeMo's CacheAwareStreamingConfig: {', '.join(settings)}")
+
+
+class _Lines:
+    """A line for each utterance, to which words are added as they come."""
+
+    def __init__(self, prefix: str) -> None:
+        self._prefix, self._shown = prefix, ""
+
+    def _extend(self, text: str, end: str) -> None:
+        if len(text) > len(self._shown) or end:
+            new = (self._prefix if not self._shown else "") + text[len(self._shown) :]
+            print(console.printable(new.replace("\n", "\\n")), end=end, flush=True)
+            self._shown = "" if end else text
+
+    def show(self, result: StreamResult) -> None:
+        for utterance in result.ended:
+            self._extend(utterance.text, "\n")
+        self._extend(result.partial.rstrip("\ufffd"), "")  # the rest of that character's bytes may yet come
+
+
+class _Events:
+    """A line of JSON whenever the utterance under way changes, and one with its words when it ends."""
+
+    def __init__(self, audio: str) -> None:
+        self._audio, self._partial = audio, ""
+
+    def show(self, result: StreamResult) -> None:
+        events = [dataclasses.asdict(utterance) | {"audio": self._audio, "final": True} for utterance in result.ended]
+        if result.partial and (result.partial != self._partial or events):
+            events.append({"audio": self._audio, "text": result.partial, "final": False})
+        self._partial = result.partial
+        for event in events:
+            print(json.dumps(event), flush=True)
+
+
+def refuse_without_stream(options: Namespace) -> None:
+    given = [f"--{name.replace('_', '-')}" for name in _LIVE_ONLY if getattr(options, name) is not None]
+    given += ["--format jsonl"] * (options.format == "jsonl") + ["standard input"] * (STANDARD_INPUT in options.audio)
+    if given:
+        raise SayhearError(f"{given[0]} is for live audio; add --stream")
+    if not options.audio:
+        raise SayhearError("there is no AUDIO; name a file, or add --stream to read standard input")
+
+
+def transcribe(options: Namespace, companions: Companions) -> int:
+    """Ctrl-C ends the stream as the end of its audio would, so that its last words are not lost."""
+    if options.encoding not in (None, *ENCODINGS):
+        raise SayhearError(f"--encoding: '{options.encoding}' is unknown; {suggest(options.encoding, ENCODINGS)}")
+    if options.json and options.format == "jsonl":
+        raise SayhearError("--json and --format jsonl are two forms of output; give one")
+    if not isinstance(recognizer := load_recognizer(options.model, options.device, companions), Recognizer):
+        raise SayhearError(f"{options.model}: is a Kaldi model, which does not stream here; leave --stream out")
+    settings = LiveOptions(options.look_ahead, *(getattr(options, name) for name in _LIVE_ONLY))
+    _describe(info := recognizer.stream(look_ahead_ms=options.look_ahead, end_silence_ms=options.end_silence).info)
+    paths, results, failures = options.audio or [STANDARD_INPUT], [], []
+    with stop_requests() as signals:
+        for path in paths:
+            prefix, last = f"{path}\t" * (len(paths) > 1), None
+            printer = _Events(path) if options.format == "jsonl" else _Lines(prefix)
+            try:
+                for last in stream_audio(recognizer, path, settings, lambda: signals):
+                    if not options.json:
+                        printer.show(last)
+            except SayhearError as error:
+                failures.append(str(error))
+            if last:
+                results.append(Transcript(path, last.text, last.words).to_json() | {"stream": info.to_json()})
+            if last and not last.words and options.format == "text" and not options.json:
+                print(console.printable(prefix))
+            if signals:
+                break
+    if failures and not results:
+        raise SayhearError("\n".join(failures))
+    for failure in failures:
+        console.say(f"error: {failure}")
+    if options.json:
+        print(json.dumps(results, indent=2))
+    return 128 + signals[0] if signals else int(bool(failures))

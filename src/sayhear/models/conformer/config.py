@@ -1,0 +1,134 @@
+"""A Conformer's settings, and what follows from them for streaming."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator, model_validator
+
+from sayhear.nn.conv import KernelSize
+from sayhear.nn.dropout import Rate
+from sayhear.schema import Config
+
+Reach = Annotated[int, Field(ge=0, le=100_000)] | None  # in encoder frames; None is without limit
+
+_UNLIMITED_CACHE = 10_000  # as NeMo reports it
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a frame attends to: so many frames on each side, or in chunks its own chunk and `left` frames before it."""
+
+    left: int | None
+    right: int | None
+    chunked: bool
+
+    @property
+    def chunk(self) -> int:
+        return self.right + 1 if self.chunked and self.right is not None else 1
+
+
+class ConformerConfig(Config):
+    kind: Literal["conformer"] = "conformer"
+    width: int = Field(176, gt=0, le=16384, multiple_of=2)
+    inner_width: int | None = Field(None, gt=0, le=65536)  # None: four times the width
+    output_width: int | None = Field(None, gt=0, le=16384)
+    layers: int = Field(16, gt=0, le=500)
+    heads: PositiveInt = 4
+    bias: bool = True
+
+    input_norm: bool = False  # a batch norm of the features, for those that are not normalised over their clip
+    subsampling: Literal["striding", "dw_striding"] = "striding"
+    stride: Literal[2, 4, 8, 16] = 4
+    subsampling_channels: int | None = Field(None, gt=0, le=4096)  # None: the width
+    causal_subsampling: bool = False
+    mask_padding: bool = True  # false lets the subsampling read a clip's own `pad_to` frames
+    scale_input: bool = True  # by the root of the width
+
+    contexts: tuple[tuple[Reach, Reach], ...] = Field(((None, None),), min_length=1)  # the first is the usual one
+    context_shares: tuple[NonNegativeFloat, ...] | None = None  # how often each is trained; None: alike
+    chunked: bool = False
+
+    kernel: KernelSize = 31
+    conv_look_ahead: NonNegativeInt | None = None  # None: half of the kernel
+    conv_norm: Literal["batch", "layer"] = "batch"
+
+    dropout: Rate = 0.1
+    input_dropout: Rate = 0.1
+    position_dropout: Rate = 0.0
+    attention_dropout: Rate = 0.0
+    layer_drop: Rate = 0.0
+    layer_drop_rises: bool = True  # from nothing to `layer_drop` at the last layer
+    layer_drop_from: PositiveInt = 1  # so many first layers are always kept
+
+    @field_validator("contexts", mode="before")
+    @classmethod
+    def _from_one_pair(cls, value: Any) -> Any:
+        """-1 also means no limit."""
+        if not isinstance(value, list | tuple):
+            return value
+        pairs = value if any(isinstance(pair, list | tuple) for pair in value) or not value else [value]
+        return [[None if n == -1 else n for n in pair] if isinstance(pair, list | tuple) else pair for pair in pairs]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"{self.heads} heads do not divide a width of {self.width}; change one of them")
+        if self.conv_right >= self.kernel:
+            raise ValueError(f"a kernel of {self.kernel} cannot look {self.conv_right} frames ahead; lower that")
+        if self.context_shares is not None and (
+            len(self.context_shares) != len(self.contexts) or not any(self.context_shares)
+        ):
+            raise ValueError(f"there are {len(self.contexts)} contexts; give each a share, and some one above 0")
+        for own in map(self.context, range(len(self.contexts))):
+            if (own.left or 0) % own.chunk:
+                raise ValueError(
+                    f"a left context of {own.left} is no whole number of chunks of {own.right} + 1 frames; "
+                    f"use {(own.left or 0) // own.chunk * own.chunk or own.chunk}"
+                )
+        return self
+
+    @property
+    def conv_right(self) -> int:
+        return self.kernel // 2 if self.conv_look_ahead is None else self.conv_look_ahead
+
+    @property
+    def rough_size(self) -> int:
+        return self.layers * self.width * (4 * (self.inner_width or 4 * self.width) + 8 * self.width)
+
+    def context(self, index: int) -> Context:
+        return Context(*self.contexts[index], self.chunked)
+
+    def delay(self, context: Context) -> int | None:
+        """The frames by which a stream's output lags its input, beyond the wait for a chunk. None: it never comes."""
+        if context.right is None:
+            return None
+        delay = 0
+        for _ in range(self.layers):
+            delay += (-delay % context.chunk if context.chunked else context.right) + self.conv_right
+        return delay
+
+    def look_ahead(self, context: Context) -> int | None:
+        """The most frames after its own that an output waits for."""
+        return None if (delay := self.delay(context)) is None else delay + context.chunk - 1
+
+    def cache_aware(self, context: Context) -> dict[str, int | list[int]]:
+        """NeMo's `CacheAwareStreamingConfig`. A pair is for the first step and the later ones."""
+        assert context.right is not None
+        stride, ahead = (
+            self.stride,
+            context.right if context.chunked else self.layers * (context.right + self.conv_right),
+        )
+        dropped = 0 if context.chunked else ahead
+        return {
+            "chunk_size": [1 + stride * ahead, stride + stride * ahead],
+            "shift_size": [1 + stride * (ahead - dropped), stride + stride * (ahead - dropped)],
+            "cache_drop_size": dropped,
+            "last_channel_cache_size": _UNLIMITED_CACHE if context.left is None else context.left,
+            "valid_out_len": ahead - dropped + 1,
+            "pre_encode_cache_size": [0, stride + 1],
+            "drop_extra_pre_encoded": 2,  # the frames that subsampling makes of that cache
+            "last_channel_num": 0,  # NeMo never counts its layers into these two
+            "last_time_num": 0,
+        }

@@ -1,0 +1,139 @@
+"""The Conformer (Gulati et al., 2020): subsampling, then layers of feed-forward, attention and convolution."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from sayhear.models.conformer.attention import Attention
+from sayhear.models.conformer.config import ConformerConfig, Context
+from sayhear.models.conformer.subsampling import Subsampling
+from sayhear.models.conformer.timeline import Step, Timeline
+from sayhear.nn.conv import Pointwise, along_width, conv
+from sayhear.nn.dropout import Dropout
+from sayhear.nn.padding import frame_mask
+
+
+class _BatchNorm(nn.BatchNorm1d):
+    def forward(self, input: Tensor) -> Tensor:
+        """On (..., channels). One frame has no variance to learn from."""
+        if len(rows := input.flatten(0, -2)) == 1:
+            return F.batch_norm(rows, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps).view(
+                input.shape
+            )
+        return super().forward(rows).view(input.shape)
+
+
+class _FeedForward(nn.Module):
+    def __init__(self, config: ConformerConfig) -> None:
+        super().__init__()
+        width, inner = config.width, config.inner_width or 4 * config.width
+        self.norm = nn.LayerNorm(width)
+        self.expand, self.contract = Pointwise(width, inner, config.bias), Pointwise(inner, width, config.bias)
+        self.activation_dropout, self.dropout = Dropout(config.dropout), Dropout(config.dropout)
+
+    def forward(self, x: Tensor) -> Tensor:
+        hidden = self.activation_dropout(F.silu(self.expand(self.norm(x))))
+        return x.add(self.dropout(self.contract(hidden)), alpha=0.5)
+
+
+class _Convolution(nn.Module):
+    def __init__(self, config: ConformerConfig) -> None:
+        super().__init__()
+        width, self._reach = config.width, (config.kernel - 1 - config.conv_right, config.conv_right)
+        self.norm = nn.LayerNorm(width)
+        self.expand, self.contract = Pointwise(width, 2 * width, config.bias), Pointwise(width, width, config.bias)
+        self.depthwise = nn.Conv1d(width, width, config.kernel, groups=width, bias=config.bias)
+        self.inner_norm = _BatchNorm(width) if config.conv_norm == "batch" else nn.LayerNorm(width)
+        self.dropout = Dropout(config.dropout)
+
+    def forward(self, x: Tensor, timeline: Timeline) -> Tensor:
+        gated, weight, bias = F.glu(self.expand(self.norm(x))), self.depthwise.weight, self.depthwise.bias
+        gated = gated * timeline.real(x.shape[1])[:, :, None]
+        if isinstance(timeline, Step):
+            mixed = along_width(timeline.joined(gated, sum(self._reach)), weight, 0, groups=len(weight))
+            x = timeline.delayed(x, self._reach[1])
+        else:
+            mixed = conv(gated, weight, self._reach, groups=len(weight))
+        return x + self.dropout(self.contract(F.silu(self.inner_norm(mixed if bias is None else mixed + bias))))
+
+
+class _Layer(nn.Module):
+    def __init__(self, config: ConformerConfig) -> None:
+        super().__init__()
+        self.first, self.attention = _FeedForward(config), Attention(config)
+        self.convolution, self.second = _Convolution(config), _FeedForward(config)
+        self.norm = nn.LayerNorm(config.width)
+
+    def forward(self, x: Tensor, context: Context, timeline: Timeline) -> Tensor:
+        x = self.convolution(self.attention(self.first(x), context, timeline), timeline)
+        normed: Tensor = self.norm(self.second(x))
+        return normed
+
+
+class ConformerEncoder(nn.Module):
+    def __init__(self, bands: int, config: ConformerConfig) -> None:
+        super().__init__()
+        self.config, self.stride, self.width = config, config.stride, config.output_width or config.width
+        self.input_norm = _BatchNorm(bands, affine=False) if config.input_norm else None
+        self.subsampling, self.input_dropout = Subsampling(bands, config), Dropout(config.input_dropout)
+        self.layers = nn.ModuleList(_Layer(config) for _ in range(config.layers))
+        self.output = Pointwise(config.width, self.width) if self.width != config.width else nn.Identity()
+
+    def lengths(self, lengths: Tensor) -> Tensor:
+        return self.subsampling.lengths(lengths)
+
+    def _chance_to_skip(self, layer: int) -> float:
+        config = self.config
+        if not self.training or layer < config.layer_drop_from:
+            return 0.0
+        risen = (layer + 1 - config.layer_drop_from) / (config.layers - config.layer_drop_from)
+        return config.layer_drop * (risen if config.layer_drop_rises else 1.0)
+
+    def _encode(self, features: Tensor, first: Tensor, read: Tensor, context: Context, timeline: Timeline) -> Tensor:
+        x = self.subsampling(features, first, read, timeline)
+        x = self.input_dropout(x * self.config.width**0.5 if self.config.scale_input else x)
+        for number, layer in enumerate(self.layers):
+            if not (chance := self._chance_to_skip(number)):
+                x = layer(x, context, timeline)
+            elif torch.rand(()) >= chance:
+                x = x + (layer(x, context, timeline) - x) / (1 - chance)
+        encoded: Tensor = self.output(x)
+        return encoded
+
+    def forward(self, features: Tensor, lengths: Tensor, extents: Tensor, context: int | None = None) -> Tensor:
+        """(batch, frames, bands) to (batch, about frames / stride, width). Training draws its `context`."""
+        config = self.config
+        if context is None and self.training and len(config.contexts) > 1:
+            context = int(torch.tensor(config.context_shares or [1.0] * len(config.contexts)).multinomial(1))
+        if self.input_norm is not None and self.training:  # its statistics must not be those of the padding
+            real = frame_mask(lengths, features.shape[1]).bool()
+            features = features.masked_scatter(real, self.input_norm(features[real[:, :, 0]]))
+        elif self.input_norm is not None:
+            features = self.input_norm(features)
+        read, timeline = lengths if config.mask_padding else extents, Timeline(self.lengths(lengths))
+        return self._encode(features, torch.zeros_like(lengths), read, config.context(context or 0), timeline)
+
+    def step(
+        self,
+        features: Tensor,
+        start: Tensor,
+        lengths: Tensor,
+        extents: Tensor,
+        context: Context,
+        caches: Sequence[Tensor],
+        constants: dict[Hashable, Tensor],
+    ) -> tuple[Tensor, Step]:
+        """The next whole chunks of some streams, each of which has been given `start` encoder frames' worth before.
+
+        A stream's features begin with `subsampling.lead` frames of anything, and its output with `config.delay` of them.
+        `lengths` and `extents` are as for whole clips, or any larger number until a stream has ended. The step that
+        is returned has the next caches. `constants` saves work, if all steps with this context are given the same one.
+        """
+        timeline = Step(self.lengths(lengths), start, caches, constants)
+        features = features if self.input_norm is None else self.input_norm(features)
+        first, read = start * self.stride - self.subsampling.lead, lengths if self.config.mask_padding else extents
+        return self._encode(features, first, read, context, timeline), timeline

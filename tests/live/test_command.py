@@ -1,0 +1,158 @@
+"""`transcribe --stream`, from files and pipes."""
+
+import io
+import json
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import soxr
+from tones import say, write_corpus
+
+SPEECH = np.concatenate([say("ab cd "), np.random.default_rng(0).normal(0, 0.002, 24000), say("da c")])
+PCM = (SPEECH * 32767).astype("<i2").tobytes()
+
+
+def encoded(samples=SPEECH, rate=16000, **layout):
+    soundfile.write(content := io.BytesIO(), samples, rate, **{"format": "WAV"} | layout)
+    return content.getvalue()
+
+
+class Trickle(io.RawIOBase):
+    """A pipe that gives an odd number of bytes at a time."""
+
+    def __init__(self, content):
+        self.content = io.BytesIO(content)
+
+    def readable(self):
+        return True
+
+    def readinto(self, buffer):
+        return self.content.readinto(memoryview(buffer)[:1001])
+
+
+@pytest.fixture
+def piped(cli, live_model, monkeypatch):
+    def run(content, *arguments):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(Trickle(content))))
+        return cli("transcribe", live_model, "--stream", *arguments)
+
+    return run
+
+
+def test_a_file_gives_the_offline_words_and_shows_the_settings(cli, live_model):
+    Path("a.flac").write_bytes(encoded(format="FLAC"))
+    [offline] = cli("transcribe", live_model, "a.flac", "--look-ahead", 120, "--json").json()
+    result = cli("transcribe", live_model, "a.flac", "--stream", "--look-ahead", 120, "--json")
+    [live] = result.json()
+    assert live["text"] == offline["text"] and [w["start"] for w in live["words"]] == [
+        w["start"] for w in offline["words"]
+    ]
+    assert live["stream"]["latency_ms"] == pytest.approx(176, abs=1) and "Latency: 176 ms" in result.err
+    assert (
+        all(f"{name}=" in result.err for name in live["stream"]["cache_aware"]) and "chunk_size=[13, 16]" in result.err
+    )
+    assert (
+        cli("transcribe", live_model, "a.flac", "--stream", "--end-silence", 5000).out.split()
+        == offline["text"].split()
+    )
+    some = cli("transcribe", live_model, "gone.wav", "a.flac", "--stream")
+    assert (some.status, some.out) == (1, "a.flac\tab cd\na.flac\tda c\n") and "gone.wav: no such file" in some.err
+
+
+@pytest.mark.parametrize(
+    ("content", "arguments"),
+    [
+        (PCM, []),
+        (encoded(), ["-"]),
+        (encoded() + b"LIST\x00\x40\0\0" + b"\x7f" * 16384, []),
+        (encoded()[:40] + bytes(4) + PCM, []),
+        (encoded()[:40] + b"\xff" * 4 + PCM, []),
+        (encoded(np.stack([soxr.resample(SPEECH, 16000, 44100)] * 2, 1), 44100, format="WAVEX", subtype="PCM_24"), []),
+        (encoded(subtype="FLOAT"), []),
+        (
+            soxr.resample(SPEECH, 16000, 48000).repeat(2).astype("<f4").tobytes(),
+            ["--rate=48000", "--channels=2", "--encoding=f32"],
+        ),
+    ],
+    ids=range(8),
+)
+def test_standard_input_takes_wav_and_raw_samples(piped, content, arguments):
+    result = piped(content, *arguments)
+    assert (result.status, result.out) == (0, "ab cd\nda c\n") and "warning" not in result.err
+
+
+def test_events_are_partial_and_then_final(piped):
+    events = [json.loads(line) for line in piped(PCM, "--format", "jsonl", "--look-ahead", 0).out.splitlines()]
+    assert [event["text"] for event in events[:2]] == ["a", "ab"] and not events[0]["final"]
+    assert [[word["word"] for word in event["words"]] for event in events if event["final"]] == [
+        ["ab", "cd"],
+        ["da", "c"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "arguments", "words"),
+    [
+        (b"", [], "holds no samples"),
+        (encoded(format="FLAC"), [], "neither WAV nor raw"),
+        (encoded()[:30], [], "header is damaged"),
+        (encoded(subtype="IMA_ADPCM"), [], "compressed WAV"),
+        (PCM, ["--rate", 0], "cannot have 0 Hz"),
+        (PCM, ["--encoding", "s17"], "--encoding"),
+        (PCM, ["--look-ahead", 100], "440, 120, 0"),
+        (PCM, ["--end-silence", "nan"], "--end-silence"),
+    ],
+    ids=range(8),
+)
+def test_mistakes(piped, content, arguments, words):
+    result = piped(content, *arguments)
+    assert result.status == 2 and words in result.err and not result.out
+
+
+def test_the_words_before_a_fault_are_kept(piped):
+    result = piped(np.append(SPEECH, [0] * 999 + [np.nan]).astype("<f4").tobytes(), "--encoding", "f32")
+    assert (result.status, result.out) == (1, "ab cd\nda c\n") and "NaN" in result.err
+
+
+def test_live_options_need_a_stream(cli, live_model, trained):
+    for arguments in (["a.wav", "--rate", 8000], ["-"], [], ["a.wav", "--format", "jsonl"]):
+        assert "add --stream" in cli("transcribe", live_model, *arguments).err
+    assert "no choice" in cli("transcribe", trained.model, "a.wav", "--look-ahead", 80).err
+
+
+def test_evaluating_a_stream(cli, live_model, tmp_path):
+    command = ["evaluate", live_model, write_corpus(tmp_path, 10, seed=5), "--look-ahead", 0, "--json"]
+    assert cli(*command, "--stream").json() == cli(*command).json()
+
+
+def test_words_are_printed_before_the_input_ends_and_a_signal_loses_none(live_model):
+    command = [sys.executable, "-m", "sayhear", "transcribe", live_model, "--stream"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        (watchdog := threading.Timer(120, process.kill)).daemon = True
+        watchdog.start()
+        process.stdin.write(PCM[: 2 * 36000])
+        process.stdin.flush()
+        assert process.stdout.readline() == b"ab cd\n"
+        process.stdin.write(PCM[2 * 36000 :] + bytes(16000))
+        process.stdin.flush()
+        assert process.stdout.read(1) == b"d"
+        process.send_signal(signal.SIGTERM)
+        rest, _ = process.communicate()
+        watchdog.cancel()
+    assert process.returncode == 143 and rest.endswith(b"\n") and b"a c\n".startswith(rest[:-1])
+
+
+def test_the_manuals_example_runs(cli, live_model, capsys):
+    shutil.copytree(live_model, "runs/live")
+    Path("clip.wav").write_bytes(encoded(soxr.resample(SPEECH, 16000, 22050), 22050))
+    [example] = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/live.md").read_text(), re.DOTALL)
+    exec(example, {})
+    assert "['ab cd']" in (printed := capsys.readouterr().out) and printed.split()[-4:] == ["ab", "cd", "da", "c"]

@@ -1,0 +1,79 @@
+"""Conformers against NeMo's own outputs and settings, and from its configs."""
+
+import json
+import tarfile
+
+import numpy as np
+import pytest
+import yaml
+from tones import write_corpus
+
+import sayhear
+from sayhear.formats.keys import Findings, Section
+from sayhear.formats.nemo.conformer import read_conformer
+from sayhear.workflows.recipes import Options, load_recipe
+
+
+@pytest.fixture(scope="module")
+def golden(shared):
+    return shared / "golden/nemo"
+
+
+def test_every_look_ahead_gives_nemos_offline_frames_when_streamed(golden):
+    folder = golden / "fastconformer_streaming"
+    wanted, audio = np.load(folder / "streaming.npz"), np.load(folder / "expected.npz")
+    asr, settings = (
+        sayhear.load(folder / "model.nemo", device="cpu"),
+        json.loads((folder / "streaming_cfg.json").read_text()),
+    )
+    for right in (3, 1, 0):
+        for clip in ("clip0", "clip1"):
+            stream = asr.stream(look_ahead_ms=80 * right)
+            results = [*map(stream.feed, np.array_split(audio[f"{clip}_audio"][0], 37)), stream.finish()]
+            frames, offline = (
+                np.concatenate([own.log_probs for own in results]),
+                wanted[f"ctx8_{right}_{clip}_offline_log_probs"],
+            )
+            np.testing.assert_allclose(
+                frames, offline.reshape(-1, frames.shape[1])[: audio[f"{clip}_encoded_len"][0]], atol=1e-3
+            )
+        assert stream.info.cache_aware == settings["this_model"][f"ctx8_{right}"]
+    for case in settings["other_encoders"]:
+        config = read_conformer(Section(case["encoder"] | {"d_model": 8}, "", Findings()), 80, False, True)
+        assert config.cache_aware(config.context(0)) == case["streaming_cfg"]
+
+
+def test_nemos_own_conformer_config_is_the_preset(shared, tmp_path):
+    options = Options(data=write_corpus(tmp_path, 4), steps=1)
+    theirs, ours = (
+        load_recipe(name, options).recipe.model.encoder
+        for name in (shared / "peers/nemo-conformer-small.yaml", "conformer-small")
+    )
+    assert theirs == ours.model_copy(update={"inner_width": 4 * 176})
+
+
+def test_a_hybrids_config_trains_its_ctc_head_from_its_checkpoint(golden, tone_corpus, tmp_path):
+    with tarfile.open(checkpoint := golden / "fastconformer_hybrid/model.nemo") as tar:
+        model = yaml.safe_load(tar.extractfile("./model_config.yaml"))
+    model |= {"tokenizer": {"dir": "???", "type": "bpe"}, "optim": {"name": "adamw", "lr": 0.01}, "validation_ds": None}
+    model["encoder"] |= {
+        "stochastic_depth_drop_prob": 0.3,
+        "att_context_size": [[6, 1], [6, 2]],
+        "att_context_probs": [0.5, 0.5],
+    }
+    (config := tmp_path / "hybrid.yaml").write_text(yaml.safe_dump({"model": model}))
+    losses = []
+    for steps in (1, 40):
+        result = sayhear.train(config, tone_corpus, init=checkpoint, out=tmp_path / "run", steps=steps, device="cpu")
+        losses.append(result.metrics["loss"])
+    assert losses[1] < losses[0] / 2 and any("not the transducer" in warning for warning in result.warnings)
+    assert sayhear.load(result.model).look_aheads_ms == (80, 160)
+
+    for change, words in (
+        ({"aux_ctc": None}, "no CTC head"),
+        ({"encoder": model["encoder"] | {"subsampling": "vggnet"}}, "encoder.subsampling"),
+        ({"encoder": model["encoder"] | {"att_context_size": [[6, 1], [7, 1]]}}, "use 6"),
+    ):
+        config.write_text(yaml.safe_dump({"model": model | change}))
+        with pytest.raises(sayhear.SayhearError, match=words):
+            load_recipe(config, Options(data=tone_corpus, steps=1))
