@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from sayhear.api import check, demo, evaluate, export, import_model, load, pack, train
+from sayhear.api import check, demo, evaluate, export, import_model, load, pack, report, train
 from sayhear.errors import SayhearError
 from sayhear.results import (
     DemoResult,
@@ -57,6 +57,7 @@ __all__ = [
     "import_model",
     "load",
     "pack",
+    "report",
     "train",
 ]
 

@@ -196,6 +196,13 @@ def pack(data: Data, out: PathLike, *, shards: int | None = None) -> PackResult:
     return writer.pack(_read(data), Path(out), shards=shards)
 
 
+def report(run: PathLike) -> Path:
+    """Write the one page that shows a run, from its folder alone, and return its path."""
+    from sayhear.workflows import run_report
+
+    return run_report.report(Path(run))
+
+
 def demo(out: PathLike | None = None, *, minutes: float | None = None, device: str | None = None) -> DemoResult:
     """Speak a small synthetic corpus, train on it, and score the model on voices that it has not heard."""
     from sayhear.workflows.demo import run_demo

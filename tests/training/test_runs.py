@@ -121,7 +121,7 @@ def test_minutes_run_the_whole_schedule(tone_corpus, tmp_path, monkeypatch, at_s
 @pytest.mark.parametrize(("rule", "step"), [("best", 2), ("last", 4), ("auto", 4)])
 def test_which_weights_the_model_gets(tone_corpus, tmp_path, monkeypatch, rule, step):
     scores = iter([0.9, 0.4, 0.5, 0.45])
-    monkeypatch.setattr(loop, "validate", lambda task, feed: {"cer": next(scores)})
+    monkeypatch.setattr(loop, "validate_together", lambda *arguments: {"cer": next(scores)})
     result = train(tone_corpus, tmp_path, [f"trainer.final_weights={rule}", "trainer.keep_best=2"], steps=4)
     assert sorted(path.stem[-1] for path in tmp_path.glob("checkpoints/best-*")) == ["2", "4"]
     checkpoint = load_file(tmp_path / f"checkpoints/best-{step:08}.safetensors")

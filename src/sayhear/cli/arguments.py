@@ -156,6 +156,10 @@ def _pack(parser: ArgumentParser) -> None:
     parser.add_argument("--shards", type=int, metavar="N", help="how many tar files (default: by the hours of audio)")
 
 
+def _report(parser: ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="a run's folder")
+
+
 _COMMANDS: dict[str, tuple[str, Callable[[ArgumentParser], None], Command]] = {
     "demo": ("make a small corpus, train, score and transcribe, with no download", _demo, commands.demo),
     "check": ("find every problem in a corpus before training", _check, commands.check),
@@ -167,6 +171,7 @@ _COMMANDS: dict[str, tuple[str, Callable[[ArgumentParser], None], Command]] = {
     "import": ("write a foreign checkpoint as a model folder", _import, commands.import_model),
     "export": ("write a model for another tool", _export, commands.export),
     "pack": ("write a corpus as tar shards", _pack, commands.pack),
+    "report": ("write a run's report.html anew", _report, commands.report),
 }
 
 

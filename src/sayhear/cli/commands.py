@@ -124,7 +124,7 @@ def nnet3(options: Namespace) -> int:
 
 
 def _show_run(options: Namespace, result: TrainResult | DryRun) -> int:
-    from sayhear.training.team import launched
+    from sayhear.training.launch import launched
 
     if (place := launched()) and place[0]:  # the first process speaks for all
         return 0
@@ -226,6 +226,12 @@ def import_model(options: Namespace) -> int:
 def export(options: Namespace) -> int:
     folder = api.export(options.model, options.to, options.out)
     _show(options, {"model": str(folder)}, f"Model: {folder}")
+    return 0
+
+
+def report(options: Namespace) -> int:
+    page = api.report(options.run)
+    _show(options, {"report": str(page)}, f"Report: {page}")
     return 0
 
 

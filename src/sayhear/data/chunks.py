@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import numpy.typing as npt
@@ -83,18 +83,29 @@ class Chunks:
     def names(self) -> list[str]:
         return list(dict.fromkeys(self.keys.tolist()))
 
+    @property
+    def size(self) -> int:
+        return self.inputs.size
+
+    def _columns(self, rows: Whole) -> dict[str, Any]:
+        columns = {name: getattr(self, name) for name in ("ivectors", "classes", "values", "real", "extra", "keys")}
+        return {name: column[rows] for name, column in columns.items() if column is not None}
+
+    def halves(self) -> list[Chunks]:
+        parts = np.array_split(np.arange(len(self)), 2) if len(self) > 1 else []
+        return [dataclasses.replace(self, inputs=self.inputs[rows], **self._columns(rows)) for rows in parts]
+
     def batches(self, rows: Whole, context: tuple[int, int]) -> Iterator[Chunks]:
         """These chunks, apart by their warm-up, and without the frames beyond it."""
         extra, own = self.extra[rows], self.labelled
         for before, after in sorted(set(map(tuple, extra.tolist()))):
             alike = rows[(extra == (before, after)).all(1)]
             first, end = own.start - context[0] - before, own[-1] + context[1] + after + 1
-            columns = {name: getattr(self, name) for name in ("ivectors", "classes", "values", "real", "extra", "keys")}
             yield dataclasses.replace(
                 self,
                 inputs=self.inputs[alike, first:end],
                 labelled=range(own.start - first, own.stop - first, own.step),
-                **{name: column[alike] for name, column in columns.items() if column is not None},
+                **self._columns(alike),
             )
 
 

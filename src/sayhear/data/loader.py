@@ -32,6 +32,15 @@ class AudioBatch:
     rows: npt.NDArray[np.int64]  # where each clip is in the dataset
     seconds: float  # without padding
 
+    def part(self, clips: slice) -> AudioBatch:
+        lengths = self.lengths[clips].copy()
+        seconds = self.seconds * float(lengths.sum() / self.lengths.sum())
+        return AudioBatch(self.samples[clips, : lengths.max()].copy(), lengths, self.rows[clips].copy(), seconds)
+
+    def padded(self, width: int) -> AudioBatch:
+        samples = np.pad(self.samples, ((0, 0), (0, width - self.samples.shape[1])))
+        return AudioBatch(samples, self.lengths, self.rows, self.seconds)
+
 
 class Loader:
     """Holds no position: a batch is a function of the seed, its rows and its key."""

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor, nn
 
+from sayhear.nn.batch_norm import BatchNorm
 from sayhear.nn.conv import KernelSize, TimeConv
 from sayhear.nn.dropout import Dropout, Rate
 from sayhear.nn.init import InitMode, initialize
@@ -111,13 +112,9 @@ class _Frames:
         return self.of(lengths, extents, math.ceil(self.valid.shape[1] / stride), self.visible is self.valid)
 
 
-class _BatchNorm(nn.BatchNorm1d):
+class _BatchNorm(BatchNorm):
     def over(self, x: Tensor, frames: _Frames) -> Tensor:
-        rows = x.flatten(0, 1)
-        if len(rows) == 1:  # one frame has no variance to learn from
-            rows = F.batch_norm(rows, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
-            return rows.view(x.shape)
-        return self.forward(rows).view(x.shape)
+        return self.forward(x)
 
 
 class _GroupNorm(nn.GroupNorm):

@@ -13,6 +13,8 @@ from torch import Tensor, nn
 Rate = Annotated[float, Field(ge=0, lt=1)]
 
 _LEVELS = 2**16
+# For what holds for a whole batch, such as dropped layers, and so for all the processes that share one.
+BATCH_DRAWS = torch.Generator()
 
 
 def dropout(x: Tensor, rate: float, training: bool) -> Tensor:

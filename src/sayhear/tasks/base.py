@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, Protocol, Self, TypedDict, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +19,22 @@ from sayhear.nn.dropout import Scheduled
 
 # Counts that add up over batches and ranks. Only `Task.figures` knows what they mean.
 Tallies = Mapping[str, float]
+AddUp = Callable[[Sequence[float]], list[float]]  # over the processes that share a step
+
+_WORST_KEPT = 12
+
+
+class Example(TypedDict):
+    row: int
+    said: str
+    heard: str
+    errors: int
+
+
+def worst_of(examples: Iterable[Example]) -> list[Example]:
+    return sorted((own for own in examples if own["errors"]), key=lambda own: (-own["errors"], own["row"]))[
+        :_WORST_KEPT
+    ]
 
 
 class AnyBatch(Protocol):
@@ -28,6 +44,12 @@ class AnyBatch(Protocol):
     def seconds(self) -> float: ...
     @property
     def names(self) -> list[str]: ...
+    @property
+    def size(self) -> int:
+        """The memory that it needs grows with this."""
+
+    def halves(self) -> Sequence[Self]:
+        """There are none if it cannot be split."""
 
 
 B = TypeVar("B", bound=AnyBatch)
@@ -37,6 +59,7 @@ B = TypeVar("B", bound=AnyBatch)
 class Batch:
     audio: AudioBatch
     clips: list[Clip]
+    share: float = 1.0  # of the planned batch, if that was split
 
     @property
     def seconds(self) -> float:
@@ -45,6 +68,14 @@ class Batch:
     @property
     def names(self) -> list[str]:
         return [clip.id for clip in self.clips]
+
+    @property
+    def size(self) -> int:
+        return self.audio.samples.size
+
+    def halves(self) -> list[Batch]:
+        parts = (slice(0, None, 2), slice(1, None, 2)) if len(self.clips) > 1 else ()
+        return [Batch(self.audio.part(own), self.clips[own], self.share / 2) for own in parts]
 
     def on(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """The zero-padded (batch, samples) audio and its lengths."""
@@ -83,6 +114,7 @@ class Task(ABC, Generic[B]):
     model: nn.Module
     monitor: str  # the figure that picks the best checkpoint unless the recipe names another; lower is better
     growth_rounds: tuple[int, ...] = ()  # the rounds of averaging at which the model gains layers
+    worst: list[Example] | None = None  # of the latest validation
 
     def parameters(self) -> int:
         return sum(weight.numel() for weight in self.model.parameters())
@@ -99,8 +131,8 @@ class Task(ABC, Generic[B]):
         """Ready the averaged model for a job's updates, alike in every job. Returns figures to log."""
         return {}
 
-    def begin_step(self, batches: Sequence[B]) -> None:
-        """See all of a step's batches before the loss of any is taken."""
+    def begin_step(self, batches: Sequence[B], add_up: AddUp = list) -> None:
+        """See all of this process's batches of a step before the loss of any is taken."""
         return
 
     @abstractmethod
@@ -109,6 +141,10 @@ class Task(ABC, Generic[B]):
     def backward(self, loss: Tensor) -> None:
         """Add to the weights' `grad`."""
         loss.backward()
+
+    def forget(self) -> None:
+        """Drop what the passes since the last update have left."""
+        self.model.zero_grad()
 
     def end_step(self, position: Position) -> None:
         """Follow an update that was applied."""

@@ -19,7 +19,7 @@ from sayhear.models.ctc import CtcModel
 from sayhear.nn.span_mask import MaskingConfig, hide, step_rng, time_spans
 from sayhear.nn.spec_augment import SpecAugmentConfig, spec_augment
 from sayhear.schema import Config
-from sayhear.tasks.base import Batch, Loss, Position, Tallies, Task, error_figures
+from sayhear.tasks.base import Batch, Example, Loss, Position, Tallies, Task, error_figures, worst_of
 from sayhear.text.targets import TargetEncoder
 from sayhear.text.tokenizers import Tokenizer
 
@@ -69,15 +69,22 @@ class CtcTask(Task[Batch]):
             encoded = self.model.encode(self._masked(features, frames, batch), samples)
         log_probs = self.model.classify(encoded)
         total, count = self._summed_loss(log_probs, batch)
-        return Loss(total, count, self._errors(log_probs, batch) if position.logged else {})
+        if not position.logged:
+            return Loss(total, count, {})
+        lengths, likeliest = self._frames(batch), log_probs.detach().argmax(2).cpu()
+        blanks = sum(int((row[:own] == self.model.blank).sum()) for row, own in zip(likeliest, lengths, strict=True))
+        return Loss(total, count, {**self._errors(log_probs, batch)[0], "blanks": blanks, "frames": sum(lengths)})
 
     def evaluate(self, batch: Batch) -> Tallies:
         log_probs, _ = self.model(*batch.on(self.model.device))
         total, count = self._summed_loss(log_probs, batch)
-        return {"loss": total.item(), "count": count, **self._errors(log_probs, batch)}
+        errors, examples = self._errors(log_probs, batch)
+        self.worst = worst_of([*(self.worst or ()), *examples])
+        return {"loss": total.item(), "count": count, **errors}
 
     def figures(self, tallies: Tallies) -> dict[str, float]:
         figures = {"loss": tallies["loss"] / tallies["count"]} if tallies.get("count") else {}
+        figures |= {"blank_share": tallies.get("blanks", 0) / tallies["frames"]} if tallies.get("frames") else {}
         return figures | error_figures(tallies)
 
     def save(self, folder: Path) -> None:
@@ -114,12 +121,15 @@ class CtcTask(Task[Batch]):
         weights = [
             0.0 if ids is None else 1 / max(len(ids), 1) if self._per == "clip_token" else 1.0 for ids in targets
         ]
-        count = {"token": sum(sizes), "batch": 1}.get(self._per, sum(ids is not None for ids in targets))
+        count = {"token": sum(sizes), "batch": batch.share}.get(self._per, sum(ids is not None for ids in targets))
         return (losses * losses.new_tensor(weights)).sum(), count  # a matrix product could be cast to 16 bits
 
-    def _errors(self, log_probs: Tensor, batch: Batch) -> Tallies:
-        counts = ErrorCounts()
-        for clip, row, frames in zip(batch.clips, log_probs.detach().cpu().numpy(), self._frames(batch), strict=True):
+    def _errors(self, log_probs: Tensor, batch: Batch) -> tuple[Tallies, list[Example]]:
+        counts, examples, scores = ErrorCounts(), [], log_probs.detach().cpu().numpy()
+        for clip, row, own, frames in zip(batch.clips, batch.audio.rows, scores, self._frames(batch), strict=True):
             said = self._targets(clip.text).text if clip.text else self.tokenizer.decode(self._ids(clip) or [])
-            counts += count_errors(said, self.tokenizer.decode(greedy_tokens(row[:frames], self.model.blank).ids))
-        return dataclasses.asdict(counts)
+            heard = self.tokenizer.decode(greedy_tokens(own[:frames], self.model.blank).ids)
+            counts += (found := count_errors(said, heard))
+            errors = found.substitutions + found.deletions + found.insertions
+            examples.append(Example(row=int(row), said=said, heard=heard, errors=errors))
+        return dataclasses.asdict(counts), examples

@@ -117,6 +117,11 @@ class HybridTask(Task[Chunks]):
     def backward(self, loss: Tensor) -> None:
         self.model.backward(loss, self._decay)
 
+    def forget(self) -> None:
+        super().forget()
+        for own in self.model.in_use(Learning):
+            own.drop_batch()
+
     def end_step(self, position: Position) -> None:
         for own in self.model.in_use(Learning):
             own.end_step(position.step // position.jobs)

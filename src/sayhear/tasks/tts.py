@@ -23,7 +23,7 @@ from sayhear.inference.voice_folder import save_voice
 from sayhear.metrics import ErrorCounts, count_errors
 from sayhear.models.glow_tts import GlowTts, Likelihood
 from sayhear.schema import Config
-from sayhear.tasks.base import Batch, Loss, Position, Tallies, Task, error_figures
+from sayhear.tasks.base import AddUp, Batch, Loss, Position, Tallies, Task, error_figures
 from sayhear.tasks.flat_start import FlatStart, Utterances
 from sayhear.tasks.voice_samples import Samples, SamplesConfig
 from sayhear.text.reading.reader import Reader
@@ -48,6 +48,13 @@ def does_not_fit(tokens: int, frames: int) -> str:
         f"the text has {tokens} symbols, but its clip only {frames} frames, and each needs one; "
         "check that this transcript belongs to this audio"
     )
+
+
+def _crowding(durations: Tensor, tokens: Tensor) -> dict[str, float]:
+    """The frames beyond the one that each token must have, and those of them that the longest tenth of tokens takes."""
+    spare = (durations - 1).clamp(min=0).sort(1, descending=True).values
+    longest = torch.arange(spare.shape[1], device=spare.device) < tokens[:, None] / 10
+    return {"spare": float(spare.sum()), "longest": float((spare * longest).sum())}
 
 
 class TtsTask(Task[Batch]):
@@ -112,14 +119,15 @@ class TtsTask(Task[Batch]):
         vectors = self._vectors([batch.clips[index] for index in fitting])
         return _Inputs(ids.to(device), tokens.to(device), mel, frames, vectors)
 
-    def begin_step(self, batches: Sequence[Batch]) -> None:
-        frames = tokens = 0
+    def begin_step(self, batches: Sequence[Batch], add_up: AddUp = list) -> None:
+        frames = tokens = 0.0
         for batch in batches:
             fitting = self._fitting(batch)
             frames += int(self.model.features.lengths(torch.from_numpy(batch.audio.lengths[list(fitting)])).sum())
             tokens += sum(map(len, fitting.values()))
             if not self.model.initialized and self._flow.initialize and (inputs := self._inputs(batch)):
                 self.model.initialize(inputs.mel, inputs.frames, inputs.speaker)
+        frames, tokens = add_up([frames, tokens])
         if tokens:
             self.model.initialized.fill_(True)
             self._frames_per_token = frames / tokens
@@ -150,7 +158,9 @@ class TtsTask(Task[Batch]):
         found, tallies = self._measure(inputs, self._guide(inputs, position))
         # One loss is a mean over frames and the other over tokens, and the trainer divides by frames alone.
         total = found.negative_log + self._frames_per_token * found.duration_error
-        return Loss(total, tallies["frames"], tallies)
+        return Loss(
+            total, tallies["frames"], tallies | (_crowding(found.durations, inputs.tokens) if position.logged else {})
+        )
 
     def evaluate(self, batch: Batch) -> Tallies:
         if (inputs := self._inputs(batch)) is None:
@@ -177,6 +187,7 @@ class TtsTask(Task[Batch]):
             return {}
         likelihood, duration = tallies["likelihood"] / tallies["frames"], tallies["duration"] / tallies["tokens"]
         figures = {"loss": likelihood + duration, "likelihood_loss": likelihood, "duration_loss": duration}
+        figures |= {"longest_tokens_share": tallies["longest"] / tallies["spare"]} if tallies.get("spare") else {}
         return figures | error_figures(tallies)
 
     def alarms(self, figures: Mapping[str, float]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import zlib
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -43,6 +44,17 @@ class State(BaseModel):
     first_loss: float | None = None
     parts: list[int] = Field(default_factory=list)  # the steps whose weights are kept to be combined
     combined: Score | None = None
+    history: list[Score] = Field(default_factory=list)  # the latest validations
+    alarms: dict[str, str] = Field(default_factory=dict)
+    skipped: list[tuple[int, list[str]]] = Field(default_factory=list)  # the latest such steps, with their clips
+
+
+def _checksum(tensors: Tensors, state: str) -> str:
+    """A file whose bytes have changed on the disk would otherwise still load."""
+    found = zlib.crc32(state.encode())
+    for name in sorted(name for name, tensor in tensors.items() if tensor.numel()):
+        found = zlib.crc32(tensors[name].detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data, found)
+    return str(found)
 
 
 def _part(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
@@ -81,6 +93,7 @@ class Checkpoints:
         self._folder.mkdir(exist_ok=True)
         metadata = {"format_version": str(FORMAT_VERSION), "state": json.dumps(state.model_dump())}
         tensors = snapshot(self._model, self._optimizer if kind == "last" else None)
+        metadata["checksum"] = _checksum(tensors, metadata["state"])
         write_tensors(newest := self._path(kind, state.step), tensors, metadata)
         if kind == "last":
             kept = {self._path("best", score.step) for score in state.best}
@@ -94,6 +107,8 @@ class Checkpoints:
         tensors, metadata = read_tensors(path)
         if metadata.get("format_version") != str(FORMAT_VERSION):
             raise SayhearError(f"{path}: is no checkpoint of format version {FORMAT_VERSION}; upgrade sayhear")
+        if "checksum" in metadata and metadata["checksum"] != _checksum(tensors, metadata.get("state", "")):
+            raise SayhearError(f"{path}: is damaged, as its checksum does not match; restore it from a copy")
         if faults := misfits(_part(tensors, "model."), self._model.state_dict()):
             raise SayhearError(f"{path}: does not fit the recipe's model: {faults}; give --out a new folder")
         try:
@@ -104,9 +119,19 @@ class Checkpoints:
     def weights(self, kind: Kind, step: int) -> Tensors:
         return _part(self._read(self._path(kind, step))[0], "model.")
 
-    def resume(self) -> State:
-        """Load the newest checkpoint that can be read. With none, the state is that of a new run."""
-        paths = self._all("last")
+    @staticmethod
+    def _of_another_run(origin: Path) -> list[Path]:
+        found = [origin] if origin.is_file() else sorted(origin.glob("checkpoints/last-*.safetensors"))
+        if not found or not found[0].match("last-*.safetensors"):
+            raise SayhearError(
+                f"{origin}: is neither a run with a checkpoint nor one of its last-*.safetensors, so nothing can "
+                "resume from it; --init starts from a model's weights"
+            )
+        return found
+
+    def resume(self, origin: Path | None = None) -> State:
+        """Load the newest checkpoint that can be read, or else `origin`'s. With none, it is the state of a new run."""
+        paths = self._all("last") or (self._of_another_run(origin) if origin else [])
         for path in reversed(paths):
             try:
                 tensors, state = self._read(path)

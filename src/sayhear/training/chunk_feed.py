@@ -67,5 +67,5 @@ class ScoredChunks:
         self._batches = list(in_batches(chunks, context))
         self.clips, self.seconds = len(chunks.names), chunks.seconds
 
-    def __iter__(self) -> Iterator[tuple[int, Chunks]]:
-        return ((0, batch) for batch in self._batches)
+    def batches(self, rank: int = 0, size: int = 1) -> Iterator[tuple[int, Chunks]]:
+        return ((0, batch) for batch in self._batches[rank::size])

@@ -46,8 +46,8 @@ class _Sample:
     def __init__(self, batches: Iterable[Any]) -> None:
         self._batches = [(0, batch) for batch in batches]
 
-    def __iter__(self) -> Iterator[tuple[int, Any]]:
-        return iter(self._batches)
+    def batches(self, rank: int = 0, size: int = 1) -> Iterator[tuple[int, Any]]:
+        return iter(self._batches[rank::size])
 
 
 @torch.no_grad()

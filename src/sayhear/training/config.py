@@ -4,12 +4,21 @@ from __future__ import annotations
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from sayhear.schema import Config
 from sayhear.training.averaging import AveragingConfig
 from sayhear.training.dropout_schedule import ScheduleText
 from sayhear.training.precision import LossScaleConfig, PrecisionName
+from sayhear.training.weights_and_biases import WandbConfig
 
 LENGTH_KEYS = ("steps", "epochs", "minutes")
 _OTHER_NAMES = {"32": "float32", "fp32": "float32", "16": "fp16", "float16": "fp16", "bfloat16": "bf16"}
@@ -29,13 +38,27 @@ class BackstitchConfig(Config):
     every_steps: PositiveInt = 1
 
 
+class EarlyStoppingConfig(Config):
+    """The run ends after so many validations in a row that do not better the monitored figure by `min_delta`."""
+
+    patience: PositiveInt = 10
+    min_delta: NonNegativeFloat = 0.0
+
+
 class TrainerConfig(Config):
     # The run ends at the first of these that it reaches.
     steps: PositiveInt | None = None
     epochs: PositiveInt | PositiveFloat | None = None
     minutes: PositiveFloat | None = None
+    early_stopping: EarlyStoppingConfig | None = None
+    pause_after_minutes: PositiveFloat | None = None  # of each sitting; the run is saved, to be resumed
+    resume_from: str | None = None  # another run or its checkpoint, for a run that has none of its own yet
 
+    # A step has accumulate * replicas batches, however many processes share it.
     accumulate: PositiveInt = 1
+    replicas: PositiveInt = 1
+    devices: int = Field(1, gt=0, le=256)  # processes to start on this machine
+    sync_batch_norm: bool | None = None  # None: where processes split a batch
     clip_norm: PositiveFloat | None = None
     clip_value: PositiveFloat | None = None
     # Limits on the length of one update: of all weights together, and of each layer's.
@@ -62,10 +85,13 @@ class TrainerConfig(Config):
     save_every_minutes: PositiveFloat = 10.0
     log_every_steps: PositiveInt = 10
     tensorboard: bool = True
+    wandb: WandbConfig | None = None
 
-    monitor: Literal["loss", "wer", "cer", "likelihood_loss", "duration_loss"] | None = None
+    monitor: Literal["loss", "wer", "cer", "likelihood_loss", "duration_loss", "step"] | None = None
     keep_last: int = Field(2, ge=2)  # so that there is one to go back to if the newest is damaged
     keep_best: NonNegativeInt | None = 1  # None: all
+    best_after_steps: NonNegativeInt = 0
+    best_every_epochs: PositiveInt | None = None  # None: every validation may be among the best
     final_weights: Literal["auto", "best", "last"] = "auto"
     device: str = "auto"
 
@@ -74,7 +100,7 @@ class TrainerConfig(Config):
     def _from_other_names(cls, value: Any) -> Any:
         return _OTHER_NAMES.get(str(value), value)
 
-    @field_validator("averaging", "combine", mode="before")
+    @field_validator("averaging", "combine", "early_stopping", "wandb", mode="before")
     @classmethod
     def _from_switch(cls, value: Any) -> Any:
         return ({} if value else None) if isinstance(value, bool) else value
@@ -89,6 +115,8 @@ class TrainerConfig(Config):
             raise ValueError(f"a loss scale has no effect in {self.precision}; remove it or set precision to fp16")
         if self.validate_every_rounds and not self.averaging:
             raise ValueError("there are rounds only with averaging; remove validate_every_rounds")
+        if self.averaging and (self.replicas > 1 or self.sync_batch_norm):
+            raise ValueError("the jobs of averaging share no steps; remove replicas and sync_batch_norm")
         if self.combine and self.final_weights != "auto":
             raise ValueError("combine and final_weights both choose the final weights; remove one")
         for key in ("epoch_batches", "valid_batches"):

@@ -28,7 +28,7 @@ def _limited(batches: int, limit: float | None) -> int:
     return min(batches, limit if isinstance(limit, int) else max(int(batches * limit), 1))
 
 
-def _with_clips(dataset: Dataset, audio: AudioBatch) -> Batch:
+def with_clips(dataset: Dataset, audio: AudioBatch) -> Batch:
     return Batch(audio, [dataset.corpus[row] for row in audio.rows.tolist()])
 
 
@@ -59,10 +59,16 @@ class TrainFeed:
         rows = rows[: 1 + np.searchsorted(durations[rows].cumsum(), seconds)]
         plan = plan_in_order(durations[rows], _VALID_BATCH_SECONDS, None)
         for audio in filter(None, self.loader.stream((rows[batch], None) for batch in plan)):
-            yield _with_clips(self.dataset, audio)
+            yield with_clips(self.dataset, audio)
 
     def calibration(self) -> Iterator[Batch]:
         return self.sample(_CALIBRATION_SECONDS)
+
+    def largest(self) -> Batch | None:
+        """The first epoch's batch with the most audio, padding included."""
+        seconds, plan = self.dataset.corpus.seconds, self.first_plan
+        rows = max((plan[index] for index in range(len(plan))), key=lambda rows: len(rows) * seconds[rows].max())
+        return (audio := self.loader.load(rows, None)) and with_clips(self.dataset, audio)
 
     def batches_in(self, step: int) -> int:
         return min(self._accumulate, self._batches - step % self.steps_per_epoch * self._accumulate)
@@ -72,7 +78,7 @@ class TrainFeed:
         with closing(self.loader.stream(self.planned(first_step))) as stream:
             for step in itertools.count(first_step):
                 loaded = itertools.islice(stream, self.batches_in(step))
-                yield [_with_clips(self.dataset, audio) for audio in loaded if audio is not None]
+                yield [with_clips(self.dataset, audio) for audio in loaded if audio is not None]
 
     def visits(self, steps: int | None) -> Visits:
         steps = steps or min(_STEPS_IN_A_VISIT, self.steps_per_epoch)
@@ -98,11 +104,10 @@ class ValidFeed:
         self.clips = sum(map(len, self._plan))
         self.seconds = sum(float(dataset.corpus.seconds[rows].sum()) for rows in self._plan)
 
-    def __iter__(self) -> Iterator[tuple[int, Batch]]:
-        """Each batch with the number of the one source that it comes from."""
-        with closing(self.loader.stream((rows, None) for rows in self._plan)) as stream:
+    def batches(self, rank: int = 0, size: int = 1) -> Iterator[tuple[int, Batch]]:
+        with closing(self.loader.stream((rows, None) for rows in self._plan[rank::size])) as stream:
             for audio in filter(None, stream):
-                yield int(self.dataset.source_index[audio.rows[0]]), _with_clips(self.dataset, audio)
+                yield int(self.dataset.source_index[audio.rows[0]]), with_clips(self.dataset, audio)
 
 
 ClipJob = Job[TrainFeed, ValidFeed]

@@ -13,6 +13,7 @@ from sayhear.training.checkpoints import State
 from sayhear.training.config import TrainerConfig
 from sayhear.training.dropout_schedule import DropoutSchedule
 from sayhear.training.length import step_limit
+from sayhear.training.memory import Room
 from sayhear.training.optimizers import OptimizerConfig
 from sayhear.training.precision import Precision
 from sayhear.training.schedules import Schedule, ScheduleConfig
@@ -37,8 +38,8 @@ class Scored(Protocol[B_co]):
     seconds: float
     sources: int
 
-    def __iter__(self) -> Iterator[tuple[int, B_co]]:
-        """Each batch with the number of the one source that it comes from."""
+    def batches(self, rank: int = 0, size: int = 1) -> Iterator[tuple[int, B_co]]:
+        """That process's turn of the batches, each with the number of the one source that it comes from."""
 
 
 F = TypeVar("F", bound=Feed[Any], covariant=True)
@@ -64,6 +65,15 @@ class Job(Generic[F, S]):
             return None
         epochs = None if config.steps or config.minutes else config.epochs
         return RoundPlan(averaging, self.train.visits(averaging.steps), epochs, self.task.growth_rounds)
+
+    @property
+    def scored(self) -> dict[str, Scored[Any] | None]:
+        """By the names that processes know them by."""
+        return {"valid": self.valid, "seen": self.seen, "all_valid": self.all_valid or self.valid}
+
+    @cached_property
+    def room(self) -> Room:
+        return Room()
 
     @cached_property
     def dropout(self) -> DropoutSchedule:

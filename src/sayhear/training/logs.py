@@ -1,4 +1,4 @@
-"""A run's figures, in `metrics.jsonl` and for TensorBoard."""
+"""A run's figures, in `metrics.jsonl` and for TensorBoard and Weights & Biases."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from sayhear.files import write_bytes
+from sayhear.training.config import TrainerConfig
+from sayhear.training.weights_and_biases import WandbLog
 
 
 class MetricsLog:
-    def __init__(self, run: Path, tensorboard: bool, resumed_step: int) -> None:
+    def __init__(self, run: Path, config: TrainerConfig, resumed_step: int) -> None:
         """Lines past `resumed_step` are from steps that were lost and will be taken again, so they go."""
         path = run / "metrics.jsonl"
         if path.exists():
@@ -24,7 +26,8 @@ class MetricsLog:
             write_bytes(path, b"".join(kept))
         self._file = path.open("a", encoding="utf-8", buffering=1)
         self._board = None
-        if tensorboard:
+        self._wandb = config.wandb and WandbLog(config.wandb, run)
+        if config.tensorboard:
             from tensorboardX import SummaryWriter
 
             # An absolute path cannot be taken for the address of a cloud store.
@@ -34,11 +37,15 @@ class MetricsLog:
     def write(self, step: int, figures: Mapping[str, float]) -> None:
         finite = {name: value for name, value in figures.items() if math.isfinite(value)}
         self._file.write(json.dumps({"step": step, **finite}) + "\n")
+        if self._wandb:
+            self._wandb.write(step, finite)
         if self._board:
             for name, value in finite.items():
                 self._board.add_scalar(name, value, step)
 
     def close(self) -> None:
+        if self._wandb:
+            self._wandb.close()
         self._file.close()
         if self._board:
             self._board.close()

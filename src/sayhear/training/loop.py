@@ -5,27 +5,30 @@ from __future__ import annotations
 import math
 import shlex
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 from sayhear import console
 from sayhear.errors import Interrupted, SayhearError
-from sayhear.inference.weights import non_finite
-from sayhear.training.checkpoints import Checkpoints, Score, State
+from sayhear.training.checkpoints import Score, State
 from sayhear.training.combination import combine, is_part
+from sayhear.training.diagnosis import Diagnosis, overfitting
 from sayhear.training.interrupts import stop_requests
-from sayhear.training.job import AnyJob, Scored
+from sayhear.training.job import AnyJob
+from sayhear.training.keeper import Keeper
 from sayhear.training.length import RunLength
 from sayhear.training.logs import MetricsLog
+from sayhear.training.messages import Stuck
 from sayhear.training.optimizers import build_optimizer
+from sayhear.training.peers import ALONE, Peers
 from sayhear.training.precision import LossScale
 from sayhear.training.rounds import copied, every_round
-from sayhear.training.sync import AFTER_DIVERGING, Stuck, Turn, every_step
+from sayhear.training.sync import Turn, every_step, try_largest
 from sayhear.training.team import Team
-from sayhear.training.validation import validate
+from sayhear.training.validation import validate_together
 
+_HISTORY_KEPT, _SKIPPED_KEPT = 200, 50
 _SHOWN = {"loss": "loss {:.3f}", "wer": "WER {:.1%}", "cer": "CER {:.1%}"}
 _SHOWN |= {"accuracy": "accuracy {:.1%}", "chance": "chance {:.1%}", "perplexity": "perplexity {:.0f}"}
 
@@ -48,19 +51,24 @@ class Trainer:
     """Trains in the folder `run`, going on from its last checkpoint if it has one."""
 
     def __init__(
-        self, job: AnyJob, run: Path, team: Team | None = None, on_save: Callable[[State], None] | None = None
+        self,
+        job: AnyJob,
+        run: Path,
+        team: Team | None = None,
+        on_save: Callable[[State], None] | None = None,
+        peers: Peers = ALONE,
     ) -> None:
+        """A `team` shares the jobs of averaging, and `peers` share each step."""
         self._job, self._run, self._config, self._model = job, run, job.config, job.task.model
-        self._team, self._on_save = team or Team(), on_save or (lambda state: None)
-        self._monitor = job.config.monitor or job.task.monitor
+        self._team, self._peers, self._on_save = team or Team(), peers, on_save or (lambda state: None)
         self._optimizer = build_optimizer(job.optimizer, self._model)
-        self._checkpoints = Checkpoints(run / "checkpoints", self._model, self._optimizer, job.config.keep_last)
-        self.state: State = self._checkpoints.resume()
-        self._saved_step, self._saved_at = self.state.step, time.monotonic()
+        self._keeper = Keeper(job, run, self._optimizer)
+        self._diagnosis = Diagnosis(self._model, "CPU" if job.precision.device_type == "cpu" else "GPU")
+        self.state: State = self._keeper.resume()
+        self._saved_at, self.paused = time.monotonic(), False
         self._validation_timed = False
         self._losses: list[float] = []
         self._figures: dict[str, float] = {}
-        self.alarms: dict[str, str] = {}
         if not job.precision.needs_scaling:
             self.state.loss_scale = None
         elif self.state.loss_scale is None:
@@ -70,6 +78,8 @@ class Trainer:
     def finished(self) -> bool:
         state, config = self.state, self._config
         used_minutes = max(state.finished_minutes or 0, state.spent_seconds / 60)
+        if self._keeper.out_of_patience(state):
+            return True
         return state.step >= (self._job.step_limit(state) or math.inf) or used_minutes >= (config.minutes or math.inf)
 
     def take_over(self, models: Sequence[int], load: Callable[[int], None]) -> None:
@@ -83,7 +93,7 @@ class Trainer:
             self._keep_part(0, 0)
             parts = self.state.parts
         self._optimizer.state.clear()
-        self._checkpoints.save("last", self.state)
+        self._keeper.checkpoints.save("last", self.state)
 
     def fit(self, started: float, last_round: float = math.inf) -> dict[str, float]:
         """Train to the end, or until there have been `last_round` rounds and no more is done.
@@ -101,25 +111,32 @@ class Trainer:
             began = time.monotonic()
             job.train.preload()
             state.train_seconds += time.monotonic() - began
+        if not finished:
+            try_largest(job, (steps or math.inf) - state.step)
+        self._pause_at = started + 60 * (config.pause_after_minutes or math.inf)
         # Preparation counts against a time limit, but a large corpus must not leave no time to train.
         preparing = min(time.monotonic() - started, 0.1 * (60 * (config.minutes or math.inf) - state.spent_seconds))
         self._length = RunLength(steps, config.minutes, state.spent_seconds + preparing * (not finished))
         if not finished:
-            self._log = MetricsLog(self._run, config.tensorboard, state.step)
+            self._log = MetricsLog(self._run, config, state.step)
             with closing(self._log):
                 if config.validate_every_rounds and state.latest is None:
                     self._validate_and_save()
                 else:
                     self._on_save(state)
                 if state.rounds < last_round:
-                    self._train(last_round)
+                    try:
+                        self._train(last_round)
+                    except Stuck as cause:
+                        self._save()
+                        raise SayhearError(f"{self._run}: {cause}") from None
             if state.step and not state.audio_seconds and state.rounds < last_round:
                 why = "no step changed the model, as each was skipped; see the messages above for why"
-                self._alarm("no update", why)
+                self._raise_alarms({"no update": why})
         combined = state.combined is not None and state.combined.step == state.step
-        if config.combine and not combined and state.rounds < last_round:
+        if config.combine and not combined and not self.paused and state.rounds < last_round:
             self._combine()
-        return self._publish(keep=True)
+        return self._keeper.publish(state, keep=True)
 
     def _train(self, last_round: float) -> None:
         state, job = self.state, self._job
@@ -129,35 +146,40 @@ class Trainer:
             if job.plan:
                 turns = every_round(job, self._optimizer, state, self._team, lambda: signals)
             else:
-                turns = every_step(job, self._optimizer, state)
+                turns = every_step(job, self._optimizer, state, self._peers)
             first_share = share = state.step / total
             began = time.monotonic()
             with closing(turns):
                 next(turns)
                 while True:
                     before, started = state.step, time.monotonic()
-                    try:
-                        self._note(turns.send(total), time.monotonic() - started)
-                    except Stuck as cause:
-                        self._save()
-                        raise SayhearError(f"{self._run}: {cause}") from None
+                    self._note(turns.send(total), time.monotonic() - started, total)
                     total = self._total(at_least=state.step)
                     previous_share, share = share, max(share, state.step / total)
                     self._keep_part(previous_share, share)
                     if state.step >= total or state.rounds >= last_round:
                         break
 
+                    stop = signals[0] if signals else self._peers.stop_signal
+                    self.paused = time.monotonic() > self._pause_at
                     if job.plan or state.step == 1 or state.step % self._config.log_every_steps == 0:
                         self._write_figures()
                     if state.step > before and self._validation_due(before, previous_share, share):
                         self._validate_and_save()
-                    elif signals or self._save_due(before):
+                    elif stop or self.paused or self._save_due(before):
                         self._save()
-                    if signals:
+                    if self._keeper.out_of_patience(state):
+                        console.say(f"The run ends early, as its {self._keeper.monitor} has stopped improving.")
+                        self.paused = False
+                        return
+                    if self.paused:
+                        console.say(f"Paused at step {state.step}; repeat the command to go on.")
+                        return
+                    if stop:
                         raise Interrupted(
                             f"Stopped at step {state.step}. The model is in {self._run / 'model'}. "
                             f"To go on, repeat the command with --out {shlex.quote(str(self._run))}",
-                            signals[0],
+                            stop,
                         )
                     left = (time.monotonic() - began) * (1 - share) / max(share - first_share, 1e-9)
                     progress.update(share, f"step {state.step}  {_shown(self._figures)}", left)
@@ -180,11 +202,14 @@ class Trainer:
         self._job.task.illustrate(self._run, self.state.step, self.state.step / self._job.train.steps_per_epoch)
         self._length.closing_seconds, self._validation_timed = 1.2 * (time.monotonic() - started), True
 
-    def _note(self, turn: Turn, seconds: float) -> None:
+    def _note(self, turn: Turn, seconds: float, total: int) -> None:
         state = self.state
         state.train_seconds += seconds
         state.audio_seconds += turn.audio_seconds
+        state.skipped = [*state.skipped, *turn.skipped][-_SKIPPED_KEPT:]
+        self._schedule = self._job.schedule_for(total)
         if turn.losses:
+            self._raise_alarms(self._diagnosis.after_turn(state.step, turn, self._schedule, seconds))
             self._losses += turn.losses
             self._latest_turn = turn
             turn.figures |= {"iteration_seconds": seconds} if self._job.plan else {}
@@ -195,12 +220,12 @@ class Trainer:
         state = self.state
         if state.step not in state.parts and is_part(self._job, state, previous_share, share):
             state.parts.append(state.step)
-            self._checkpoints.save("part", state)
+            self._keeper.save("part", state)
 
-    def _alarm(self, kind: str, warning: str) -> None:
-        if kind not in self.alarms:
-            self.alarms[kind] = warning
-            console.warn(warning)
+    def _raise_alarms(self, alarms: Mapping[str, str]) -> None:
+        for kind in [kind for kind in alarms if kind not in self.state.alarms]:
+            self.state.alarms[kind] = f"step {self.state.step}: {alarms[kind]}"
+            console.warn(self.state.alarms[kind])
 
     def _write_figures(self) -> None:
         """Log the mean loss since the last line, and the latest step's other figures."""
@@ -211,8 +236,9 @@ class Trainer:
         self._losses.clear()
         figures = self._job.task.figures(last.tallies) | {"loss": state.train_loss}
         self._figures |= {name: figures[name] for name in ("loss", "wer", "accuracy", "perplexity") if name in figures}
-        for kind, warning in self._job.task.alarms(figures).items():
-            self._alarm(kind, f"step {state.step}: {warning}")
+        self._raise_alarms(
+            self._job.task.alarms(figures) | self._diagnosis.after_line(state.step, figures, self._schedule)
+        )
         self._log.write(
             state.step,
             {
@@ -242,81 +268,42 @@ class Trainer:
         overdue = time.monotonic() - self._saved_at > 60 * self._config.save_every_minutes
         return overdue or _passed(self._config.save_every_steps, previous_step, self.state.step)
 
-    def _score(self, valid: Scored[Any] | None) -> Score:
-        job, figures = self._job, dict[str, float]()
-        with job.precision.autocast():
-            for prefix, feed in (("", valid), ("seen_", job.seen)):
-                figures |= {prefix + name: value for name, value in validate(job.task, feed).items()} if feed else {}
+    def _score(self, name: str) -> Score:
+        feeds, figures = self._job.scored, dict[str, float]()
+        with self._job.precision.autocast():
+            for prefix, own in (("seen_", "seen"), ("", name)):  # the task is left with the worst clips of the last
+                if feed := feeds[own]:
+                    found = validate_together(self._job.task, feed, own, self._peers)
+                    figures = {prefix + figure: value for figure, value in found.items()} | figures
         return Score(step=self.state.step, figures=figures)
 
     def _validate(self) -> None:
         state = self.state
         if self._job.valid is None and self._job.seen is None:
             return
-        state.latest = latest = self._score(self._job.valid)
+        state.latest = latest = self._score("valid")
         named = {name if name.startswith("seen_") else f"valid_{name}": value for name, value in latest.figures.items()}
         self._log.write(state.step, named)
         if self._job.valid:
             rounds = f" (after {state.rounds} iterations)" * bool(state.rounds)
             console.say(f"step {state.step}{rounds}: validation  {_shown(latest.figures)}")
-        if self._monitor in latest.figures and not non_finite(self._model.state_dict()):
-            ranked = sorted([*state.best, latest], key=lambda score: (score.figures[self._monitor], -score.step))
-            state.best = ranked[: self._config.keep_best]
-            if latest in state.best:
-                self._checkpoints.save("best", state)
+        trained = {} if state.train_loss is None else {"train_loss": state.train_loss}
+        state.history = [*state.history, Score(step=state.step, figures=latest.figures | trained)][-_HISTORY_KEPT:]
+        self._raise_alarms(overfitting(state.history))
+        self._keeper.rank(state)
 
     def _save(self) -> None:
-        if broken := non_finite(self._model.state_dict()):
-            raise SayhearError(
-                f"{self._run}: training has diverged ({broken[0]} is not finite), so the run stays as it was "
-                f"saved at step {self._saved_step}; {AFTER_DIVERGING}"
-            )
         self.state.spent_seconds = self._length.spent_seconds
-        self._checkpoints.save("last", self.state)
-        self._publish()
+        self._keeper.save("last", self.state)
         self._on_save(self.state)
-        self._saved_step, self._saved_at = self.state.step, time.monotonic()
+        self._saved_at = time.monotonic()
 
     def _combine(self) -> None:
         """The last checkpoint keeps the last weights, for training on."""
         state, last = self.state, copied(self._model.state_dict())
-        count = combine(self._job, self._checkpoints, state)
-        state.combined, state.parts = self._score(self._job.all_valid or self._job.valid), []
+        count = combine(self._job, self._keeper.checkpoints, state)
+        state.combined, state.parts = self._score("all_valid"), []
         state.combined.figures["models_combined"] = count
-        self._checkpoints.save("combined", state)
+        self._keeper.save("combined", state)
         self._model.load_state_dict(last)
-        self._checkpoints.save("last", state)
-
-    def _chosen(self) -> Score | None:
-        """An earlier checkpoint, if the model is to have its weights and not the last ones."""
-        state, rule = self.state, self._config.final_weights
-        if (
-            rule == "last"
-            or self._config.combine
-            or not state.best
-            or state.best[0].step == state.step
-            or not state.latest
-            or not self._job.valid
-        ):
-            return None
-        best, latest = (score.figures.get(self._monitor, math.inf) for score in (state.best[0], state.latest))
-        # On a few clips a lead is mostly chance, and the weights that have trained longer are the better bet.
-        lead = abs(latest) * self._job.valid.clips**-0.5 if math.isfinite(latest) else 0
-        return state.best[0] if rule == "best" or best < latest - lead else None
-
-    def _publish(self, keep: bool = False) -> dict[str, float]:
-        """Bring `run/model` up to date and return its figures. With `keep`, the task's model takes its weights."""
-        if (combined := self.state.combined) and combined.step == self.state.step and self._config.combine:
-            self._model.load_state_dict(self._checkpoints.weights("combined", combined.step))
-            self._job.task.save(self._run / "model")
-            return dict(combined.figures)
-        if chosen := self._chosen():
-            last = copied(self._model.state_dict())
-            self._model.load_state_dict(self._checkpoints.weights("best", chosen.step))
-        self._job.task.save(self._run / "model")
-        if chosen and keep:
-            console.say(f"The model has the weights of step {chosen.step}, which validated best.")
-        elif chosen:
-            self._model.load_state_dict(last)
-        score = chosen or self.state.latest
-        return dict(score.figures) if score else {}
+        self._keeper.checkpoints.save("last", state)

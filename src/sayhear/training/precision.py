@@ -61,8 +61,8 @@ class Precision:
     def needs_scaling(self) -> bool:
         return self.name == "fp16"
 
-    def autocast(self) -> torch.autocast:
-        half = self.name != "float32"
+    def autocast(self, enabled: bool = True) -> torch.autocast:
+        half = enabled and self.name != "float32"
         return torch.autocast(self.device_type, _TYPES[self.name] if half else None, enabled=half)
 
 

@@ -22,9 +22,10 @@ from sayhear.tasks.base import Position
 from sayhear.training.averaging import AveragingConfig, Round
 from sayhear.training.checkpoints import State, Tensors, restore, snapshot
 from sayhear.training.job import AnyJob
+from sayhear.training.messages import Message, Stuck
 from sayhear.training.precision import LossScale
-from sayhear.training.sync import AFTER_DIVERGING, MOST_FAILED_STEPS_IN_A_ROW, Stuck, Turn, take_step
-from sayhear.training.team import Message, Team
+from sayhear.training.sync import AFTER_DIVERGING, MOST_FAILED_STEPS_IN_A_ROW, Turn, take_step
+from sayhear.training.team import Team
 
 _STEPS_BEFORE_ANY_IS_TIMED = 10  # of one job
 
@@ -164,4 +165,5 @@ def every_round(
         state.rounds, state.visits, state.step = own.index + 1, state.visits + own.jobs, state.step + sum(own.steps)
         turn = _together((result.turn for result in accepted), accepted[0].turn)
         turn.audio_seconds = sum(result.turn.audio_seconds for result in results)
+        turn.skipped = [own for result in results for own in result.turn.skipped]
         turn.figures |= {"iteration": own.index, "jobs": own.jobs, "jobs_averaged": len(accepted)}

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import datetime
-import io
 import os
 import pickle
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import IO, Any, Protocol
+from typing import IO, Protocol
 
 import torch
 import torch.distributed as dist
 
-from sayhear.training.sync import Stuck
+from sayhear.training.messages import Message, Stuck, pack, unpack
 
-Message = dict[str, Any]  # of tensors and plain values, as nothing else is unpacked
-
-_LONGEST_WAIT = datetime.timedelta(days=30)  # a process without a job just waits; one that ends is noticed at once
 LOST = (OSError, EOFError, RuntimeError, pickle.UnpicklingError)
 
 
@@ -29,12 +24,11 @@ class Link(Protocol):
 
 
 def send(link: Link, message: Message) -> None:
-    torch.save(message, content := io.BytesIO())
-    link.write(content.getvalue())
+    link.write(pack(message))
 
 
 def receive(link: Link) -> Message:
-    return dict(torch.load(io.BytesIO(link.read()), map_location="cpu", weights_only=True))
+    return unpack(link.read())
 
 
 class Pipes:
@@ -66,22 +60,6 @@ class Rank:
         dist.recv(size := torch.zeros(1, dtype=torch.long), self._rank)
         dist.recv(content := torch.empty(int(size), dtype=torch.uint8), self._rank)
         return content.numpy().tobytes()
-
-
-def launched() -> tuple[int, int] | None:
-    """This process's rank and the number of all, if torchrun started it."""
-    rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
-    return (int(rank), int(size)) if rank.isdecimal() and size.isdecimal() and int(size) > 1 else None
-
-
-@contextmanager
-def process_group() -> Iterator[None]:
-    """Models are exchanged once a round and from the CPU's memory, so gloo serves GPUs too."""
-    dist.init_process_group("gloo", timeout=_LONGEST_WAIT)
-    try:
-        yield
-    finally:
-        dist.destroy_process_group()
 
 
 @contextmanager

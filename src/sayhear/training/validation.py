@@ -7,24 +7,38 @@ from collections import Counter, defaultdict
 
 import torch
 
-from sayhear.tasks.base import B, Task
+from sayhear.tasks.base import B, Task, worst_of
 from sayhear.training.job import Scored
+from sayhear.training.peers import ALONE, Peers
 
 
 @torch.no_grad()
-def validate(task: Task[B], feed: Scored[B]) -> dict[str, float]:
-    """The figures of all clips. Several sources also get their own, as `wer_1`, `wer_2` and so on."""
-    was_training = task.model.training
+def validate(task: Task[B], feed: Scored[B], peers: Peers = ALONE) -> dict[str, float]:
+    """The figures of all clips. Several sources also get their own, as `wer_1`, `wer_2` and so on.
+
+    Peers take the batches in turn, so each clip counts once however many there are.
+    """
+    was_training, task.worst = task.model.training, []
     task.model.eval()
-    overall: Counter[str] = Counter()
-    by_source: defaultdict[int, Counter[str]] = defaultdict(Counter)
-    for source, batch in feed:
-        overall.update(tallies := task.evaluate(batch))
-        by_source[source].update(tallies)
+    own = [(source, dict(task.evaluate(batch))) for source, batch in feed.batches(peers.rank, peers.size)]
     task.model.train(was_training)
+    overall, by_source = Counter[str](), defaultdict[int, Counter[str]](Counter)
+    for source, tallies in own:
+        by_source[source].update(tallies)
+    gathered, by_source = peers.gather((list(by_source.items()), task.worst)), defaultdict(Counter)
+    for source, tallies in (pair for pairs, _ in gathered for pair in pairs):
+        overall.update(tallies)
+        by_source[source].update(tallies)
+    task.worst = worst_of(example for _, examples in gathered for example in examples)
 
     figures = task.figures(overall)
     if feed.sources > 1:
-        for source, own in by_source.items():
-            figures |= {f"{name}_{source + 1}": value for name, value in task.figures(own).items()}
+        for source, part in sorted(by_source.items()):
+            figures |= {f"{name}_{source + 1}": value for name, value in task.figures(part).items()}
     return {name: value for name, value in figures.items() if math.isfinite(value)}
+
+
+def validate_together(task: Task[B], feed: Scored[B], name: str, peers: Peers) -> dict[str, float]:
+    """From the first process. The others know the feed by its `name`, and are sent the weights."""
+    peers.tell({"score": name, "weights": task.model.state_dict() if peers.size > 1 else {}})
+    return validate(task, feed, peers)

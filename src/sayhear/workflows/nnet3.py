@@ -17,7 +17,7 @@ from sayhear.mail import SERVER_VARIABLE, Mailer
 from sayhear.recipe import HybridRecipe
 from sayhear.results import DryRun, TrainResult
 from sayhear.schema import explain
-from sayhear.training.team import launched
+from sayhear.training.launch import launched
 from sayhear.workflows import train
 from sayhear.workflows.hybrid_run import Stages
 from sayhear.workflows.recipes import LoadedRecipe

@@ -128,7 +128,11 @@ def make_job(
     train, valid = _held_out(recipe, _in_pieces(recipe, dataset), warnings)
     config = recipe.trainer
     feed = TrainFeed(
-        train, _loader(train, task, recipe.seed, report), recipe.seed, config.accumulate, config.epoch_batches
+        train,
+        _loader(train, task, recipe.seed, report),
+        recipe.seed,
+        config.accumulate * config.replicas,
+        config.epoch_batches,
     )
     valid_feed = valid and ValidFeed(valid, _loader(valid, task, recipe.seed, report), config.valid_batches)
     return Job(task, feed, valid_feed or None, config, recipe.optimizer, recipe.schedule, recipe.seed)

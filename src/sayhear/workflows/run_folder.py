@@ -43,6 +43,8 @@ _FREE_TO_CHANGE: Any = {
             ("validations", "validate_every_steps", "validate_every_epochs", "validate_every_rounds"), True
         ),
         **dict.fromkeys(("precision", "force_precision", "loss_scale"), True),
+        **dict.fromkeys(("devices", "sync_batch_norm", "wandb", "resume_from", "pause_after_minutes"), True),
+        **dict.fromkeys(("early_stopping", "best_after_steps", "best_every_epochs"), True),
         "averaging": {"processes", "threads"},
     },
 }
@@ -104,7 +106,7 @@ def _require_own(folder: Path, recipe: BaseRecipe, wanted: dict[str, Any], probl
     if (stored := _stored(folder, recipe)) is None:
         return
     if not any(folder.glob("checkpoints/last-*.safetensors")):
-        if (folder / "model").exists() or any(folder.glob("checkpoints/*.safetensors")):
+        if (folder / "model").exists():
             raise SayhearError(
                 f"{folder}: holds trained weights, but no last checkpoint to go on from; give --init this folder "
                 "and --out a new one"

@@ -1,4 +1,4 @@
-"""Sharing a run's jobs among processes: those that the first one starts on its machine, or those of torchrun."""
+"""Sharing a run among processes: those that the first one starts on its machine, or those of torchrun."""
 
 from __future__ import annotations
 
@@ -6,22 +6,32 @@ import dataclasses
 import io
 import os
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, suppress
 from pathlib import Path
+from typing import Any
 
 import torch
+import torch.distributed as dist
 
 from sayhear import console
-from sayhear.errors import SayhearError
+from sayhear.errors import Interrupted, SayhearError
+from sayhear.nn.batch_norm import BatchNorm
 from sayhear.nn.device import choose_device, cores, tuned_for_training
-from sayhear.recipe import recipe_class
+from sayhear.recipe import differences, recipe_class
 from sayhear.results import TrainResult
+from sayhear.training.follower import follow_orders
+from sayhear.training.job import AnyJob
+from sayhear.training.launch import launched, process_group
+from sayhear.training.messages import Message
 from sayhear.training.optimizers import build_optimizer
+from sayhear.training.peers import Group
 from sayhear.training.rounds import job_threads, run_jobs, threads_of_a_job
-from sayhear.training.team import LOST, Link, Message, Pipes, Rank, launched, local_helpers, receive, send
+from sayhear.training.team import LOST, Link, Pipes, Rank, local_helpers, receive, send
 from sayhear.workflows import run_folder
 from sayhear.workflows.prepare import prepare
+from sayhear.workflows.prepared import Prepared
 from sayhear.workflows.recipes import AnyRecipe, LoadedRecipe
 
 
@@ -35,42 +45,81 @@ def on_device(loaded: AnyRecipe, process: int) -> AnyRecipe:
 
 
 def _local_processes(loaded: AnyRecipe) -> int:
-    trainer = loaded.recipe.trainer
-    if (averaging := trainer.averaging) is None:
-        return 1
+    trainer, device = loaded.recipe.trainer, choose_device(loaded.recipe.trainer.device)
+    gpus = torch.cuda.device_count() if device.index is None else 1
+    averaging, asked = trainer.averaging, trainer.devices if trainer.devices > 1 else None
+    asked = (averaging and averaging.processes) or asked
     if getattr(loaded.recipe.data, "parse_line", None):  # a function cannot be handed to another process
-        if (averaging.processes or 1) > 1:
-            raise SayhearError("data.parse_line works in one process only; remove trainer.averaging.processes")
+        if (asked or 1) > 1:
+            fix = "use torchrun, or remove trainer.devices and trainer.averaging.processes"
+            raise SayhearError(f"data.parse_line cannot be handed to other processes; {fix}")
         return 1
-    if (device := choose_device(trainer.device)).type == "cuda":
-        room = torch.cuda.device_count() if device.index is None else 1
-    else:
-        room = max(cores() // threads_of_a_job(averaging), 1)
-    return min(averaging.processes or room, averaging.jobs_final)
+    if averaging is None:
+        if device.type == "cuda" and trainer.devices > gpus:
+            raise SayhearError(f"trainer.devices is {trainer.devices}, but {device} offers {gpus}; lower it")
+        return trainer.devices
+    room = gpus if device.type == "cuda" else max(cores() // threads_of_a_job(averaging), 1)
+    return min(asked or room, averaging.jobs_final)
+
+
+def _start(loaded: AnyRecipe, process: int) -> Message:
+    return {"recipe": on_device(loaded, process).recipe.model_dump(mode="json"), "source": loaded.source}
+
+
+@contextmanager
+def _local_group(loaded: AnyRecipe, size: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    with tempfile.TemporaryDirectory() as folder, local_helpers(__name__, size - 1) as links:
+        meeting, threads = f"{folder}/meeting", max(before // size, 1)
+        try:
+            for process, link in enumerate(links, 1):
+                send(link, _start(loaded, process) | {"meeting": (meeting, process, size), "threads": threads})
+            for link in links:
+                receive(link)
+        except LOST:
+            raise SayhearError("a process has ended as it started, perhaps for lack of memory; use fewer") from None
+        torch.set_num_threads(threads)
+        try:
+            with process_group((meeting, 0, size)):
+                yield
+        finally:
+            torch.set_num_threads(before)
 
 
 @contextmanager
 def helpers_of(loaded: AnyRecipe) -> Iterator[list[Link]]:
-    """For the leading process. Local helpers prepare the run while it does."""
+    """For the leading process: those that take jobs of averaging. Those that share steps are in a process group.
+
+    Local helpers prepare the run while the leader does.
+    """
+    trainer = loaded.recipe.trainer
     if place := launched():
-        if (averaging := loaded.recipe.trainer.averaging) and averaging.processes not in (None, place[1]):
+        if trainer.averaging and trainer.averaging.processes not in (None, place[1]):
             console.warn(f"trainer.averaging.processes has no effect, as torchrun has started {place[1]}")
-        yield [Rank(rank) for rank in range(1, place[1])]
-        return
-    with local_helpers(__name__, _local_processes(loaded) - 1) as links:
-        for process, link in enumerate(links, 1):
-            recipe = on_device(loaded, process).recipe.model_dump(mode="json")
-            with suppress(*LOST):  # it shows when the helper is first needed
-                send(link, {"recipe": recipe, "source": loaded.source})
-        yield links
+        if trainer.devices not in (1, here := int(os.environ.get("LOCAL_WORLD_SIZE", trainer.devices))):
+            console.warn(f"trainer.devices has no effect, as torchrun has started {here} on this machine")
+        yield [Rank(rank) for rank in range(1, place[1])] if trainer.averaging else []
+    elif (processes := _local_processes(loaded)) > 1 and not trainer.averaging:
+        with _local_group(loaded, processes):
+            yield []
+    else:
+        with local_helpers(__name__, processes - 1) as links:
+            for process, link in enumerate(links, 1):
+                with suppress(*LOST):  # it shows when the helper is first needed
+                    send(link, _start(loaded, process))
+            yield links
+
+
+def _prepare_quietly(loaded: AnyRecipe) -> Prepared:
+    with redirect_stderr(io.StringIO()):  # the leader says all of this too
+        return prepare(loaded, lambda problem: console.warn(f"skipped {problem.message}"))
 
 
 def serve(loaded: AnyRecipe, leader: Link, stopped: Callable[[], object] = bool) -> Message:
     """Run the jobs that `leader` hands over, until it tells the run's result."""
     try:
         with tuned_for_training(), job_threads(loaded.recipe.trainer.averaging):
-            with redirect_stderr(io.StringIO()):  # the leader says all of this too
-                prepared = prepare(loaded, lambda problem: console.warn(f"skipped {problem.message}"))
+            prepared = _prepare_quietly(loaded)
             job, optimizer = prepared.job, build_optimizer(prepared.job.optimizer, prepared.job.task.model)
             answer: Message = {"identity": run_folder.identity(loaded.recipe, prepared)}
             while True:
@@ -88,19 +137,49 @@ def serve(loaded: AnyRecipe, leader: Link, stopped: Callable[[], object] = bool)
         raise
 
 
+def peers_of(job: AnyJob, identity: dict[str, Any]) -> Group:
+    """Meet the other processes that share each step, once all have prepared the run."""
+    config, model = job.config, job.task.model
+    splits = config.accumulate * config.replicas < dist.get_world_size()
+    wanted = splits if config.sync_batch_norm is None else config.sync_batch_norm
+    has_norms = any(isinstance(module, BatchNorm) for module in model.modules())
+    peers = Group(next(model.parameters()).device, wanted and has_norms)
+    first, *others = peers.gather(identity)
+    for rank, other in enumerate(others, 1):
+        if changed := differences(first, other):
+            raise SayhearError(f"process {rank} differs in {', '.join(changed)}; give all the same recipe and data")
+    return peers
+
+
+def _share_steps(loaded: AnyRecipe) -> Message:
+    with tuned_for_training():
+        prepared = _prepare_quietly(loaded)
+        peers = peers_of(prepared.job, run_folder.identity(loaded.recipe, prepared))
+        order = follow_orders(prepared.job, prepared.job.scored | {"test": prepared.test}, peers)
+    if "stopped" in order:
+        raise Interrupted("Stopped.", order["stopped"])
+    return dict(order["result"])
+
+
 def follow(loaded: AnyRecipe) -> TrainResult:
     """For every process under torchrun but the first."""
-    result = serve(loaded, Rank(0))
+    result = serve(loaded, Rank(0)) if loaded.recipe.trainer.averaging else _share_steps(loaded)
     return TrainResult(model=Path(result.pop("model")), run=Path(result.pop("run")), **result)
 
 
 def _help() -> None:
     leader, parent = Pipes(sys.stdin.buffer, os.fdopen(os.dup(1), "wb")), os.getppid()
     os.dup2(2, 1)  # nothing that is printed may get among the messages
-    with suppress(Exception):  # the leader has been told, or is gone
+    with suppress(Exception, Interrupted):  # the leader has been told, or is gone
         start = receive(leader)
-        recipe = recipe_class(start["recipe"]).model_validate(start["recipe"])
-        serve(LoadedRecipe(recipe, start["source"]), leader, lambda: os.getppid() != parent)
+        loaded = LoadedRecipe(recipe_class(start["recipe"]).model_validate(start["recipe"]), start["source"])
+        if "meeting" in start:
+            torch.set_num_threads(start["threads"])
+            send(leader, {})
+            with process_group(start["meeting"]):
+                _share_steps(loaded)
+        else:
+            serve(loaded, leader, lambda: os.getppid() != parent)
     os._exit(0)
 
 

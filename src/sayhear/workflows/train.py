@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import os
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from sayhear import console
 from sayhear.data.corpus import Problem
-from sayhear.errors import SayhearError
+from sayhear.errors import Interrupted
 from sayhear.nn.device import tuned_for_training
 from sayhear.recipe import HybridRecipe
 from sayhear.results import DryRun, TrainResult
+from sayhear.training.checkpoints import State
+from sayhear.training.launch import launched, process_group
 from sayhear.training.loop import Trainer
+from sayhear.training.messages import Stuck
+from sayhear.training.peers import ALONE
 from sayhear.training.rounds import job_threads
 from sayhear.training.speed import steps_in_time
-from sayhear.training.team import Link, Team, launched, process_group
-from sayhear.training.validation import validate
+from sayhear.training.team import Link, Team
+from sayhear.training.validation import validate_together
 from sayhear.workflows import run_folder, sharing
 from sayhear.workflows.hybrid_run import HybridRun, Stages
 from sayhear.workflows.prepare import known_steps, prepare, schedule_warnings
 from sayhear.workflows.prepared import Prepared
 from sayhear.workflows.recipes import AnyRecipe
+from sayhear.workflows.run_report import Reporter
 
 
 def _claim(loaded: AnyRecipe, prepared: Prepared, stages: Stages) -> tuple[Path, dict[str, Any], bool]:
@@ -36,7 +41,8 @@ def _claim(loaded: AnyRecipe, prepared: Prepared, stages: Stages) -> tuple[Path,
         return Path(recipe.out or ""), identity, True
 
 
-def _announce(loaded: AnyRecipe, prepared: Prepared, warnings: list[str]) -> None:
+def _announce(loaded: AnyRecipe, prepared: Prepared, warnings: list[str]) -> str:
+    """Returns the line that describes the run."""
     for warning in warnings:
         console.warn(warning)
     job = prepared.job
@@ -47,16 +53,18 @@ def _announce(loaded: AnyRecipe, prepared: Prepared, warnings: list[str]) -> Non
         else ""
     )
     symbols = f" {prepared.about_symbols}," if prepared.symbols else ""
-    console.say(
-        f"{loaded.recipe.name}: {job.task.parameters():,} parameters,{symbols} "
+    about = (
+        f"{job.task.parameters():,} parameters,{symbols} "
         f"on {job.task.model.device} in {job.precision.name}. {prepared.train_utterances:,} clips "
         f"({console.clock(prepared.seconds)}) to train on, {valid}{held_out}."
     )
+    console.say(f"{loaded.recipe.name}: {about}")
     if job.plan and job.plan.rounds:
         jobs = [own.jobs for own in job.plan.rest()]
         console.say(
             f"{len(jobs):,} iterations of {jobs[0]} to {jobs[-1]} jobs, with {job.plan.visits.steps:,} steps to a job."
         )
+    return about
 
 
 def dry_run(loaded: AnyRecipe) -> DryRun:
@@ -95,28 +103,48 @@ def _lead(loaded: AnyRecipe, started: float, stages: Stages, helpers: list[Link]
         console.warn(warnings[-1])
         run_folder.add_problem(folder, problem)
 
+    def on_save(state: State) -> None:
+        if kaldi:
+            kaldi.on_save(state)
+        reporter.update(state)
+
     recipe, prepared = loaded.recipe, prepare(loaded, on_skip)
     job = prepared.job
     folder, identity, changed = _claim(loaded, prepared, stages)
     if kaldi := HybridRun(recipe, job, folder, stages) if isinstance(recipe, HybridRecipe) else None:
         kaldi.require_free(changed)
     warnings = list(map(loaded.reword, prepared.warnings + schedule_warnings(loaded, job, known_steps(job))))
-    _announce(loaded, prepared, warnings)
+    about = _announce(loaded, prepared, warnings)
     if loaded.ignored:
         console.say(f"Keys with no effect here (--dry-run says why): {', '.join(loaded.ignored)}")
     with run_folder.enter(folder, identity):
         console.say(f"The run is in {folder}.")
-        trainer = Trainer(job, folder, team := Team(helpers, identity), kaldi.on_save if kaldi else None)
+        shared = not job.plan and (launched() or job.config.devices > 1)
+        peers = sharing.peers_of(job, identity) if shared else ALONE
+        if peers.size > 1:
+            console.say(f"{peers.size} processes share each step{', and their batch norms' * peers.shares_norms}.")
+        reporter = Reporter(folder, job, recipe.name, about, warnings)
+        trainer = Trainer(job, folder, team := Team(helpers, identity), on_save, peers)
         if kaldi:
             kaldi.begin(trainer, changed)
         if changed or not trainer.finished:
             run_folder.describe(folder, recipe, prepared.problems)
-        metrics = trainer.fit(started, stages.end)
-        warnings += trainer.alarms.values()
+        try:
+            metrics = trainer.fit(started, stages.end)
+        except (Exception, Interrupted) as error:
+            if trainer.state.step:
+                reporter.update(trainer.state, now=True)
+            if isinstance(error, Interrupted):
+                with suppress(Stuck):
+                    peers.tell({"stopped": error.signal_number})
+            raise
+        reporter.update(trainer.state, metrics if trainer.finished else None, now=True)
+        warnings += trainer.state.alarms.values()
         if kaldi:
             kaldi.end(trainer.state)
-        if prepared.test:
-            metrics |= {f"test_{name}": value for name, value in validate(job.task, prepared.test).items()}
+        if prepared.test and not trainer.paused:
+            tested = validate_together(job.task, prepared.test, "test", peers)
+            metrics |= {f"test_{name}": value for name, value in tested.items()}
     state, folder = trainer.state, folder.absolute()
     if state.train_loss is not None:
         metrics["train_loss"] = state.train_loss
@@ -125,6 +153,7 @@ def _lead(loaded: AnyRecipe, started: float, stages: Stages, helpers: list[Link]
     result = TrainResult(
         folder / "model", folder, state.step, state.audio_seconds, state.train_seconds, metrics, warnings
     )
+    peers.tell({"result": result.to_json()})
     if launched():
         team.dismiss(result.to_json())
     return result
@@ -133,10 +162,6 @@ def _lead(loaded: AnyRecipe, started: float, stages: Stages, helpers: list[Link]
 def train(loaded: AnyRecipe, started: float, stages: Stages = Stages()) -> TrainResult:
     """`started` is when the call began, on the monotonic clock: a time limit counts from there."""
     averaging, place = loaded.recipe.trainer.averaging, launched()
-    if place and not averaging:
-        raise SayhearError(
-            "under torchrun, processes share the jobs of parameter averaging; set trainer.averaging=true"
-        )
     with process_group() if place else nullcontext():
         if place:
             loaded = sharing.on_device(loaded, int(os.environ.get("LOCAL_RANK", 0)))

@@ -12,19 +12,10 @@ from sayhear.models.conformer.attention import Attention
 from sayhear.models.conformer.config import ConformerConfig, Context
 from sayhear.models.conformer.subsampling import Subsampling
 from sayhear.models.conformer.timeline import Step, Timeline
+from sayhear.nn.batch_norm import BatchNorm
 from sayhear.nn.conv import Pointwise, along_width, conv
-from sayhear.nn.dropout import Dropout
+from sayhear.nn.dropout import BATCH_DRAWS, Dropout
 from sayhear.nn.padding import frame_mask
-
-
-class _BatchNorm(nn.BatchNorm1d):
-    def forward(self, input: Tensor) -> Tensor:
-        """On (..., channels). One frame has no variance to learn from."""
-        if len(rows := input.flatten(0, -2)) == 1:
-            return F.batch_norm(rows, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps).view(
-                input.shape
-            )
-        return super().forward(rows).view(input.shape)
 
 
 class _FeedForward(nn.Module):
@@ -47,7 +38,7 @@ class _Convolution(nn.Module):
         self.norm = nn.LayerNorm(width)
         self.expand, self.contract = Pointwise(width, 2 * width, config.bias), Pointwise(width, width, config.bias)
         self.depthwise = nn.Conv1d(width, width, config.kernel, groups=width, bias=config.bias)
-        self.inner_norm = _BatchNorm(width) if config.conv_norm == "batch" else nn.LayerNorm(width)
+        self.inner_norm = BatchNorm(width) if config.conv_norm == "batch" else nn.LayerNorm(width)
         self.dropout = Dropout(config.dropout)
 
     def forward(self, x: Tensor, timeline: Timeline) -> Tensor:
@@ -78,7 +69,7 @@ class ConformerEncoder(nn.Module):
     def __init__(self, bands: int, config: ConformerConfig) -> None:
         super().__init__()
         self.config, self.stride, self.width = config, config.stride, config.output_width or config.width
-        self.input_norm = _BatchNorm(bands, affine=False) if config.input_norm else None
+        self.input_norm = BatchNorm(bands, affine=False) if config.input_norm else None
         self.subsampling, self.input_dropout = Subsampling(bands, config), Dropout(config.input_dropout)
         self.layers = nn.ModuleList(_Layer(config) for _ in range(config.layers))
         self.output = Pointwise(config.width, self.width) if self.width != config.width else nn.Identity()
@@ -99,7 +90,7 @@ class ConformerEncoder(nn.Module):
         for number, layer in enumerate(self.layers):
             if not (chance := self._chance_to_skip(number)):
                 x = layer(x, context, timeline)
-            elif torch.rand(()) >= chance:
+            elif torch.rand((), generator=BATCH_DRAWS) >= chance:
                 x = x + (layer(x, context, timeline) - x) / (1 - chance)
         encoded: Tensor = self.output(x)
         return encoded
@@ -108,7 +99,8 @@ class ConformerEncoder(nn.Module):
         """(batch, frames, bands) to (batch, about frames / stride, width). Training draws its `context`."""
         config = self.config
         if context is None and self.training and len(config.contexts) > 1:
-            context = int(torch.tensor(config.context_shares or [1.0] * len(config.contexts)).multinomial(1))
+            shares = torch.tensor(config.context_shares or [1.0] * len(config.contexts))
+            context = int(shares.multinomial(1, generator=BATCH_DRAWS))
         if self.input_norm is not None and self.training:  # its statistics must not be those of the padding
             real = frame_mask(lengths, features.shape[1]).bool()
             features = features.masked_scatter(real, self.input_norm(features[real[:, :, 0]]))

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Annotated
 
 import torch
-import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
+from sayhear.nn.batch_norm import BatchNorm
 from sayhear.nn.conv import same_length
 
 Width = Annotated[int, Field(gt=0, le=16384)]
@@ -61,14 +61,10 @@ def channel_norm(width: int, eps: float = 1e-4) -> nn.LayerNorm:
     return norm
 
 
-class MaskedBatchNorm(nn.BatchNorm1d):
+class MaskedBatchNorm(BatchNorm):
     """Batch normalisation whose statistics leave the padding out. The padding comes out as zero."""
 
     def over(self, x: Tensor, mask: Tensor) -> Tensor:
         inside = mask[:, :, 0] > 0
-        real = x[inside].float()
-        if len(real) == 1 and self.training:  # one token has no variance
-            real = F.batch_norm(real, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
-        else:
-            real = self(real)
+        real = self.forward(x[inside].float())
         return real.new_zeros(x.shape).index_put((inside,), real)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from sayhear.nn.conv import Pointwise, along_width
-from sayhear.nn.dropout import Dropout, Rate
+from sayhear.nn.dropout import BATCH_DRAWS, Dropout, Rate
 from sayhear.nn.padding import frame_mask
 from sayhear.schema import Config
 
@@ -135,7 +135,7 @@ class TransformerEncoder(nn.Module):
         x = self.position_dropout(x if config.norm_first else self.norm(x))
         visible = inside.bool().mT[:, None]
         for layer in self.layers:
-            if self.training and config.layer_drop and torch.rand(()) < config.layer_drop:
+            if self.training and config.layer_drop and torch.rand((), generator=BATCH_DRAWS) < config.layer_drop:
                 continue
             if config.checkpointing and torch.is_grad_enabled():
                 x = checkpoint(layer, x, visible, use_reentrant=False)

@@ -43,6 +43,10 @@ class Squashing(Learning):
                 x.register_hook(lambda gradient: gradient + push)
         return y
 
+    def drop_batch(self) -> None:
+        super().drop_batch()
+        self._seen = [[] for _ in self.parts]
+
     def end_batch(self) -> None:
         super().end_batch()
         self._batches += 1

@@ -33,6 +33,9 @@ class Learning(Component):
     def end_batch(self) -> None:
         """Follow a backward pass."""
 
+    def drop_batch(self) -> None:
+        """Follow a pass that broke off."""
+
     def end_step(self, step: int) -> None:
         """Follow an update."""
 
@@ -76,4 +79,8 @@ class Updatable(Learning):
 
     def end_batch(self) -> None:
         super().end_batch()
+        self.watched, self._inputs = [], []
+
+    def drop_batch(self) -> None:
+        super().drop_batch()
         self.watched, self._inputs = [], []

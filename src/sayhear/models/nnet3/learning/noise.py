@@ -94,6 +94,9 @@ class Truncation(Learning):
     def begin_job(self) -> None:
         self._uses = 0
 
+    def drop_batch(self) -> None:
+        self._uses = 0
+
     def end_batch(self) -> None:
         self._uses = 0
 

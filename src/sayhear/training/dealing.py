@@ -1,0 +1,69 @@
+"""Dealing each step's batches out to the processes that share it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+from sayhear.training.feed import Rows, TrainFeed, with_clips
+from sayhear.training.messages import Stuck
+from sayhear.training.peers import Peers
+from sayhear.training.step import Piece
+
+
+@dataclass(frozen=True)
+class Hand:
+    """Part so-and-so of a step's batch."""
+
+    index: int
+    part: int = 0
+    parts: int = 1
+
+
+def hands(batches: int, rank: int, size: int, split_all: bool) -> list[Hand]:
+    """Whole batches go round in turn. With fewer of them than processes, several processes split each."""
+    if split_all:
+        return [Hand(index, rank, size) for index in range(batches)]
+    if batches >= size:
+        return [Hand(index) for index in range(rank, batches, size)]
+    part, index = divmod(rank, batches)
+    return [Hand(index, part, len(range(index, size, batches)))]
+
+
+def pieces(feed: TrainFeed, first_step: int, peers: Peers, split_all: bool) -> Generator[list[Piece]]:
+    """This process's pieces of each step, without end. It reads no other clips."""
+
+    def planned() -> Iterator[tuple[Rows, int]]:
+        batches = feed.planned(first_step)
+        for step in itertools.count(first_step):
+            whole = list(itertools.islice(batches, feed.batches_in(step)))
+            for hand in hands(len(whole), peers.rank, peers.size, split_all):
+                rows, key = whole[hand.index]
+                yield rows[hand.part :: hand.parts], key
+
+    with closing(feed.loader.stream(planned())) as stream:
+        for step in itertools.count(first_step):
+            found = [
+                (hand, (audio := next(stream)) and with_clips(feed.dataset, audio))
+                for hand in hands(feed.batches_in(step), peers.rank, peers.size, split_all)
+            ]
+            # Every process must make as many passes as the first if they share norms, and pad a split batch alike.
+            sizes = peers.gather([(hand.index, batch and batch.audio.samples.shape) for hand, batch in found])
+            own: list[Piece] = []
+            for hand, batch in found:
+                shapes = [shape for listed in sizes for index, shape in listed if index == hand.index and shape]
+                if batch:
+                    audio = batch.audio.padded(max(width for _, width in shapes)) if peers.shares_norms else batch.audio
+                    share = len(batch.clips) / sum(clips for clips, _ in shapes)
+                    own.append(Piece(replace(batch, audio=audio, share=share), hand.index, hand.part))
+                elif peers.shares_norms:
+                    own.append(_stand_in(feed))
+            yield own + [_stand_in(feed) for _ in range((len(sizes[0]) - len(own)) * peers.shares_norms)]
+
+
+def _stand_in(feed: TrainFeed) -> Piece:
+    if (batch := next(feed.sample(0), None) or feed.largest()) is None:
+        raise Stuck("no clip can be read; restore them")
+    return Piece(batch, 0, counted=False)

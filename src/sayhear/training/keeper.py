@@ -1,0 +1,99 @@
+"""Which weights a run keeps, and which of them its model gets."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+
+import torch
+
+from sayhear import console
+from sayhear.errors import SayhearError
+from sayhear.inference.weights import non_finite
+from sayhear.training.checkpoints import Checkpoints, Kind, Score, State
+from sayhear.training.job import AnyJob
+from sayhear.training.rounds import copied
+from sayhear.training.sync import AFTER_DIVERGING
+
+
+class Keeper:
+    def __init__(self, job: AnyJob, run: Path, optimizer: torch.optim.Optimizer) -> None:
+        self._job, self._run, self._config, self._model = job, run, job.config, job.task.model
+        self.monitor = job.config.monitor or job.task.monitor
+        self.checkpoints = Checkpoints(run / "checkpoints", self._model, optimizer, job.config.keep_last)
+        self._saved_step = 0
+
+    def resume(self) -> State:
+        origin = self._config.resume_from
+        self._saved_step = (state := self.checkpoints.resume(Path(origin) if origin else None)).step
+        return state
+
+    def value(self, score: Score) -> float:
+        """Lower is better."""
+        return -score.step if self.monitor == "step" else score.figures.get(self.monitor, math.inf)
+
+    def rank(self, state: State) -> None:
+        """Keep the weights that were just validated, if they are among the best."""
+        config, latest = self._config, state.latest
+        period = config.best_every_epochs and config.best_every_epochs * self._job.train.steps_per_epoch
+        due = state.step >= config.best_after_steps and not (period and state.step % period)
+        if latest and due and math.isfinite(self.value(latest)) and not non_finite(self._model.state_dict()):
+            others = [score for score in state.best if score.step != latest.step]
+            state.best = sorted([*others, latest], key=lambda score: (self.value(score), -score.step))[
+                : config.keep_best
+            ]
+            if latest in state.best:
+                self.save("best", state)
+
+    def out_of_patience(self, state: State) -> bool:
+        if (config := self._config.early_stopping) is None:
+            return False
+        best, waited = math.inf, 0
+        for value in map(self.value, state.history):
+            best, waited = (value, 0) if value < best - config.min_delta else (best, waited + 1)
+        return waited >= config.patience
+
+    def save(self, kind: Kind, state: State) -> None:
+        """A last checkpoint also brings the run's model up to date."""
+        stays = f"the run stays as it was saved at step {self._saved_step}"
+        if broken := non_finite(self._model.state_dict()):
+            raise SayhearError(
+                f"{self._run}: training has diverged ({broken[0]} is not finite), so {stays}; {AFTER_DIVERGING}"
+            )
+        try:
+            self.checkpoints.save(kind, state)
+            if kind == "last":
+                self._saved_step, stays = state.step, f"the run is saved at step {state.step}"
+                self.publish(state)
+        except OSError as error:
+            fix = "free some space or mend the disk, and repeat the command"
+            raise SayhearError(
+                f"{self._run}: cannot be written ({error.strerror or error}), but {stays}; {fix}"
+            ) from None
+
+    def _chosen(self, state: State) -> Score | None:
+        """An earlier checkpoint, if the model is to have its weights and not the last ones."""
+        rule, valid = self._config.final_weights, self._job.valid
+        if rule == "last" or self._config.combine or not (state.best and state.latest and valid):
+            return None
+        best, latest = self.value(state.best[0]), self.value(state.latest)
+        # On a few clips a lead is mostly chance, and the weights that have trained longer are the better bet.
+        lead = abs(latest) * valid.clips**-0.5 if math.isfinite(latest) else 0
+        return state.best[0] if state.best[0].step != state.step and (rule == "best" or best < latest - lead) else None
+
+    def publish(self, state: State, keep: bool = False) -> dict[str, float]:
+        """Bring `run/model` up to date and return its figures. With `keep`, the task's model takes its weights."""
+        if (combined := state.combined) and combined.step == state.step and self._config.combine:
+            self._model.load_state_dict(self.checkpoints.weights("combined", combined.step))
+            self._job.task.save(self._run / "model")
+            return dict(combined.figures)
+        if chosen := self._chosen(state):
+            last = copied(self._model.state_dict())
+            self._model.load_state_dict(self.checkpoints.weights("best", chosen.step))
+        self._job.task.save(self._run / "model")
+        if chosen and keep:
+            console.say(f"The model has the weights of step {chosen.step}, which validated best.")
+        elif chosen:
+            self._model.load_state_dict(last)
+        score = chosen or state.latest
+        return dict(score.figures) if score else {}

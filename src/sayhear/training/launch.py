@@ -1,0 +1,109 @@
+"""Joining a group of processes, and leaving it promptly and with the reason when one of them fails or falls silent."""
+
+from __future__ import annotations
+
+import datetime
+import os
+import socket
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import torch.distributed as dist
+
+from sayhear import console
+from sayhear.errors import Interrupted, SayhearError
+from sayhear.training.messages import Stuck
+
+_LONGEST_WAIT = datetime.timedelta(days=30)  # a process may have long to wait; one that is gone shows by its silence
+_BEAT_SECONDS, _SILENCE_SECONDS, _GRACE_SECONDS = 1.0, 30.0, 15.0
+_FAILURE, _RESUME = "failure", "The same command again resumes the run"
+_stores: list[dist.Store] = []  # that of the group which this process is in
+
+
+def launched() -> tuple[int, int] | None:
+    """This process's rank and the number of all, if torchrun started it."""
+    rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+    return (int(rank), int(size)) if rank.isdecimal() and size.isdecimal() and int(size) > 1 else None
+
+
+def _failure() -> str | None:
+    """What the first process to fail has left as its message."""
+    with suppress(RuntimeError):
+        if _stores and _stores[0].check([_FAILURE]):
+            return _stores[0].get(_FAILURE).decode(errors="replace")
+    return None
+
+
+@contextmanager
+def lost_contact() -> Iterator[None]:
+    """Around an exchange, whose own errors speak only of sockets."""
+    try:
+        yield
+    except RuntimeError:
+        raise Stuck(_failure() or f"another process has ended, or its machine has. {_RESUME}") from None
+
+
+def _watch(store: dist.Store, rank: int, size: int, done: threading.Event) -> None:
+    """An exchange with a machine that has vanished never returns, so this ends the process from the side."""
+    watched = range(1, size) if rank == 0 else range(1)
+    heard, failures = dict.fromkeys(watched, (0, time.monotonic())), list[tuple[str, float]]()
+
+    def listen() -> None:
+        with suppress(RuntimeError):  # the store is gone, which then shows as silence
+            while not done.wait(_BEAT_SECONDS):
+                store.add(f"beat {rank}", 1)
+                for other in watched:
+                    if (beats := store.add(f"beat {other}", 0)) != heard[other][0]:
+                        heard[other] = beats, time.monotonic()
+                if not failures and (message := _failure()):
+                    failures.append((message, time.monotonic()))
+
+    threading.Thread(target=listen, daemon=True).start()
+    last = time.monotonic()
+    while not done.wait(_BEAT_SECONDS):
+        if (now := time.monotonic()) - last > _SILENCE_SECONDS / 2:  # this process was itself suspended
+            heard.update({other: (beats, now) for other, (beats, _) in heard.items()})
+        silent, last = [other for other, (_, when) in heard.items() if now - when > _SILENCE_SECONDS], now
+        if silent and not failures:
+            failures.append((f"process {silent[0]} has not been heard for {_SILENCE_SECONDS:.0f} s. {_RESUME}", now))
+        # Until then the process may yet notice by itself, and save.
+        if failures and now - failures[0][1] > _GRACE_SECONDS:
+            console.say(f"error: {failures[0][0]}")
+            os._exit(2)
+
+
+@contextmanager
+def process_group(meeting: tuple[str, int, int] | None = None) -> Iterator[None]:
+    """torchrun's, or with a file to meet in, this process's rank and the number of all, one on this machine alone."""
+    try:
+        if meeting:
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
+            store, rank, size = dist.FileStore(meeting[0], meeting[2]), *meeting[1:]
+        else:
+            store, rank, size = next(dist.rendezvous("env://"))
+        # torchrun keeps its store when it starts the processes again.
+        own = dist.PrefixStore(f"sayhear {os.environ.get('TORCHELASTIC_RESTART_COUNT', '')}", store)
+        dist.init_process_group("gloo", store=own, rank=rank, world_size=size, timeout=_LONGEST_WAIT)
+    except (RuntimeError, ValueError) as error:
+        fix = "check torchrun's endpoint, and name the network interface in GLOO_SOCKET_IFNAME"
+        raise SayhearError(f"the processes cannot reach one another ({str(error)[:200]}); {fix}") from None
+    _stores.append(own)
+    threading.Thread(target=_watch, args=(own, rank, size, done := threading.Event()), daemon=True).start()
+    try:
+        yield
+    except (Exception, Interrupted) as error:
+        if not _failure():
+            with suppress(RuntimeError):
+                own.set(
+                    _FAILURE, f"process {rank} on {socket.gethostname()} failed: {str(error) or type(error).__name__}"
+                )
+        if isinstance(error, Stuck):
+            raise SayhearError(str(error)) from None
+        raise
+    finally:
+        done.set()
+        _stores.clear()
+        dist.destroy_process_group()
