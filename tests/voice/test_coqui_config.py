@@ -51,7 +51,7 @@ def test_the_persian_config_plans_a_real_run(persian, shared, cli):
     assert (plan["parameters"], plan["symbols"], plan["valid_utterances"]) == (28_615_057, 156, 5)
     assert (plan["steps"], plan["peak_lr"]) == (70_000, pytest.approx(1e-5))
     assert {"scheduler_after_epoch", "shuffle", "lr", "output_path"} <= {w.partition(":")[0] for w in plan["warnings"]}
-    assert {"max_seq_len", "phoneme_cache_path", "save_best_after", "audio.resample"} <= plan["ignored"].keys()
+    assert {"max_seq_len", "phoneme_cache_path", "distributed_url", "audio.resample"} <= plan["ignored"].keys()
 
 
 def leaves(tree, key=""):
@@ -104,6 +104,25 @@ def test_restore_path_is_fine_tuned(config):
     result = loaded(config(restore_path=str(SAVED / "gated_conv.pth")))
     assert result.recipe.init == str(SAVED / "gated_conv.pth")
     assert any(warning.startswith("restore_path") for warning in result.warnings)
+
+
+def test_the_saving_rules(config):
+    trainer = loaded(config(save_best_after=50, save_n_checkpoints=7, target_loss="loss_dur")).recipe.trainer
+    assert (trainer.best_after_steps, trainer.keep_last, trainer.keep_best) == (50, 7, 1)
+    assert trainer.monitor == "duration_loss"
+    result = loaded(config(save_all_best=True, save_n_checkpoints=1))
+    assert (result.recipe.trainer.keep_best, result.recipe.trainer.keep_last) == (None, 2)
+    assert {"save_all_best", "save_n_checkpoints"} <= {warning.partition(":")[0] for warning in result.warnings}
+
+
+def test_the_dashboard_is_tensorboard_or_weights_and_biases(config):
+    path = config(project_name="voices", wandb_entity="lab", run_name="first")
+    board, wandb = loaded(path), loaded(path, "dashboard_logger=wandb")
+    assert (board.recipe.trainer.tensorboard, board.recipe.trainer.wandb) == (True, None)
+    assert {"project_name", "wandb_entity"} == board.ignored.keys() - wandb.ignored.keys()
+    settings = wandb.recipe.trainer.wandb.model_dump(exclude_none=True)
+    assert settings == {"project": "voices", "name": "first", "entity": "lab"}
+    assert not wandb.recipe.trainer.tensorboard
 
 
 def test_a_warm_up_counts_epochs_only_if_it_can_end(config):

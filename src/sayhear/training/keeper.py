@@ -22,10 +22,16 @@ class Keeper:
         self.monitor = job.config.monitor or job.task.monitor
         self.checkpoints = Checkpoints(run / "checkpoints", self._model, optimizer, job.config.keep_last)
         self._saved_step = 0
+        self._stopping = job.config.early_stopping if job.valid and self.monitor != "step" else None
+        if job.config.early_stopping and not self._stopping:
+            why = "trainer.monitor is step" if job.valid else "the run is not validated"
+            console.warn(f"early stopping has no effect, as {why}")
 
     def resume(self) -> State:
-        origin = self._config.resume_from
+        origin, new = self._config.resume_from, not any(self._run.glob("checkpoints/last-*.safetensors"))
         self._saved_step = (state := self.checkpoints.resume(Path(origin) if origin else None)).step
+        if origin and new:  # from here on the run does without the other, even if it has no step left to take
+            self.save("last", state)
         return state
 
     def value(self, score: Score) -> float:
@@ -35,8 +41,9 @@ class Keeper:
     def rank(self, state: State) -> None:
         """Keep the weights that were just validated, if they are among the best."""
         config, latest = self._config, state.latest
-        period = config.best_every_epochs and config.best_every_epochs * self._job.train.steps_per_epoch
-        due = state.step >= config.best_after_steps and not (period and state.step % period)
+        epoch = math.ceil(state.step / self._job.train.steps_per_epoch)
+        too_early = config.best_after_steps and state.step <= config.best_after_steps
+        due = not too_early and epoch % (config.best_every_epochs or 1) == 0
         if latest and due and math.isfinite(self.value(latest)) and not non_finite(self._model.state_dict()):
             others = [score for score in state.best if score.step != latest.step]
             state.best = sorted([*others, latest], key=lambda score: (self.value(score), -score.step))[
@@ -46,7 +53,7 @@ class Keeper:
                 self.save("best", state)
 
     def out_of_patience(self, state: State) -> bool:
-        if (config := self._config.early_stopping) is None:
+        if (config := self._stopping) is None:
             return False
         best, waited = math.inf, 0
         for value in map(self.value, state.history):
@@ -74,7 +81,8 @@ class Keeper:
     def _chosen(self, state: State) -> Score | None:
         """An earlier checkpoint, if the model is to have its weights and not the last ones."""
         rule, valid = self._config.final_weights, self._job.valid
-        if rule == "last" or self._config.combine or not (state.best and state.latest and valid):
+        always_last = rule == "last" or self.monitor == "step" or self._config.combine
+        if always_last or not (state.best and state.latest and valid):
             return None
         best, latest = self.value(state.best[0]), self.value(state.latest)
         # On a few clips a lead is mostly chance, and the weights that have trained longer are the better bet.
@@ -95,5 +103,7 @@ class Keeper:
             console.say(f"The model has the weights of step {chosen.step}, which validated best.")
         elif chosen:
             self._model.load_state_dict(last)
+        elif keep and self._config.final_weights == "best" and not state.best:
+            console.say("The model has the last weights, as none were kept as the best.")
         score = chosen or state.latest
         return dict(score.figures) if score else {}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -34,22 +35,30 @@ class WandbLog:
         try:
             import wandb
         except ImportError:
-            console.warn('nothing is sent to Weights & Biases, as wandb is missing; pip install ".[wandb]"')
+            console.warn(
+                "nothing is sent to Weights & Biases, as wandb is missing; install sayhear with the extra [wandb]"
+            )
             return
         if not (path := run / "wandb-id").is_file():
             write_bytes(path, uuid.uuid4().hex.encode())
-        chosen = {"id": path.read_text().strip(), "name": run.resolve().name} | config.model_dump(exclude_none=True)
+        chosen: dict[str, Any] = {"id": path.read_text().strip(), "name": run.resolve().name}
+        chosen |= config.model_dump(exclude_none=True)
         try:
             recipe = yaml.safe_load((run / "recipe.yaml").read_bytes())
             quiet = wandb.Settings(console="off", silent=True)
-            self._run = wandb.init(dir=run, resume="allow", config=recipe, settings=quiet, **chosen)
+            self._run = wandb.init(
+                dir=run, resume="allow", config=recipe, allow_val_change=True, settings=quiet, **chosen
+            )
             # Steps that a crash lost come again, which the service's own counter would refuse.
             self._run.define_metric("*", step_metric="step")
         except Exception as error:
             self._failed(error)
 
     def _failed(self, error: Exception) -> None:
-        self._run = None
+        run, self._run = self._run, None
+        with suppress(Exception):  # or wandb would take the next run of this process for the same
+            if run:
+                run.finish()
         console.warn(f"Weights & Biases gets no figures ({error}); run `wandb login`, or set WANDB_MODE=offline")
 
     def write(self, step: int, figures: Mapping[str, float]) -> None:

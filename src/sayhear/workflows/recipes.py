@@ -21,9 +21,12 @@ from sayhear.formats.coqui.checkpoint import is_coqui_config
 from sayhear.formats.coqui.files import looks_like_json, parse_json
 from sayhear.formats.keys import Findings
 from sayhear.formats.nemo.config import is_nemo_config, read_config
+from sayhear.formats.nemo.resuming import Command
+from sayhear.inference.folder import read_versioned
 from sayhear.recipe import HybridRecipe, Recipe, VoiceRecipe, recipe_class
 from sayhear.schema import Config, explain
 from sayhear.training.config import LENGTH_KEYS
+from sayhear.workflows.run_folder import FORMAT_VERSION, MARKER
 from sayhear.yaml_config import Tree
 
 R = TypeVar("R", bound=Recipe | VoiceRecipe | HybridRecipe, covariant=True)
@@ -171,8 +174,32 @@ def _read(path: Path, source: str) -> tuple[str, Tree]:
     return text, yaml_config.parse(text, source)
 
 
+def _saved_replicas(run: Path) -> int | None:
+    """The `trainer.replicas` of a run that has a checkpoint."""
+    if not any(run.glob("checkpoints/last-*.safetensors")):
+        return None
+    stored = read_versioned(marker, FORMAT_VERSION) if (marker := run / MARKER).is_file() else {}
+    return _count(stored.get("identity", {}).get("trainer"), "replicas") or 1
+
+
+def _count(section: Any, key: str) -> int | None:
+    value = section.get(key) if isinstance(section, dict) else None
+    return value if type(value) is int and value > 0 else None
+
+
+def _command(own: Any, options: Options) -> Command:
+    """The options, or else the recipe's `own` keys, that NeMo's keys give way to. Those are judged later."""
+    own = own if isinstance(own, dict) else {}
+    trainer = own["trainer"] if isinstance(own.get("trainer"), dict) else {}
+    out = own.get("out") if options.out is None else os.fspath(options.out)
+    out, device = (
+        value if isinstance(value, str) else None for value in (out, options.device or trainer.get("device"))
+    )
+    return Command(out, device, _count(trainer, "replicas"), _saved_replicas)
+
+
 def _from_nemo(tree: Tree, text: str, name: str, options: Options, overridden: list[str], findings: Findings) -> Tree:
-    recipe = read_config(tree, text, name, options.given() - {"out"}, findings)
+    recipe = read_config(tree, text, name, options.given(), _command(tree.get("sayhear"), options), findings)
     # Tars in the file belong to its own manifest, but tars on the command line go with --data.
     if options.data is not None and _TARS_KEY in overridden and _TARS_KEY in findings.ignored:
         for key in (_TARS_KEY, "model.train_ds.is_tarred"):

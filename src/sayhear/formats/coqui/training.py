@@ -24,12 +24,14 @@ _SCHEDULES = {
 _MONITORS = {"loss": "loss", "log_mle": "likelihood_loss", "loss_dur": "duration_loss"}
 _FINE_TUNING_RATE = 2e-5
 _NO_EFFECT = {
-    "it only labels logs": ("project_name", "run_description", "logger_uri", "wandb_entity", "github_branch"),
+    "it only labels logs": ("run_description", "logger_uri", "github_branch"),
     "figures are logged every print_step, and validation is always shown": (
         *("plot_step", "log_model_step", "print_eval", "model_param_stats"),
     ),
-    "a model is written at every save, and when the run ends or is stopped": ("save_best_after", "save_on_interrupt"),
-    "one process trains": ("distributed_backend", "distributed_url"),
+    "a run that is stopped is always saved": ("save_on_interrupt",),
+    "processes find one another by themselves; +sayhear.trainer.devices=N starts several": (
+        *("distributed_backend", "distributed_url"),
+    ),
     "torch's own choice of GPU kernels holds": ("cudnn_enable", "cudnn_deterministic", "cudnn_benchmark", "allow_tf32"),
     "mixed precision takes the half type that the device is quick at, and scales the loss for fp16 alone": (
         *("precision", "use_grad_scaler"),
@@ -91,28 +93,53 @@ def read_schedule(root: Section, epochs: int) -> ScheduleConfig | None:
     return schedule
 
 
+def _read_saving(root: Section) -> dict[str, Any]:
+    kept, all_best = max(root.take("save_n_checkpoints", NonNegativeInt, 5), 2), root.take("save_all_best", bool)
+    if root.values.get("save_n_checkpoints", kept) in (None, 0, 1):
+        root.warn("save_n_checkpoints", f"{kept} are kept, so that a run can go back if the newest is damaged")
+    if all_best:
+        root.warn(
+            "save_all_best", "every validation is kept, not only each new best; +sayhear.trainer.keep_best=N keeps N"
+        )
+    saving = {
+        "save_every_steps": root.take("save_step", PositiveInt, 10000),
+        "keep_last": kept,
+        "keep_best": None if all_best else 1,
+        "best_after_steps": root.take("save_best_after", NonNegativeInt, 0),
+        "monitor": _MONITORS[root.take("target_loss", Literal["loss", "log_mle", "loss_dur"], "loss")],
+        "final_weights": "last",
+    }
+    if not root.take("save_checkpoints", bool, True):
+        root.ignore("save_checkpoints is false; the run is still saved whenever it is validated", "save_step")
+        saving["save_every_steps"] = None
+    return saving
+
+
+def _read_dashboard(root: Section) -> dict[str, Any]:
+    if (dashboard := root.take("dashboard_logger", str, "tensorboard")) == "wandb":
+        keys = {"project": "project_name", "name": "run_name", "entity": "wandb_entity"}
+        return {"tensorboard": False, "wandb": {ours: root.take(key, str) or None for ours, key in keys.items()}}
+    if dashboard != "tensorboard":
+        root.warn(
+            "dashboard_logger", "is neither tensorboard nor wandb, so figures go to metrics.jsonl and TensorBoard"
+        )
+    root.ignore("dashboard_logger is not wandb", "project_name", "wandb_entity")
+    return {}
+
+
 def read_trainer(root: Section, length_given: bool) -> dict[str, Any]:
     for reason, keys in _NO_EFFECT.items():
         root.ignore(reason, *keys)
-    trainer = {
+    trainer: dict[str, Any] = {
         "epochs": root.take("epochs", PositiveInt, 1000),
         "clip_norm": root.take("grad_clip", NonNegativeFloat, 5.0) or None,
         "log_every_steps": root.take("print_step", PositiveInt, 25),
         "validate_every_epochs": 1,
         "validate_every_steps": root.take("run_eval_steps", PositiveInt),
-        "save_every_steps": root.take("save_step", PositiveInt, 10000),
-        "keep_last": max(root.take("save_n_checkpoints", NonNegativeInt, 5), 2),
-        "keep_best": None if root.take("save_all_best", bool) else 1,
-        "monitor": _MONITORS[root.take("target_loss", Literal["loss", "log_mle", "loss_dur"], "loss")],
-        "final_weights": "last",
     }
     if length_given:
         root.ignore("the command sets the length of the run", "epochs")
-    if not root.take("save_checkpoints", bool, True):
-        root.ignore("save_checkpoints is false; the run is still saved whenever it is validated", "save_step")
-        trainer["save_every_steps"] = None
-    if root.take("dashboard_logger", str, "tensorboard") != "tensorboard":
-        root.warn("dashboard_logger", "is not supported, so figures go to metrics.jsonl and TensorBoard")
+    trainer |= _read_saving(root) | _read_dashboard(root)
     if root.take("mixed_precision", bool):
         trainer["precision"] = "auto"
         if not torch.cuda.is_available() and not is_fast("bf16", torch.device("cpu")):

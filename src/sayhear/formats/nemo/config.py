@@ -12,6 +12,7 @@ from sayhear.formats.keys import Findings, Section
 from sayhear.formats.nemo.datasets import read_dataset
 from sayhear.formats.nemo.network import ctc_part, read_network, read_spec_augment
 from sayhear.formats.nemo.optim import read_optimizer, read_schedule
+from sayhear.formats.nemo.resuming import Command
 from sayhear.formats.nemo.trainer import read_trainer
 from sayhear.text.tokenizers import TokenizerConfig
 from sayhear.yaml_config import Tree
@@ -106,19 +107,19 @@ def _warn_of_another_batch(text: str, recipe: Tree, model: Section) -> None:
     if not stated or "data" not in recipe or "trainer" not in recipe:
         return
     tuned = int(stated[1]) * (1000 if stated[2] else 1)
-    clips = (recipe["data"]["batch_size"] or 0) * recipe["trainer"]["accumulate"]
+    clips = (recipe["data"]["batch_size"] or 0) * recipe["trainer"]["accumulate"] * recipe["trainer"]["replicas"]
     if not tuned / 2 <= clips <= tuned * 2:
         model.warn(
             "optim",
             f"the file says that its schedule was set for a batch of {tuned:,} clips, but a step here has "
-            f"{f'{clips:,}' if clips else 'as many as fit its seconds'}; set trainer.accumulate_grad_batches to "
-            "match it, or choose the rate and warm-up anew",
+            f"{f'{clips:,}' if clips else 'as many as fit its seconds'}; match it with "
+            "trainer.accumulate_grad_batches or trainer.devices, or choose the rate and warm-up anew",
         )
 
 
-def read_config(tree: Tree, text: str, name: str, given: Collection[str], findings: Findings) -> Tree:
+def read_config(tree: Tree, text: str, name: str, given: Collection[str], command: Command, findings: Findings) -> Tree:
     """The recipe's keys from a resolved config and its `text`. `given` names what the command supplies itself:
-    any of data, valid, init and length. The result is complete only if `findings` gets no error."""
+    any of data, valid, init, out and length. The result is complete only if `findings` gets no error."""
     root = Section(tree, "", findings)
     model = root.section("model") if "model" in tree else root  # a `.nemo` file's config is that section alone
     recipe: Tree = {"name": str(root.take("name", str | int, name, fillable=True))}
@@ -136,7 +137,7 @@ def read_config(tree: Tree, text: str, name: str, given: Collection[str], findin
     splits, labels = _read_splits(model, sample_rate, _labels(model, vocabulary), given)
     optim, ctc = model.section("optim"), ctc_part(model)
     trainer, recipe["out"] = read_trainer(
-        root, recipe["name"], use_cer=ctc.take("use_cer", bool, False), length_given="length" in given
+        root, recipe["name"], command, use_cer=ctc.take("use_cer", bool, False), length_given="length" in given
     )
     parts = {
         "model": network,

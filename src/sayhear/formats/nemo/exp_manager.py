@@ -1,0 +1,139 @@
+"""What NeMo's `exp_manager` keeps and logs, and when it stops a run."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from pydantic import NonNegativeInt
+
+from sayhear.formats.keys import Section
+from sayhear.formats.nemo.duration import read_minutes
+from sayhear.training.config import EarlyStoppingConfig
+from sayhear.training.weights_and_biases import WandbConfig
+
+_OTHER_LOGGERS = ("mlflow", "dllogger", "clearml", "neptune")
+_Figure = Literal["val_loss", "val_wer", "val_cer"]
+_Counter = Literal["step", "global_step", "epoch"]
+
+
+def _read_monitor(section: Section, kinds: Any, use_cer: bool) -> str:
+    written: str = section.take("monitor", kinds, "val_loss")
+    if not written.startswith("val_"):
+        if section.take("mode", str) != "max":
+            section.error("mode", f"would keep the earliest checkpoints, as {written} is monitored; write max")
+        return "step"
+    section.only("mode", ("min",), f"a lower {written} is better, so write min")
+    return "cer" if use_cer and written == "val_wer" else written.removeprefix("val_")
+
+
+def _read_saving(manager: Section, use_cer: bool) -> dict[str, Any]:
+    if not manager.take("create_checkpoint_callback", bool, True):
+        manager.ignore("that callback is off; the last checkpoints are still saved", "checkpoint_callback_params")
+        return {"monitor": "loss", "keep_best": 0, "final_weights": "last"}
+    saving = manager.section("checkpoint_callback_params")
+    monitor, keep = _read_monitor(saving, Literal[_Figure, _Counter], use_cer), saving.take("save_top_k", int, 3)
+    epochs = saving.take("every_n_epochs", NonNegativeInt, 1)
+    steps, minutes = saving.take("every_n_train_steps", NonNegativeInt), read_minutes(saving, "train_time_interval")
+    for name in ("always_save_nemo", "save_nemo_on_train_end"):
+        if not saving.take(name, bool):
+            saving.ignore("the run's model folder is always kept current", name)
+    saving.ignore("the last checkpoint is always saved whole, to resume from", "save_last", "save_weights_only")
+    saving.ignore("a checkpoint is saved at every validation", "save_on_train_epoch_end")
+    saving.ignore(
+        "checkpoints have fixed names and one format",
+        *("filepath", "dirpath", "filename", "prefix", "postfix", "auto_insert_metric_name", "verbose"),
+        *("model_parallel_size", "async_save", "save_last_n_optim_states"),
+    )
+    values = {
+        "monitor": monitor,
+        "keep_best": (None if keep < 0 else keep) if epochs or steps or minutes else 0,
+        "best_every_epochs": epochs if epochs > 1 else None,
+        "final_weights": "best" if saving.take("save_best_model", bool, False) else "last",
+        "save_every_steps": steps or None,
+        "save_every_minutes": minutes or 10.0,
+    }
+    if monitor == "step" and (steps or minutes):  # the latest are then those between validations too
+        values["keep_last"] = max(keep, 2)
+    saving.finish()
+    return values
+
+
+def _read_early_stopping(manager: Section, saving: dict[str, Any], use_cer: bool) -> dict[str, Any]:
+    if not manager.take("create_early_stopping_callback", bool, False):
+        manager.ignore("that callback is off", "early_stopping_callback_params")
+        return {}
+    params = manager.section("early_stopping_callback_params")
+    monitor = _read_monitor(params, _Figure, use_cer)
+    if saving["monitor"] not in (monitor, "step") and saving["keep_best"] != 0:
+        params.warn(
+            "monitor",
+            f"a run monitors one figure, so it stops by the {saving['monitor']} that ranks its checkpoints, "
+            f"and not by the {monitor}",
+        )
+        monitor = saving["monitor"]
+    elif saving["monitor"] == "step":
+        params.warn("monitor", f"a run monitors one figure, so the {monitor} also ranks its checkpoints")
+    values = {
+        "patience": max(params.take("patience", NonNegativeInt, 10), 1),  # Lightning's 0 stops where its 1 does
+        "min_delta": abs(params.take("min_delta", float, 0.001)),
+    }
+    for name in ("stopping_threshold", "divergence_threshold"):
+        params.only(name, (), "remove the key; patience and min_delta end a run")
+    params.ignore("each validation is judged, and one that is not finite is no improvement", "check_finite", "strict")
+    params.ignore("each validation is judged", "check_on_train_epoch_end")
+    params.ignore("an early end is always announced, once", "verbose", "log_rank_zero_only")
+    stopping = params.build(EarlyStoppingConfig, {}, values)
+    params.finish()
+    return {"monitor": monitor, "early_stopping": stopping}
+
+
+def _read_wandb(manager: Section) -> WandbConfig | None:
+    if not manager.take("create_wandb_logger", bool, False):
+        manager.ignore("that logger is not used", "wandb_logger_kwargs")
+        return None
+    kwargs = manager.section("wandb_logger_kwargs")
+    values = {key: kwargs.take(key, str | int | float) for key in ("project", "name", "group", "id")}
+    values = {key: None if value is None else str(value) for key, value in values.items()}
+    mode = kwargs.take("mode", Literal["online", "offline", "disabled"])
+    if kwargs.take("offline", bool) and mode != "disabled":
+        mode = "offline"
+    if kwargs.take("log_model", bool | str):
+        kwargs.warn("log_model", "only figures are sent; the checkpoints stay in the run's folder")
+    kwargs.ignore("a resumed run always goes on in its own charts", "resume", "reinit", "allow_val_change")
+    kwargs.ignore("the files lie in the run's folder", "save_dir", "dir")
+    kwargs.ignore("the recipe and the figures are sent as they are", "config", "prefix", "checkpoint_name", "save_code")
+    kwargs.only("anonymous", (False, "never"), "remove the key and run `wandb login`")
+    keys = {key: key for key in WandbConfig.model_fields}
+    config = kwargs.build(WandbConfig, keys, values | {"mode": None if mode == "disabled" else mode})
+    kwargs.finish()
+    return None if mode == "disabled" else config
+
+
+def _read_the_rest(manager: Section) -> None:
+    for logger in _OTHER_LOGGERS:
+        if manager.take(f"create_{logger}_logger", bool, False):
+            manager.warn(f"create_{logger}_logger", "not available; figures go to metrics.jsonl and TensorBoard")
+        manager.ignore("that logger is not used", f"{logger}_logger_kwargs")
+    averaging = manager.section("ema")
+    averaging.only("enable", (False,), "set it to false, as weights are not averaged")
+    averaging.ignore("averaging is off", "decay", "cpu_offload", "validate_original_weights", "every_n_steps")
+    averaging.finish()
+    manager.only("create_ipl_epoch_stopper_callback", (False,), "set it to false, as there is no pseudo-labelling")
+    manager.ignore("that callback is off", "ipl_epoch_stopper_callback_params")
+    manager.ignore("SIGTERM always saves the run", "create_preemption_callback")
+    manager.ignore(
+        "it tunes NeMo's own logging or cluster tools",
+        *("summary_writer_kwargs", "files_to_copy", "log_step_timing", "log_delta_step_timing", "step_timing_kwargs"),
+        *("disable_validation_on_resume", "seconds_to_sleep", "log_tflops_per_sec_per_gpu", "fault_tolerance"),
+        *("create_fault_tolerance_callback", "create_straggler_detection_callback", "straggler_detection_params"),
+        *("log_local_rank_0_only", "log_global_rank_0_only"),
+    )
+
+
+def read_manager(manager: Section, use_cer: bool) -> dict[str, Any]:
+    """The trainer's settings from all of the section but the run's folder and resuming."""
+    values = _read_saving(manager, use_cer)
+    values |= _read_early_stopping(manager, values, use_cer)
+    values |= {"tensorboard": manager.take("create_tensorboard_logger", bool, True), "wandb": _read_wandb(manager)}
+    _read_the_rest(manager)
+    return values
