@@ -22,11 +22,11 @@ class Hand:
     parts: int = 1
 
 
-def hands(batches: int, rank: int, size: int, split_all: bool) -> list[Hand]:
-    """Whole batches go round in turn. With fewer of them than processes, several processes split each."""
+def hands(batches: int, usual: int, rank: int, size: int, split_all: bool) -> list[Hand]:
+    """Whole batches go round in turn. If a `usual` step has fewer than there are processes, several split each."""
     if split_all:
         return [Hand(index, rank, size) for index in range(batches)]
-    if batches >= size:
+    if usual >= size:
         return [Hand(index) for index in range(rank, batches, size)]
     part, index = divmod(rank, batches)
     return [Hand(index, part, len(range(index, size, batches)))]
@@ -39,7 +39,7 @@ def pieces(feed: TrainFeed, first_step: int, peers: Peers, split_all: bool) -> G
         batches = feed.planned(first_step)
         for step in itertools.count(first_step):
             whole = list(itertools.islice(batches, feed.batches_in(step)))
-            for hand in hands(len(whole), peers.rank, peers.size, split_all):
+            for hand in hands(len(whole), feed.accumulate, peers.rank, peers.size, split_all):
                 rows, key = whole[hand.index]
                 yield rows[hand.part :: hand.parts], key
 
@@ -47,7 +47,7 @@ def pieces(feed: TrainFeed, first_step: int, peers: Peers, split_all: bool) -> G
         for step in itertools.count(first_step):
             found = [
                 (hand, (audio := next(stream)) and with_clips(feed.dataset, audio))
-                for hand in hands(feed.batches_in(step), peers.rank, peers.size, split_all)
+                for hand in hands(feed.batches_in(step), feed.accumulate, peers.rank, peers.size, split_all)
             ]
             # Every process must make as many passes as the first if they share norms, and pad a split batch alike.
             sizes = peers.gather([(hand.index, batch and batch.audio.samples.shape) for hand, batch in found])

@@ -36,7 +36,7 @@ class TrainFeed:
     def __init__(
         self, dataset: Dataset, loader: Loader, seed: int, accumulate: int, epoch_batches: float | None
     ) -> None:
-        self.dataset, self.loader, self._seed, self._accumulate = dataset, loader, seed, accumulate
+        self.dataset, self.loader, self._seed, self.accumulate = dataset, loader, seed, accumulate
         self.first_plan = plan_epoch(dataset, seed, 0)
         self._batches = _limited(len(self.first_plan), epoch_batches)
         self.steps_per_epoch = math.ceil(self._batches / accumulate)
@@ -49,7 +49,7 @@ class TrainFeed:
         first_epoch, offset = divmod(first_step, self.steps_per_epoch)
         for epoch in itertools.count(first_epoch):
             plan = plan_epoch(self.dataset, self._seed, epoch) if epoch else self.first_plan
-            for index in range(offset * self._accumulate if epoch == first_epoch else 0, self._batches):
+            for index in range(offset * self.accumulate if epoch == first_epoch else 0, self._batches):
                 yield plan[index], epoch * self._batches + index
 
     def sample(self, seconds: float) -> Iterator[Batch]:
@@ -68,10 +68,10 @@ class TrainFeed:
         """The first epoch's batch with the most audio, padding included."""
         seconds, plan = self.dataset.corpus.seconds, self.first_plan
         rows = max((plan[index] for index in range(len(plan))), key=lambda rows: len(rows) * seconds[rows].max())
-        return (audio := self.loader.load(rows, None)) and with_clips(self.dataset, audio)
+        return with_clips(self.dataset, audio) if (audio := self.loader.load(rows, None)) else None
 
     def batches_in(self, step: int) -> int:
-        return min(self._accumulate, self._batches - step % self.steps_per_epoch * self._accumulate)
+        return min(self.accumulate, self._batches - step % self.steps_per_epoch * self.accumulate)
 
     def steps(self, first_step: int) -> Generator[list[Batch]]:
         """The batches of each step, without end. A batch whose clips have all broken is left out."""

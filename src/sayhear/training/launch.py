@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import torch.distributed as dist
+from torch._C._distributed_c10d import FileStore, PrefixStore, Store
+from torch.distributed.rendezvous import rendezvous
 
 from sayhear import console
 from sayhear.errors import Interrupted, SayhearError
@@ -20,7 +22,7 @@ from sayhear.training.messages import Stuck
 _LONGEST_WAIT = datetime.timedelta(days=30)  # a process may have long to wait; one that is gone shows by its silence
 _BEAT_SECONDS, _SILENCE_SECONDS, _GRACE_SECONDS = 1.0, 30.0, 15.0
 _FAILURE, _RESUME = "failure", "The same command again resumes the run"
-_stores: list[dist.Store] = []  # that of the group which this process is in
+_stores: list[Store] = []  # that of the group which this process is in
 
 
 def launched() -> tuple[int, int] | None:
@@ -46,7 +48,7 @@ def lost_contact() -> Iterator[None]:
         raise Stuck(_failure() or f"another process has ended, or its machine has. {_RESUME}") from None
 
 
-def _watch(store: dist.Store, rank: int, size: int, done: threading.Event) -> None:
+def _watch(store: Store, rank: int, size: int, done: threading.Event) -> None:
     """An exchange with a machine that has vanished never returns, so this ends the process from the side."""
     watched = range(1, size) if rank == 0 else range(1)
     heard, failures = dict.fromkeys(watched, (0, time.monotonic())), list[tuple[str, float]]()
@@ -78,14 +80,15 @@ def _watch(store: dist.Store, rank: int, size: int, done: threading.Event) -> No
 @contextmanager
 def process_group(meeting: tuple[str, int, int] | None = None) -> Iterator[None]:
     """torchrun's, or with a file to meet in, this process's rank and the number of all, one on this machine alone."""
+    store: Store
     try:
         if meeting:
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
-            store, rank, size = dist.FileStore(meeting[0], meeting[2]), *meeting[1:]
+            store, rank, size = FileStore(meeting[0], meeting[2]), *meeting[1:]
         else:
-            store, rank, size = next(dist.rendezvous("env://"))
+            store, rank, size = next(rendezvous("env://"))
         # torchrun keeps its store when it starts the processes again.
-        own = dist.PrefixStore(f"sayhear {os.environ.get('TORCHELASTIC_RESTART_COUNT', '')}", store)
+        own = PrefixStore(f"sayhear {os.environ.get('TORCHELASTIC_RESTART_COUNT', '')}", store)
         dist.init_process_group("gloo", store=own, rank=rank, world_size=size, timeout=_LONGEST_WAIT)
     except (RuntimeError, ValueError) as error:
         fix = "check torchrun's endpoint, and name the network interface in GLOO_SOCKET_IFNAME"

@@ -112,7 +112,10 @@ class Trainer:
             job.train.preload()
             state.train_seconds += time.monotonic() - began
         if not finished:
-            try_largest(job, (steps or math.inf) - state.step)
+            try:
+                try_largest(job, (steps or math.inf) - state.step)
+            except Stuck as cause:
+                raise SayhearError(f"{self._run}: {cause}") from None
         self._pause_at = started + 60 * (config.pause_after_minutes or math.inf)
         # Preparation counts against a time limit, but a large corpus must not leave no time to train.
         preparing = min(time.monotonic() - started, 0.1 * (60 * (config.minutes or math.inf) - state.spent_seconds))

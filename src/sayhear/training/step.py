@@ -86,12 +86,14 @@ class Passes:
 
     def _run(self, pieces: Sequence[Piece], loss_scale: float) -> tuple[float, float, Counter[str]]:
         totals, count, tallies = [torch.zeros(())], 0.0, Counter[str]()
-        for piece in pieces:
+        for turn, piece in enumerate(pieces):
             for half, batch in enumerate(self._room.parts(piece.batch)):
                 self._current = batch
                 seed_torch(*self._key, piece.index, *((piece.part, half) if piece.part or half else ()))
                 # Processes that share their batch norms must also drop the same layers.
-                BATCH_DRAWS.manual_seed(_seed_of(*self._key, 0 if self._peers.shares_norms else piece.index, 0, 0, 1))
+                BATCH_DRAWS.manual_seed(
+                    _seed_of(*self._key, turn if self._peers.shares_norms else piece.index, 0, 0, 1)
+                )
                 with self._precision.autocast(), self._peers.norms_shared(self._task.model, piece.counted):
                     loss = self._task.loss(batch, self._position)
                 self._task.backward(loss.total * (loss_scale * piece.counted))

@@ -1,0 +1,133 @@
+import itertools
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import small_runs
+import torch
+from safetensors.torch import load_file
+
+from sayhear.training import sync
+from sayhear.training.dealing import hands
+
+PLAIN = ["~optimizer", "optimizer={name: sgd, lr: 0.1}", "trainer.validations=1", "trainer.final_weights=last"]
+CALM = ["~spec_augment", "model.features.dither=0"]
+JASPER = ["~model.encoder", "model.encoder={kind: jasper, blocks: [{channels: 16, kernel: 5}]}"]
+STILL_VOICE = [
+    "model.encoder.prenet=false",
+    *(f"model.{part}.dropout=0" for part in ("encoder", "decoder", "durations")),
+]
+CASES = {
+    "a split batch": ("ctc", [*CALM, "model.encoder.dropout=0", "loss.per=batch", "--valid", "tones/list.jsonl"]),
+    "shared norms, and batches of one clip": ("ctc", [*CALM, *JASPER, "data.batch_seconds=1.5"]),
+    "three batches, with layer drop": ("pre-training", ["trainer.accumulate=3", "model.encoder.layer_drop=0.5"]),
+    "a voice": ("voice", STILL_VOICE),
+}
+
+
+@pytest.fixture
+def train(cli):
+    small_runs.write_data()
+    return lambda task, out, steps, *keys: cli(*small_runs.command(task, out, steps, *PLAIN, *keys), "--json")
+
+
+def distance(first, second):
+    first, second = (load_file(f"{out}/model/model.safetensors") for out in (first, second))
+    return max(float((first[name].double() - second[name].double()).abs().max()) for name in first)
+
+
+def test_every_clip_of_a_step_goes_to_one_process():
+    for batches, more, size, split_all in itertools.product(range(1, 7), (0, 3), range(1, 7), (False, True)):
+        dealt = [hands(batches, batches + more, rank, size, split_all) for rank in range(size)]
+        clips = [(hand.index, clip) for own in dealt for hand in own for clip in range(hand.part, 5, hand.parts)]
+        assert sorted(clips) == list(itertools.product(range(batches), range(5)))
+        assert len(dealt[0]) == max(map(len, dealt)) and (more or all(dealt))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_two_processes_give_the_updates_and_scores_of_one(train, case):
+    task, keys = CASES[case]
+    train(task, "start", 1, *keys)
+    one, two = train(task, "one", 4, *keys), train(task, "two", 4, *keys, "trainer.devices=2")
+    assert "2 processes share each step" in two.err, two.err
+    assert distance("one", "two") < 1e-5 < 1e-3 < distance("start", "one")
+    assert two.json()["metrics"] == pytest.approx(one.json()["metrics"], rel=1e-5, abs=1e-5)
+    assert two.json()["audio_seconds"] == pytest.approx(one.json()["audio_seconds"])
+
+
+def test_a_run_outlives_a_process_and_resumes_under_torchrun(train, monkeypatch):
+    keys, real, spawn, helpers = ["trainer.replicas=2"], sync.update, subprocess.Popen, []
+
+    def update(task, optimizer, batches, position, *settings):
+        if position.step == 3 and helpers:
+            helpers.pop().send_signal(signal.SIGKILL)
+        return real(task, optimizer, batches, position, *settings)
+
+    train("ctc", "whole", 8, *keys)
+    with monkeypatch.context() as patch:
+        patch.setattr(subprocess, "Popen", lambda *line, **how: helpers.append(spawn(*line, **how)) or helpers[-1])
+        patch.setattr(sync, "update", update)
+        broken = train("ctc", "cut", 8, *keys, "trainer.devices=2")
+    assert broken.status == 2 and "another process has ended" in broken.err
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    launch += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "-m", "sayhear"]
+    loopback = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
+    line = [*launch, *small_runs.command("ctc", "cut", 8, *PLAIN, *keys), "--json"]
+    ran = subprocess.run(line, capture_output=True, text=True, env=os.environ | loopback, timeout=300)
+    assert ran.returncode == 0 and "Resuming from step" in ran.stderr, ran.stderr
+    assert json.loads(ran.stdout)["steps"] == 8 and distance("whole", "cut") < 1e-5
+
+
+def in_helpers(monkeypatch, code):
+    """Run some code first in each process that a run starts."""
+    Path("early").mkdir()
+    Path("early/sitecustomize.py").write_text(code)
+    monkeypatch.syspath_prepend(Path("early").resolve())
+
+
+FAULTY = """
+from sayhear.tasks.ctc import CtcTask
+real = CtcTask.loss
+def loss(task, batch, position):
+    found = real(task, batch, position)
+    if position.step == 2:
+        return type(found)(found.total * float("nan"), found.count, {})
+    if position.step == 5:
+        raise ValueError("the fan has stopped")
+    return found
+CtcTask.loss = loss
+"""
+
+
+def test_one_process_s_bad_step_is_skipped_by_all_and_its_error_stops_all(train, monkeypatch):
+    in_helpers(monkeypatch, FAULTY)
+    ran = train("ctc", "run", 9, "trainer.devices=2")
+    assert "step 3 was skipped, as its loss or gradient is not finite. Clips: " in ran.err
+    assert ran.status == 2 and "process 1 on" in ran.err and "the fan has stopped" in ran.err
+    assert all(tensor.isfinite().all() for tensor in load_file("run/checkpoints/last-00000005.safetensors").values())
+
+
+def test_a_signal_to_any_process_saves_the_run(train, monkeypatch):
+    stop = "import os; os.kill(os.getpid(), 15); return found"
+    in_helpers(monkeypatch, FAULTY.replace('return type(found)(found.total * float("nan"), found.count, {})', stop))
+    ran = train("ctc", "run", 9, "trainer.devices=2")
+    assert ran.status == 128 + signal.SIGTERM and "Stopped at step 3" in ran.err
+
+
+def test_frozen_layers_stay_as_they_are(train):
+    keys = ["head_only.steps=9", "optimizer.weight_decay=0.1"]
+    train("ctc", "start", 1, *keys)
+    train("ctc", "two", 3, *keys, "trainer.devices=2")
+    before, after = (load_file(f"{out}/model/model.safetensors") for out in ("start", "two"))
+    assert {name for name in before if not torch.equal(before[name], after[name])} == {"head.weight", "head.bias"}
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_two_gpus_give_the_updates_of_one(train):
+    keys = [*CALM, *JASPER, "--device", "cuda"]
+    train("ctc", "one", 4, *keys)
+    assert train("ctc", "two", 4, *keys, "trainer.devices=2").status == 0 and distance("one", "two") < 1e-3
