@@ -52,6 +52,16 @@ def _mp3_frame(head: bytes) -> tuple[int, int] | None:
     return samples * 125 * kilobits // rate + (head[2] >> 1 & 1), samples
 
 
+def coded_frame(head: bytes) -> tuple[int, tuple[int, int]] | None:
+    """The bytes of the MP3 or ADTS AAC frame that six bytes start, and the fields that a stream's frames share."""
+    if frame := _mp3_frame(head):
+        return frame[0], (head[1], head[2] & 0x0C)
+    if len(head) < 6 or head[0] != 0xFF or head[1] & 0xF6 != 0xF0 or head[2] >> 2 & 15 > 12:
+        return None
+    size = int.from_bytes(head[3:6], "big") >> 5 & 0x1FFF
+    return (size, (head[1], head[2])) if size > 7 else None
+
+
 def mp3_uncounted_samples(window: Window) -> int | None:
     """The samples in an MP3's frames, or None where its header accounts for the whole file.
 

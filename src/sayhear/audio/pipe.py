@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import soundfile
 
+from sayhear.audio.headers import coded_frame
 from sayhear.audio.reading import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from sayhear.audio.source import AudioError, Samples
 
@@ -30,6 +31,7 @@ _OTHER_FORMATS = (
     b"\x1aE\xdf\xa3",
     b"\x1f\x8b\x08",
 )
+_TELLING_FRAMES = 4
 _CONVERT = "name the file instead, or convert it on the way: ffmpeg -i FILE -f wav - | sayhear ..."
 
 
@@ -50,11 +52,25 @@ class Pipe:
         self.is_wav = self._held[:4] in (b"RIFF", b"RF64") and self._held[8:] == b"WAVE"
         if self.is_wav:
             self._held, (self.format, self._left) = b"", self._header()
-        elif self._held.startswith((*_OTHER_FORMATS, b"RIFF")) or self._held[4:8] == b"ftyp":
+        elif self._held.startswith((*_OTHER_FORMATS, b"RIFF")) or self._held[4:8] == b"ftyp" or self._is_coded():
             raise AudioError(f"{name}: is neither WAV nor raw samples; {_CONVERT}")
         own = self.format
         if not MIN_SAMPLE_RATE <= own.sample_rate <= MAX_SAMPLE_RATE or not 0 < own.channels <= _MOST_CHANNELS:
             raise AudioError(f"{name}: cannot have {own.sample_rate} Hz and {own.channels} channels; correct them")
+
+    def _is_coded(self) -> bool:
+        """Whether MP3 or AAC frames follow each other from the start. Samples may look like one header by chance.
+
+        More is waited for only while they do, so other samples are not held up.
+        """
+        position, kinds = 0, set()
+        for _ in range(_TELLING_FRAMES):
+            self._held += self._stream.read(max(position + 6 - len(self._held), 0))
+            if not (frame := coded_frame(self._held[position : position + 6])):
+                return False
+            position += frame[0]
+            kinds.add(frame[1])
+        return len(kinds) == 1
 
     def _header(self) -> tuple[RawFormat, int | None]:
         """With the bytes of samples, unless the writer could not know them."""
