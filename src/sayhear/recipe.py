@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
@@ -194,6 +195,11 @@ def recipe_class(tree: Mapping[str, Any]) -> type[Recipe | VoiceRecipe | HybridR
     return VoiceRecipe if tree.get("task") == "tts" else HybridRecipe if tree.get("task") == "hybrid" else Recipe
 
 
+def _as_written(value: Any) -> str:
+    """As a recipe has it."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
 def differences(old: Any, new: Any, key: str = "") -> list[str]:
     """Each key at which two dumped configs differ, as "key (old, now new)"."""
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
@@ -204,4 +210,4 @@ def differences(old: Any, new: Any, key: str = "") -> list[str]:
             for name in old | new
             for found in differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
         ]
-    return [] if old == new else [f"{key} ({old!s:.40}, now {new!s:.40})"]
+    return [] if old == new else [f"{key} ({_as_written(old):.40}, now {_as_written(new):.40})"]

@@ -10,6 +10,8 @@ from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, Validatio
 
 from sayhear.errors import suggest
 
+_FLOAT_BRANCHES = (("float",), ("constrained-float",))  # as Pydantic names them in a union
+
 
 class Config(BaseModel):
     """Frozen settings that refuse unknown keys."""
@@ -34,10 +36,11 @@ def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
         yield from models_in(argument)
 
 
-def _follow(model: type[BaseModel], location: tuple[int | str, ...]) -> tuple[list[str], list[str]]:
+def _follow(model: type[BaseModel], location: tuple[int | str, ...], unknown: bool) -> tuple[list[str], list[str]]:
     """The key that a user would type for an error's location, and the keys allowed beside it.
 
-    Pydantic also puts the branch of a union into a location; that is no key, so it is left out.
+    Pydantic also puts the branch of a union into a location; that is no key, so it is left out. A last part that is
+    `unknown` was typed, even if a branch has its name.
     """
     models, path, siblings = [model], list[str](), list[str]()
     for position, part in enumerate(location):
@@ -51,7 +54,7 @@ def _follow(model: type[BaseModel], location: tuple[int | str, ...]) -> tuple[li
         elif fields:
             path.append(part)
             models = [m for field in fields for m in models_in(field.annotation)]
-        elif models and position == len(location) - 1 and "[" not in part:
+        elif models and position == len(location) - 1 and "[" not in part and (unknown or not tagged):
             path.append(part)
     return path, siblings
 
@@ -59,8 +62,12 @@ def _follow(model: type[BaseModel], location: tuple[int | str, ...]) -> tuple[li
 def explain(model: type[BaseModel], error: ValidationError) -> list[tuple[str, str]]:
     """Each failure of validating `model` as (dotted key, what is wrong and the fix)."""
     found: dict[str, str] = {}
+    # Where a fraction will do as well as a whole number, it is no fault that the value is not whole.
+    fractions = {item["loc"][:-1] for item in error.errors() if item["loc"][-1:] in _FLOAT_BRANCHES}
     for item in error.errors():
-        path, siblings = _follow(model, item["loc"])
+        if item["type"] in ("int_parsing", "int_from_float") and item["loc"][:-1] in fractions:
+            continue
+        path, siblings = _follow(model, item["loc"], item["type"] == "extra_forbidden")
         if item["type"] == "extra_forbidden":
             message = f"unknown key; {suggest(item['loc'][-1], siblings)}"
         elif item["type"] == "missing":

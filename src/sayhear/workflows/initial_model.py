@@ -13,6 +13,7 @@ from sayhear.models.wav2vec2 import (
     TransformerConfig,
     WaveformConfig,
 )
+from sayhear.nn.mel import MelConfig
 from sayhear.recipe import Recipe, differences
 from sayhear.text.tokenizers import Tokenizer
 from sayhear.workflows.models import open_stored
@@ -42,7 +43,10 @@ def _misfit(loaded: LoadedRecipe[Recipe], faults: str) -> SayhearError:
 
 
 def _config_after(old_model: Model, loaded: LoadedRecipe[Recipe], notes: list[str]) -> CtcConfig:
-    """The recipe's model, but with the features that the old weights were trained on."""
+    """The recipe's model, but with the features that the old weights were trained on.
+
+    Only a key that changes the old model can give it another normalisation, as streaming needs.
+    """
     old = old_model.config
     if isinstance(old, PretrainedConfig):
         old = CtcConfig(features=old.features, encoder=old.encoder)
@@ -52,6 +56,13 @@ def _config_after(old_model: Model, loaded: LoadedRecipe[Recipe], notes: list[st
     features = old.features
     if new.features.kind == features.kind:
         features = features.model_copy(update=new.features.model_dump(include=_TRAINING_ONLY))
+    if loaded.recipe.model is None and isinstance(features, MelConfig) and isinstance(new.features, MelConfig):
+        if (wanted := new.features.normalize) != features.normalize:
+            notes.append(
+                f"--init: the recipe changes its features: normalize ({features.normalize}, now {wanted}). "
+                "Its weights must adapt to that, so train for longer"
+            )
+        features = features.model_copy(update={"normalize": wanted})
     if changed := differences(new.features.model_dump(), features.model_dump()):
         notes.append(f"--init: its features are used in place of the recipe's: {', '.join(changed)}")
     changed = differences(old.encoder.model_dump(), new.encoder.model_dump())
@@ -61,10 +72,12 @@ def _config_after(old_model: Model, loaded: LoadedRecipe[Recipe], notes: list[st
 
 
 def _carry_network(old: Model, new: Model, loaded: LoadedRecipe[Recipe]) -> None:
-    if faults := misfits(old.encoder.state_dict(), new.encoder.state_dict()):
+    # A Conformer's `input_norm` may be new: it has only statistics, which the first steps gather.
+    fresh = {name: tensor for name, tensor in new.encoder.state_dict().items() if name.startswith("input_norm.")}
+    if faults := misfits(weights := fresh | old.encoder.state_dict(), new.encoder.state_dict()):
         raise _misfit(loaded, faults)
     new.features.load_state_dict(new.features.state_dict() | old.features.state_dict())  # a mask may be new
-    new.encoder.load_state_dict(old.encoder.state_dict())
+    new.encoder.load_state_dict(weights)
 
 
 def initial_model(loaded: LoadedRecipe[Recipe], texts: Texts) -> tuple[CtcModel, Tokenizer, list[str]]:

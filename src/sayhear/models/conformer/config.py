@@ -5,7 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from sayhear.nn.conv import KernelSize
 from sayhear.nn.dropout import Rate
@@ -71,16 +79,26 @@ class ConformerConfig(Config):
         pairs = value if any(isinstance(pair, list | tuple) for pair in value) or not value else [value]
         return [[None if n == -1 else n for n in pair] if isinstance(pair, list | tuple) else pair for pair in pairs]
 
+    @field_validator("context_shares")
+    @classmethod
+    def _one_for_each_context(cls, shares: tuple[float, ...] | None, info: ValidationInfo) -> tuple[float, ...] | None:
+        if shares is None or "contexts" not in info.data:
+            return shares
+        if len(shares) != (count := len(info.data["contexts"])):
+            raise ValueError(
+                f"is {list(shares)}, but there {'is 1 context' if count == 1 else f'are {count} contexts'}; "
+                "set it to one share for each, or to null to train them alike"
+            )
+        if not any(shares):
+            raise ValueError("would train no context; raise a share above 0")
+        return shares
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.width % self.heads:
             raise ValueError(f"{self.heads} heads do not divide a width of {self.width}; change one of them")
         if self.conv_right >= self.kernel:
             raise ValueError(f"a kernel of {self.kernel} cannot look {self.conv_right} frames ahead; lower that")
-        if self.context_shares is not None and (
-            len(self.context_shares) != len(self.contexts) or not any(self.context_shares)
-        ):
-            raise ValueError(f"there are {len(self.contexts)} contexts; give each a share, and some one above 0")
         for own in map(self.context, range(len(self.contexts))):
             if (own.left or 0) % own.chunk:
                 raise ValueError(

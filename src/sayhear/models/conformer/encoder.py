@@ -129,7 +129,7 @@ class ConformerEncoder(nn.Module):
     ) -> tuple[Tensor, Step]:
         """The next whole chunks of some streams, each of which has been given `start` encoder frames' worth before.
 
-        A stream's features begin with `subsampling.lead` frames of anything, and its output with `config.delay` of them.
+        A stream's features begin with `subsampling.lead` frames of anything, and its output with `config.delay`.
         `lengths` and `extents` are as for whole clips, or any larger number until a stream has ended. The step that
         is returned has the next caches. `constants` saves work, if all steps with this context are given the same one.
         """
