@@ -10,6 +10,17 @@ class SayhearError(Exception):
     """A mistake in the input or the call. The message names the file, the line or key, and the fix."""
 
 
+class OptionError(SayhearError):
+    """A wrong value for what Python calls `keyword` and the command line `flag`. Each is told its own name."""
+
+    def __init__(self, keyword: str, flag: str, problem: str) -> None:
+        super().__init__(keyword, flag, problem)
+        self.keyword, self.flag, self.problem = keyword, flag, problem
+
+    def __str__(self) -> str:
+        return f"{self.keyword}: {self.problem}"
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal ended a run, which saved its work first."""
 

@@ -52,7 +52,7 @@ class StreamInfo(_Result):
     reason: str | None  # why not
     look_ahead_ms: float  # the most audio after a frame that it is computed from
     chunk_ms: float  # how often frames come
-    latency_ms: float  # the longest that a sound waits for its frame, without the time to compute it
+    latency_ms: float  # the longest that a sound waits for its frame, with resampling but without computing
     history_ms: float | None  # what attention, or a window, sees before a chunk; None: all
     cache_aware: dict[str, int | list[int]] | None  # NeMo's CacheAwareStreamingConfig
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from sayhear import console
 from sayhear.cli.arguments import parse
-from sayhear.errors import Interrupted, SayhearError
+from sayhear.errors import Interrupted, OptionError, SayhearError
 
 _MISTAKE, _KILLED_BY_SIGNAL = 2, 128
 
@@ -24,6 +24,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         status = command(options)
         sys.stdout.flush()
         return status
+    except OptionError as error:
+        console.say(f"error: {error.flag}: {error.problem}")
     except SayhearError as error:
         console.say(f"error: {error}")
     except BrokenPipeError:  # the reader, such as `head`, has seen enough

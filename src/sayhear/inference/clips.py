@@ -47,6 +47,11 @@ def mono(audio: Array, live: bool = False) -> Samples:
     if (samples.size == 0 and not live) or not np.isfinite(samples).all():
         raise SayhearError("audio: the samples are empty or not finite; give real audio")
     if samples.dtype.kind != "f":
+        if samples.dtype.itemsize > 4:
+            raise SayhearError(
+                f"audio: got {samples.dtype} values, as Python's ints become, whose full scale is unknown; give them "
+                "the recording's own type, as in numpy.asarray(samples, numpy.int16), or give floats in [-1, 1]"
+            )
         half_range = 2.0 ** (8 * samples.dtype.itemsize - 1)
         samples = samples / half_range - (samples.dtype.kind == "u")
     return np.ascontiguousarray(samples.mean(axis=channels) if samples.ndim == 2 else samples, np.float32)

@@ -17,7 +17,7 @@ from sayhear.audio import Samples
 from sayhear.audio.reading import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from sayhear.data.plan import plan_in_order
 from sayhear.decode.greedy import greedy_tokens
-from sayhear.errors import SayhearError
+from sayhear.errors import OptionError
 from sayhear.files import new_folder
 from sayhear.inference.clips import Array, Audio, samples_of
 from sayhear.inference.folder import save_model
@@ -33,6 +33,7 @@ from sayhear.text.tokenizers import Tokenizer
 
 BATCH_SECONDS = 120.0
 _END_SILENCE_MS = 800
+_LOOK_AHEAD = ("look_ahead_ms", "--look-ahead")
 
 
 class Recognizer:
@@ -52,11 +53,11 @@ class Recognizer:
     def _context_with(self, look_ahead_ms: float) -> int:
         if look_ahead_ms in (known := self._model.look_aheads_ms):
             return known.index(look_ahead_ms)
-        choices = ", ".join(f"{own:g}" for own in self.look_aheads_ms)
-        fix = (
-            f"choose one that it was trained with: {choices}" if choices else "it has no choice of them but in a stream"
-        )
-        raise SayhearError(f"--look-ahead: the model has none of {look_ahead_ms} ms; {fix}")
+        if choices := ", ".join(f"{own:g}" for own in self.look_aheads_ms):
+            problem = f"is {look_ahead_ms!r:.40}; choose one that the model was trained with: {choices}"
+        else:
+            problem = "this model has no look-ahead to choose for whole clips; leave it out, or give it to a stream"
+        raise OptionError(*_LOOK_AHEAD, problem)
 
     @property
     def look_aheads_ms(self) -> tuple[float, ...]:
@@ -112,10 +113,10 @@ class Recognizer:
             context = exact[0]
         if (key := (context, look_ahead_ms)) not in self._engines:
             if reason := why_not_exact(model, context or 0):
-                info = self._engines.setdefault(key, WindowEngine(model, context, reason, look_ahead_ms)).info
+                self._engines[key] = WindowEngine(model, context, reason, look_ahead_ms)
                 console.warn(
-                    f"this model cannot stream exactly, as {reason}. It streams through overlapping windows, with a "
-                    f"latency of {info.latency_ms:.0f} ms, and some words may differ from those of the whole recording"
+                    f"this model cannot stream exactly, as {reason}. It streams through overlapping windows, "
+                    "so words come later, and some may differ from those of the whole recording"
                 )
             else:
                 self._engines[key] = CachedEngine(model, context or 0)
@@ -132,13 +133,14 @@ class Recognizer:
         """
         rate = self.sample_rate if sample_rate is None else sample_rate
         silence = _END_SILENCE_MS if end_silence_ms is None else end_silence_ms
-        for name, value, least, most in (
-            ("sample_rate", rate, MIN_SAMPLE_RATE, MAX_SAMPLE_RATE),
-            ("--look-ahead", look_ahead_ms or 0, 0, 60_000),
-            ("--end-silence", silence, 1, math.inf),
+        for names, value, least, most in (
+            (("sample_rate", "--rate"), rate, MIN_SAMPLE_RATE, MAX_SAMPLE_RATE),
+            (_LOOK_AHEAD, look_ahead_ms or 0, 0, 60_000),
+            (("end_silence_ms", "--end-silence"), silence, 1, math.inf),
         ):
             if not isinstance(value, numbers.Real) or not least <= value <= most:
-                raise SayhearError(f"{name}: is {value!r:.40}; give a number from {least:,} to {most:,}")
+                wanted = f"of {least:,} or more" if most == math.inf else f"from {least:,} to {most:,}"
+                raise OptionError(*names, f"is {value!r:.40}; give a number {wanted}")
         text = RunningText(self._tokenizer, self._model.frame_seconds, min(silence / 1000, 1e9))
         return Stream(self._model, self._engine(look_ahead_ms), text, rate)
 

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
+import math
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NoReturn
 
 import numpy as np
 import soxr
@@ -17,6 +21,18 @@ from sayhear.models.ctc import CtcModel
 from sayhear.results import StreamInfo, StreamResult
 
 _STREAMS_AT_ONCE = 64
+_PROBE_SAMPLES, _PROBE_STEPS = 16, 4096  # at the lower of two rates
+
+
+@functools.lru_cache(64)
+def _resampler_wait_ms(from_rate: int, to_rate: int) -> int:
+    """The longest that soxr holds a sample back. It works in blocks whose size it does not tell, so it is tried."""
+    resampler, given, longest = soxr.ResampleStream(from_rate, to_rate, 1), 0, 0.0
+    silence = np.zeros(math.ceil(_PROBE_SAMPLES * max(from_rate / to_rate, 1)), np.float32)
+    for step in range(1, _PROBE_STEPS + 1):
+        longest = max(longest, step * len(silence) / from_rate - given / to_rate)
+        given += len(resampler.resample_chunk(silence))
+    return math.ceil(1000 * longest)
 
 
 class Stream:
@@ -31,7 +47,13 @@ class Stream:
 
     @property
     def info(self) -> StreamInfo:
-        return self._engine.info
+        info = self._engine.info
+        wait_ms = _resampler_wait_ms(self.sample_rate, self._rate) if self._resampler else 0
+        return dataclasses.replace(info, latency_ms=round(info.latency_ms + wait_ms, 3))
+
+    def __reduce__(self) -> NoReturn:
+        """The resampler's state cannot be read, and the model would go along."""
+        raise SayhearError("a stream cannot be copied or pickled; start another with stream(), and feed it the audio")
 
     def feed(self, samples: Array) -> StreamResult:
         """Take the next samples, however few, and give the text so far."""
@@ -55,7 +77,7 @@ class Stream:
         frames = np.concatenate(self._frames) if self._frames else np.zeros((0, len(self._order)), np.float32)
         ended = text.add(frames, seconds, self._track.ended) if self._frames or self._track.ended else []
         self._frames = []
-        return StreamResult(None, text.text, text.words, text.partial, ended, frames[:, self._order])
+        return StreamResult(None, text.text, text.words.copy(), text.partial, ended, frames[:, self._order])
 
 
 def feed_together(streams: Sequence[Stream], chunks: Sequence[Array | None]) -> list[StreamResult]:
