@@ -11,21 +11,22 @@ from sayhear.audio.pipe import ENCODINGS
 from sayhear.errors import SayhearError, suggest
 from sayhear.inference.recognizer import Recognizer
 from sayhear.results import StreamInfo, StreamResult, Transcript
-from sayhear.training.interrupts import stop_requests
 from sayhear.workflows.live import STANDARD_INPUT, LiveOptions, stream_audio
+from sayhear.workflows.live_stop import Stop
 from sayhear.workflows.load import Companions, load_recognizer
 
 _LIVE_ONLY = ("end_silence", "rate", "channels", "encoding")
 
 
-def _describe(info: StreamInfo) -> None:
-    """A model that does not stream exactly has said so itself."""
-    if info.exact:
+def _describe(info: StreamInfo, before: StreamInfo | None) -> None:
+    """What has not been said of the stream `before`."""
+    if info != before:
         console.say(
             f"Streaming with {info.look_ahead_ms:g} ms of look-ahead, in chunks of {info.chunk_ms:g} ms. "
             f"Latency: {info.latency_ms:.0f} ms at most."
         )
-        settings = (f"{name}={json.dumps(value)}" for name, value in (info.cache_aware or {}).items())
+    if info.cache_aware and not before:
+        settings = (f"{name}={json.dumps(value)}" for name, value in info.cache_aware.items())
         console.say(f"As NeMo's CacheAwareStreamingConfig: {', '.join(settings)}")
 
 
@@ -80,23 +81,29 @@ def transcribe(options: Namespace, companions: Companions) -> int:
     if not isinstance(recognizer := load_recognizer(options.model, options.device, companions), Recognizer):
         raise SayhearError(f"{options.model}: is a Kaldi model, which does not stream here; leave --stream out")
     settings = LiveOptions(options.look_ahead, *(getattr(options, name) for name in _LIVE_ONLY))
-    _describe(info := recognizer.stream(look_ahead_ms=options.look_ahead, end_silence_ms=options.end_silence).info)
+    recognizer.stream(look_ahead_ms=options.look_ahead, end_silence_ms=options.end_silence)  # to refuse them at once
     paths, results, failures = options.audio or [STANDARD_INPUT], [], []
-    with stop_requests() as signals:
+    infos, stop = list[StreamInfo](), Stop()
+
+    def started(info: StreamInfo) -> None:
+        _describe(info, infos[-1] if infos else None)
+        infos.append(info)
+
+    with stop.on_signals():
         for path in paths:
             prefix, last = f"{path}\t" * (len(paths) > 1), None
             printer = _Events(path) if options.format == "jsonl" else _Lines(prefix)
             try:
-                for last in stream_audio(recognizer, path, settings, lambda: signals):
+                for last in stream_audio(recognizer, path, settings, stop, started):
                     if not options.json:
                         printer.show(last)
             except SayhearError as error:
                 failures.append(str(error))
             if last:
-                results.append(Transcript(path, last.text, last.words).to_json() | {"stream": info.to_json()})
+                results.append(Transcript(path, last.text, last.words).to_json() | {"stream": infos[-1].to_json()})
             if last and not last.words and options.format == "text" and not options.json:
                 print(console.printable(prefix))
-            if signals:
+            if stop:
                 break
     if failures and not results:
         raise SayhearError("\n".join(failures))
@@ -104,4 +111,4 @@ def transcribe(options: Namespace, companions: Companions) -> int:
         console.say(f"error: {failure}")
     if options.json:
         print(json.dumps(results, indent=2))
-    return 128 + signals[0] if signals else int(bool(failures))
+    return 128 + stop.signal_number if stop else int(bool(failures))
