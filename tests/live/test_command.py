@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import re
 import shutil
 import signal
@@ -16,6 +17,9 @@ import soundfile
 import soxr
 from tones import say, write_corpus
 
+from sayhear.audio.headers import id3_bytes
+from sayhear.audio.pipe import Pipe, RawFormat
+
 SPEECH = np.concatenate([say("ab cd "), np.random.default_rng(0).normal(0, 0.002, 24000), say("da c")])
 PCM = (SPEECH * 32767).astype("<i2").tobytes()
 
@@ -23,6 +27,15 @@ PCM = (SPEECH * 32767).astype("<i2").tobytes()
 def encoded(samples=SPEECH, rate=16000, **layout):
     soundfile.write(content := io.BytesIO(), samples, rate, **{"format": "WAV"} | layout)
     return content.getvalue()
+
+
+def without_tag(content):
+    return content[id3_bytes(content) :]
+
+
+def adts_frame(size):
+    """AAC-LC, 16 kHz, mono."""
+    return b"\xff\xf1\x60" + (1 << 22 | size << 5 | 0x1F).to_bytes(3, "big") + b"\xfc" + bytes(size - 7)
 
 
 class Trickle(io.RawIOBase):
@@ -108,13 +121,94 @@ def test_events_are_partial_and_then_final(piped):
         (PCM, ["--rate", 0], "cannot have 0 Hz"),
         (PCM, ["--encoding", "s17"], "--encoding"),
         (PCM, ["--look-ahead", 100], "440, 120, 0"),
-        (PCM, ["--end-silence", "nan"], "--end-silence"),
+        (PCM, ["--end-silence", "nan"], "error: --end-silence: is nan; give a number of 1 or more"),
+        (without_tag(encoded(format="MP3")), [], "neither WAV nor raw"),
+        (without_tag(encoded(rate=44100, format="MP3")), [], "neither WAV nor raw"),
+        (b"".join(map(adts_frame, (200, 371, 13, 2500, 90))), [], "neither WAV nor raw"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_mistakes(piped, content, arguments, words):
     result = piped(content, *arguments)
     assert result.status == 2 and words in result.err and not result.out
+
+
+@pytest.mark.parametrize(
+    ("start", "awaited"),
+    [(b"", 12), (b"\xff" * 4000, 12), (b"\xff\xfb\x90\x00", 417 + 6), (adts_frame(200) * 2, 400 + 6)],
+    ids=range(4),
+)
+def test_samples_that_look_like_a_frame_are_neither_refused_nor_held_up(start, awaited):
+    pipe = Pipe(source := io.BytesIO(start + PCM), "pipe", RawFormat(16000))
+    assert source.tell() == awaited
+    assert np.array_equal(np.concatenate([*pipe.blocks()])[:, 0] * 32768, np.frombuffer(start + PCM, "<i2"))
+
+
+def test_the_latency_is_that_of_each_files_rate(cli, live_model):
+    Path("a.wav").write_bytes(encoded())
+    Path("b.wav").write_bytes(encoded(soxr.resample(SPEECH, 16000, 8000), 8000))
+    result = cli("transcribe", live_model, "a.wav", "b.wav", "b.wav", "--stream", "--look-ahead", 0, "--json")
+    own, resampled, _ = (round(each["stream"]["latency_ms"]) for each in result.json())
+    assert own == 56 and resampled > 100
+    assert re.findall(r"Latency: (\d+) ms", result.err) == ["56", str(resampled)]
+
+
+class FallsQuiet(Trickle):
+    """After its content it blocks, as a pipe that stays open does, and a signal comes."""
+
+    def __init__(self, content, number):
+        super().__init__(content)
+        self.number = number
+
+    def readinto(self, buffer):
+        if count := super().readinto(buffer):
+            return count
+        signal.raise_signal(self.number)
+        raise AssertionError("the read goes on waiting")
+
+
+@pytest.mark.parametrize(
+    ("content", "number", "text"),
+    [
+        (PCM + b"\0", signal.SIGINT, "ab cd\nda c\n"),
+        (PCM, signal.SIGTERM, "ab cd\nda c\n"),
+        (b"", signal.SIGINT, ""),
+        (encoded()[:30], signal.SIGTERM, ""),
+    ],
+    ids=range(4),
+)
+def test_a_signal_ends_the_wait_for_a_quiet_pipe(cli, live_model, monkeypatch, content, number, text):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(FallsQuiet(content, number))))
+    result = cli("transcribe", live_model, "--stream")
+    assert (result.status, result.out) == (128 + number, text)
+    assert "warning" not in result.err and "error" not in result.err
+
+
+def test_a_signal_ends_the_wait_for_a_named_pipes_writer(cli, live_model, monkeypatch):
+    Path("a.wav").write_bytes(encoded())
+    os.mkfifo("quiet")
+    usual = Path.open
+
+    def waiting(path, *arguments, **settings):
+        if path.name == "quiet":
+            signal.raise_signal(signal.SIGTERM)
+            raise AssertionError("opening goes on waiting")
+        return usual(path, *arguments, **settings)
+
+    monkeypatch.setattr(Path, "open", waiting)
+    result = cli("transcribe", live_model, "a.wav", "quiet", "--stream", "--json")
+    assert result.status == 143 and [own["text"].split() for own in result.json()] == [["ab", "cd", "da", "c"]]
+
+
+def test_inherited_shares_are_named_when_the_contexts_change(cli, live_model, tone_corpus):
+    command = ["train", "finetune", "--init", live_model, "--data", tone_corpus, "--steps", 1, "--out", "run"]
+    command += ["model.encoder.contexts=[[24,3],[12,3]]"]
+    assert "model.encoder.context_shares: is [0.6, 0.2, 0.2], but there are 2 contexts" in cli(*command).err
+    command += ["model.encoder.context_shares=null"]
+    assert "model.encoder: 5 heads do not divide" in cli(*command, "model.encoder.heads=5").err
+    assert "model.encoder.conformer: unknown key" in cli(*command, "model.encoder.conformer=1").err
+    result = cli(*command)
+    assert result.status == 0 and "now [[24, 3], [12, 3]]), context_shares ([0.6, 0.2, 0.2], now null)" in result.err
 
 
 def test_the_words_before_a_fault_are_kept(piped):
@@ -125,7 +219,8 @@ def test_the_words_before_a_fault_are_kept(piped):
 def test_live_options_need_a_stream(cli, live_model, trained):
     for arguments in (["a.wav", "--rate", 8000], ["-"], [], ["a.wav", "--format", "jsonl"]):
         assert "add --stream" in cli("transcribe", live_model, *arguments).err
-    assert "no choice" in cli("transcribe", trained.model, "a.wav", "--look-ahead", 80).err
+    refusal = cli("transcribe", trained.model, "a.wav", "--look-ahead", 80).err
+    assert "--look-ahead: this model has no look-ahead to choose for whole clips" in refusal
 
 
 def test_evaluating_a_stream(cli, live_model, tmp_path):
@@ -145,7 +240,8 @@ def test_words_are_printed_before_the_input_ends_and_a_signal_loses_none(live_mo
         process.stdin.flush()
         assert process.stdout.read(1) == b"d"
         process.send_signal(signal.SIGTERM)
-        rest, _ = process.communicate()
+        rest = process.stdout.read()  # with its input still open
+        process.wait()
         watchdog.cancel()
     assert process.returncode == 143 and rest.endswith(b"\n") and b"a c\n".startswith(rest[:-1])
 

@@ -1,6 +1,8 @@
 """Streamed equals offline."""
 
+import copy
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -213,6 +215,75 @@ def test_mistakes_leave_a_stream_as_it_was():
         stream.feed(audio)
     with pytest.raises(sayhear.SayhearError, match="trained with: 80, 40, 0"):
         asr.stream(look_ahead_ms=50)
+
+
+@pytest.mark.parametrize("rate", [8000, 11025, 44100, 48000])
+def test_the_stated_latency_covers_the_resampler(rate):
+    asr = recognizer(model := random_model({"sample_rate": 16000, "hop_samples": 40}))
+    stream, frames, waits = asr.stream(rate), 0, []
+    for fed, piece in enumerate(pieces(noise(3 * rate), [size := rate // 1000]), 1):
+        frames += len(stream.feed(piece).log_probs)
+        waits.append(1000 * (fed * size / rate - frames * model.frame_seconds))
+    assert asr.stream().info.latency_ms < max(waits) <= stream.info.latency_ms < max(waits) + 15
+
+
+def test_a_stream_takes_the_first_limited_context_and_a_clip_the_first():
+    model, audio = random_model(encoder=CAUSAL | {"contexts": [[-1, -1], [6, 2]]}), noise(3000)
+    frames = frames_of(streamed(recognizer(model).stream(), audio, [500]))
+    np.testing.assert_allclose(frames, recognizer(model, 80).log_probs(audio), atol=1e-4)
+    assert not np.allclose(frames, recognizer(model).log_probs(audio), atol=1e-4)
+
+
+def test_integers_have_their_types_scale_and_wide_ones_are_refused():
+    asr, samples = recognizer(random_model()), (noise(2000) * 8000).astype(np.int16)
+    for own in (samples, samples.astype(np.int32) << 16):
+        found = frames_of(streamed(asr.stream(), own, [500]))
+        np.testing.assert_allclose(found, asr.log_probs(samples / 32768), atol=1e-4)
+    wide = (samples.astype(np.int64), samples.astype(np.uint64), torch.tensor(samples).long())
+    for call, wrong in [*itertools.product((asr.transcribe, asr.stream().feed), wide), (asr.stream().feed, [1, 2])]:
+        with pytest.raises(sayhear.SayhearError, match=r"int64 values.*numpy\.int16"):
+            call(wrong)
+
+
+@pytest.mark.parametrize("rate", [2000, 8000])
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickle.dumps])
+def test_a_stream_cannot_be_copied(rate, duplicate):
+    with pytest.raises(sayhear.SayhearError, match="cannot be copied or pickled"):
+        duplicate(recognizer(random_model()).stream(rate))
+
+
+def test_a_results_words_are_the_callers_own(live_model):
+    stream = sayhear.load(live_model, device="cpu").stream()
+    words = stream.feed(say("ab cd da c")).words
+    before = words.copy()
+    words.clear()
+    assert before and stream.feed(np.zeros(0)).words == before
+
+
+def test_a_wrong_setting_is_named_as_python_has_it():
+    for setting, message in (
+        ({"end_silence_ms": 0}, "end_silence_ms: is 0; give a number of 1 or more"),
+        ({"look_ahead_ms": -1}, "look_ahead_ms: is -1; give a number from 0 to 60,000"),
+        ({"look_ahead_ms": 50}, "look_ahead_ms: is 50; choose one that the model was trained with: 80, 40, 0"),
+    ):
+        with pytest.raises(sayhear.SayhearError) as caught:
+            recognizer(random_model()).stream(**setting)
+        assert str(caught.value) == str(pickle.loads(pickle.dumps(caught.value))) == message
+
+
+@pytest.mark.parametrize("input_norm", ["true", "false"])
+def test_fine_tuning_makes_a_whole_clip_conformer_stream_exactly(input_norm, tone_corpus, tmp_path):
+    features = {"normalize": "band", "sample_rate": 16000, "hop_samples": 160}
+    old = recognizer(random_model(features, {})).save(tmp_path / "old")
+    keys = ["model.encoder.contexts=[[12,3]]", "model.features.normalize=none", "model.features.preemphasis=0"]
+    keys += [f"model.encoder.input_norm={input_norm}"]
+    result = sayhear.train("finetune", tone_corpus, init=old, out=tmp_path / "run", steps=2, overrides=keys)
+    for words in ("normalize (band, now none)", "contexts ([[null, null]], now [[12, 3]])", "(0.0, now 0.97)"):
+        assert any(words in warning for warning in result.warnings)
+    asr, audio = sayhear.load(result.model, device="cpu"), noise(20_000)
+    stream = asr.stream()
+    assert stream.info.exact
+    np.testing.assert_allclose(frames_of(streamed(stream, audio, [999])), asr.log_probs(audio), atol=1e-4)
 
 
 def test_training_draws_its_contexts_by_their_shares():
