@@ -1,5 +1,6 @@
 """`sayhear nnet3` from end to end."""
 
+import gzip
 import os
 import shutil
 import subprocess
@@ -14,6 +15,7 @@ import sayhear
 from sayhear.formats.kaldi.model import load_kaldi, write_array
 from sayhear.formats.kaldi.stream import Reader
 from sayhear.formats.kaldi.tables import archive_writer
+from sayhear.formats.kaldi.targets import read_vectors
 
 RECURRENT = {"trainer.optimization.minibatch-size": "", "trainer.rnn.num-chunk-per-minibatch": 8}
 RECURRENT |= {"egs.chunk-width": 10, "egs.chunk-left-context": 4, "egs.chunk-right-context": 4}
@@ -189,6 +191,41 @@ def test_an_input_model_trains_on(nnet3):
         "loss"
     ] == (pytest.approx(first, abs=1e-5))
     assert nnet3({"dir": "more", "trainer.input-model": "exp/final.mdl"}).json()["metrics"]["accuracy"] > 0.85
+
+
+def test_an_input_model_brings_its_normalisation(nnet3, cli):
+    plain = "--norm-means=false --norm-vars=false"
+    loss = nnet3({"feat.cmvn-opts": plain}).json()["metrics"]["loss"]
+    for folder, model in (("folder", "exp"), ("file", "exp/final.mdl")):
+        result = nnet3({"dir": folder, "trainer.input-model": model, "exit-stage": 0}).json()
+        assert result["metrics"]["loss"] == pytest.approx(loss, abs=1e-5) and result["warnings"] == []
+        assert Path(folder, "cmvn_opts").read_text() == f"{plain}\n"
+    command = ["train", "tdnn", "--init", "exp", "--data", "data", "data.alignments=ali", "--steps", 1]
+    for folder, keys, wanted in (
+        ("same", [], plain),
+        ("vars", ["data.norm_vars=true"], plain.replace("false", "true")),
+    ):
+        result = cli(*command, "trainer.averaging.processes=1", *keys, "--out", folder)
+        assert Path(folder, "cmvn_opts").read_text() == f"{wanted}\n"
+        assert (f"exp: was trained with {plain}, but this run has {wanted}" in result.err) == bool(keys)
+
+    Path("bare").mkdir()
+    shutil.copy("exp/final.mdl", "bare")
+    bare = {"dir": "more", "trainer.input-model": "bare/final.mdl"}
+    assert "there is no cmvn_opts beside it" in cli(*flags(bare), "--dry-run").err
+    result = nnet3(bare | {"feat.cmvn-opts": plain, "exit-stage": 0})
+    assert "warning" not in result.err and result.json()["metrics"]["loss"] == pytest.approx(loss, abs=1e-5)
+
+
+@pytest.mark.parametrize("end", [b"\r", b"\r\n"])
+def test_text_alignments_may_have_any_line_ends(corpus, end):
+    Path("ali.txt").write_bytes(gzip.decompress(Path("ali/ali.1.gz").read_bytes()).replace(b"\n", end))
+    assert {key: own.tolist() for key, own in read_vectors(Path("ali.txt"))} == {
+        key: own.tolist() for key, own in corpus[2].items()
+    }
+    Path("ali.txt").write_bytes(end.join([b"a 1", b"b 2", b"c x"]))
+    with pytest.raises(sayhear.SayhearError, match=r"ali\.txt:3: "):
+        list(read_vectors(Path("ali.txt")))
 
 
 @pytest.mark.parametrize("kind", ["alignments", "posteriors", "dense", "regression"])

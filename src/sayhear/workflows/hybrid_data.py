@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,7 +22,13 @@ from sayhear.data.utterance_chunks import Utterances
 from sayhear.errors import SayhearError
 from sayhear.formats.kaldi.data import FEATURES, ComputedFeatures, DataFolder, Stored, first_width
 from sayhear.formats.kaldi.feature_config import fitting_feature_configs, read_feature_config
-from sayhear.formats.kaldi.model import normalisation, read_projection, read_transition_model
+from sayhear.formats.kaldi.model import (
+    NO_CMVN_OPTS,
+    cmvn_options,
+    normalisation,
+    read_projection,
+    read_transition_model,
+)
 from sayhear.formats.kaldi.options import read_options
 from sayhear.formats.kaldi.tables import Script
 from sayhear.formats.kaldi.targets import Alignments, ListedTargets
@@ -44,6 +50,27 @@ def _require_same_phones(lang: Path, alignments: Path) -> None:
         raise SayhearError(
             f"{tables[0].name}: {odd[0]} differs in {tables[1].name}; give the lang that was aligned with"
         )
+
+
+class InitialNormalisation(NamedTuple):
+    """That of the trained model which a run starts from."""
+
+    source: str
+    settings: dict[str, bool]  # none if the model does not say
+
+    def under(self, chosen: dict[str, Any], warnings: list[str]) -> dict[str, Any]:
+        """`chosen`, with the model's own settings wherever it has none."""
+        if not self.settings:
+            warnings += [f"{self.source}: {NO_CMVN_OPTS}"] * ("norm_means" not in chosen)
+            return chosen
+        means = chosen.get("norm_means", self.settings["norm_means"] or chosen.get("norm_vars", False))
+        used = {"norm_means": means, "norm_vars": chosen.get("norm_vars", self.settings["norm_vars"] and means)}
+        if used != self.settings:
+            warnings.append(
+                f"{self.source}: was trained with {cmvn_options(**self.settings)}, but this run has "
+                f"{cmvn_options(**used)}, so the network must first get used to other features"
+            )
+        return chosen | used
 
 
 class HybridData:

@@ -8,14 +8,15 @@ from sayhear.errors import SayhearError
 from sayhear.formats.kaldi.configs.folder import read_configs, read_vars
 from sayhear.formats.kaldi.configs.stages import build_stages
 from sayhear.formats.kaldi.configs.xconfig import expand
+from sayhear.formats.kaldi.model import NO_CMVN_OPTS
 from sayhear.inference.folder import building
 from sayhear.models.hybrid import HybridModel
 from sayhear.models.nnet3.descriptors import parse
 from sayhear.models.nnet3.learning import Learner, Stage
 from sayhear.models.nnet3.network import INPUT, IVECTOR, OUTPUT
 from sayhear.recipe import HybridRecipe
-from sayhear.workflows.hybrid_data import HybridData
-from sayhear.workflows.models import open_any, wrong_kind
+from sayhear.workflows.hybrid_data import HybridData, InitialNormalisation
+from sayhear.workflows.models import open_with_warnings, wrong_kind
 
 
 def source_of(recipe: HybridRecipe) -> str:
@@ -26,26 +27,34 @@ def source_of(recipe: HybridRecipe) -> str:
     return recipe.init or (named if recipe.network.configs else "network.xconfig")
 
 
+def _trained(source: str, warnings: list[str]) -> tuple[list[Stage], InitialNormalisation]:
+    model, notes = open_with_warnings(source)
+    if not isinstance(model, HybridModel):
+        raise wrong_kind(source, model, "a Kaldi model")
+    warnings += [f"{source}: {note}" for note in notes if note != NO_CMVN_OPTS]
+    own = {"norm_means": model.config.norm_means, "norm_vars": model.config.norm_vars}
+    return [Stage.of(model.network)], InitialNormalisation(source, {} if NO_CMVN_OPTS in notes else own)
+
+
 def _stages(recipe: HybridRecipe, widths: dict[str, int], warnings: list[str]) -> list[Stage]:
     network, grow = recipe.network, recipe.network.add_layers_every is not None
-    if recipe.init:
-        if not isinstance(model := open_any(recipe.init), HybridModel):
-            raise wrong_kind(recipe.init, model, "a Kaldi model")
-        return [Stage.of(model.network)]
     if network.configs:
         folder = path if (path := Path(network.configs)).is_dir() else path.parent
         return build_stages(read_configs(path, widths, grow, warnings), folder, warnings)
     return build_stages(expand(network.xconfig or "", source_of(recipe), widths, grow, warnings), Path(), warnings)
 
 
-def initial_network(recipe: HybridRecipe, data: HybridData, warnings: list[str]) -> Learner:
+def initial_network(
+    recipe: HybridRecipe, data: HybridData, warnings: list[str]
+) -> tuple[Learner, InitialNormalisation | None]:
     _, matrix = data.preparation(None, [])
     widths = {INPUT: len(matrix) or data.width, IVECTOR: data.ivector_width, OUTPUT: data.targets.width}
     with building(source_of(recipe), recipe.seed):
-        learner = Learner(_stages(recipe, widths, warnings))
+        stages, initial = _trained(recipe.init, warnings) if recipe.init else (_stages(recipe, widths, warnings), None)
+        learner = Learner(stages)
     if recipe.network.add_layers_every and len(learner.stages) == 1:
         warnings.append("network.add_layers_every: has no effect, as there is no layer to add")
-    return learner
+    return learner, initial
 
 
 def _ends_in_log_softmax(stage: Stage) -> bool:

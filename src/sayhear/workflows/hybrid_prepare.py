@@ -22,7 +22,7 @@ from sayhear.models.hybrid import HybridConfig
 from sayhear.models.nnet3.learning import Learner
 from sayhear.nn.device import choose_device
 from sayhear.recipe import HybridRecipe
-from sayhear.tasks.hybrid import HybridTask
+from sayhear.tasks.hybrid import HybridTask, LearningConfig
 from sayhear.tasks.input_transform import presoftmax_scale
 from sayhear.training.chunk_feed import ChunkFeed, ScoredChunks
 from sayhear.training.job import Job
@@ -93,9 +93,8 @@ def _growth(recipe: HybridRecipe, job: HybridJob, layers: int, warnings: list[st
     asked = recipe.network.add_layers_every or _ROUNDS_BETWEEN_LAYERS
     if (period := min(asked, max(rounds - _ROUNDS_AFTER_GROWING - 1, 0) // layers)) < asked:
         how = f"a layer is added every {period}" if period else "all start at once"
-        warnings.append(
-            f"{rounds} iterations are too few to add {layers} layers, one every {asked}, so {how}; raise trainer.epochs"
-        )
+        few = "1 iteration is" if rounds == 1 else f"{rounds} iterations are"
+        warnings.append(f"{few} too few to add {layers} layers, one every {asked}, so {how}; raise trainer.epochs")
     return tuple(period * layer for layer in range(1, layers))
 
 
@@ -110,6 +109,12 @@ def _scale_and_priors(task: HybridTask, counts: Floats) -> None:
             component.array("Scales").copy_(torch.from_numpy(task.scale))
 
 
+def _chosen(config: LearningConfig, name: str) -> bool:
+    """A resolved recipe spells out every key, so there only a value other than the default was chosen."""
+    fields, given = LearningConfig.model_fields, config.model_fields_set
+    return name in given and (len(given) < len(fields) or getattr(config, name) != fields[name].default)
+
+
 def _check_rates(job: HybridJob, task: HybridTask, warnings: list[str]) -> None:
     config, learner = task.config, task.model
     if (
@@ -119,6 +124,13 @@ def _check_rates(job: HybridJob, task: HybridTask, warnings: list[str]) -> None:
         raise SayhearError("learning.proportional_shrink: would halve the weights in one iteration; lower it")
     if (config.shrink or 1) < 1 and not learner.saturates:
         warnings.append("learning.shrink: has no effect, as the network has no sigmoid or tanh to saturate")
+    recurrent = learner.networks[-1].recurrent
+    shrinks = recurrent if config.shrink is None else config.shrink < 1
+    if _chosen(config, "shrink_above_saturation") and not (learner.saturates and shrinks):
+        why = "learning.shrink is 1" if learner.saturates else "the network has no sigmoid or tanh to saturate"
+        warnings.append(f"learning.shrink_above_saturation: has no effect, as {why}")
+    if _chosen(config, "gradient_margin") and not recurrent:
+        warnings.append("learning.gradient_margin: has no effect, as the network has no recurrence")
     usual = type(config).model_fields["presoftmax_power"].default
     if config.presoftmax_power != usual and not any(part.estimate == "scale" for part in learner.built):
         warnings.append(
@@ -138,9 +150,10 @@ def _start_hash(learner: Learner, fine_tuned: bool) -> str:
 def prepare_hybrid(loaded: LoadedRecipe[HybridRecipe]) -> tuple[Prepared, HybridData]:
     recipe, warnings = loaded.recipe, list(loaded.warnings)
     device, data = choose_device(recipe.trainer.device), HybridData(recipe.data, warnings)
-    learner = initial_network(recipe, data, warnings)
+    learner, initial = initial_network(recipe, data, warnings)
     recurrent = learner.networks[-1].recurrent
     settings, matrix = data.preparation(learner.networks[-1].inputs, warnings)
+    settings = initial.under(settings, warnings) if initial else settings
     require_fit(recipe, learner, data, len(matrix) or data.width, warnings)
     aligned = data.targets if isinstance(data.targets, Alignments) else None
     transitions = aligned.transitions() if aligned and not recipe.network.raw else None

@@ -78,16 +78,19 @@ def _open_file(path: Path) -> tuple[AnyModel, list[str]]:
     raise SayhearError(f"{path}: is damaged or no model; {_WHAT_IS_A_MODEL}")
 
 
-def open_any(source: str | os.PathLike[str]) -> AnyModel:
+def open_with_warnings(source: str | os.PathLike[str]) -> tuple[AnyModel, list[str]]:
     path = Path(source)
     if path.is_dir():
-        stored, warnings = _open_folder(path)
-    elif path.is_file():
-        stored, warnings = _open_file(path)
-    elif isinstance(source, str) and hub.is_hub_name(source):
-        stored, warnings = load_huggingface(hub.download(source))
-    else:
-        raise SayhearError(f"{source}: no such model; {_WHAT_IS_A_MODEL}")
+        return _open_folder(path)
+    if path.is_file():
+        return _open_file(path)
+    if isinstance(source, str) and hub.is_hub_name(source):
+        return load_huggingface(hub.download(source))
+    raise SayhearError(f"{source}: no such model; {_WHAT_IS_A_MODEL}")
+
+
+def open_any(source: str | os.PathLike[str]) -> AnyModel:
+    stored, warnings = open_with_warnings(source)
     for warning in warnings:
         console.warn(f"{source}: {warning}")
     return stored

@@ -45,7 +45,7 @@ _IDLE_EGS_OPTIONS: tuple[str, ...] = (
 _IDLE_EGS_OPTIONS += ("num-valid-frames-combine", "srand")
 _IDLE_TRAINING_OPTIONS = re.compile(r"(optimization|computation|compiler)\..*|cuda-.*|print-interval|verbose")
 _WIDTHS = Annotated[str, Field(pattern=r"^\d{1,5}(,\d{1,5})*$")]
-_LOCAL_LAUNCHER = "run.pl"
+_LOCAL_LAUNCHER, _ZERO = "run.pl", re.compile(r"0*\.?0*")
 
 _FLAG_OF_KEY = {flag.key: f"--{name}" for name, flag in FLAGS.items() if flag.key}
 _FLAG_OF_KEY |= {"chunks.labels": "--egs.frames-per-eg", "learning.prior_frames": "--trainer.prior-subset-size"}
@@ -157,11 +157,16 @@ def recipe_of(flags: Section, launched: bool) -> Tree:
     changes["learning.prior_frames"] = frames * flags.take("--trainer.num-jobs-compute-prior", PositiveInt, 10)
     if not flags.take("--trainer.optimization.do-final-combination", bool, True):
         changes["trainer.combine.max_models"] = 1
+        idle = (_FLAG_OF_KEY[f"trainer.combine.{key}"] for key in ("max_models", "max_evaluations"))
+        flags.ignore("--trainer.optimization.do-final-combination is false", *idle)
+    if _ZERO.fullmatch(changes["trainer.backstitch.scale"] or ""):
+        scale, interval = (_FLAG_OF_KEY[f"trainer.backstitch.{key}"] for key in ("scale", "every_steps"))
+        flags.ignore(f"{scale} is 0", interval)
     for key in ("chunks.left_context_initial", "chunks.right_context_final"):
         changes[key] = None if changes[key] == "-1" else changes[key]
 
     tree = _DEFAULTS
     for key, value in changes.items():
         tree = tree if value is None else _with(tree, key, value)
-    unlimited = re.fullmatch(r"0*\.?0*", str(tree["trainer"]["max_change"]))
+    unlimited = _ZERO.fullmatch(str(tree["trainer"]["max_change"]))
     return _with(tree, "trainer.max_change", None) if unlimited else tree

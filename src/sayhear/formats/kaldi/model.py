@@ -27,6 +27,7 @@ from sayhear.models.nnet3 import Network, NetworkConfig
 from sayhear.schema import explain
 
 FINAL_MODELS = ("final.mdl", "final.raw")
+NO_CMVN_OPTS = "there is no cmvn_opts beside it, so each speaker's mean is removed, as is Kaldi's default"
 _CHAIN_SUBSAMPLING = 3
 
 
@@ -50,6 +51,10 @@ def normalisation(options: Section, source: object) -> dict[str, bool]:
         options.error("norm-vars", "needs --norm-means=true; set that")
     finish(options, source)
     return config
+
+
+def cmvn_options(norm_means: bool, norm_vars: bool) -> str:
+    return f"--norm-means={norm_means} --norm-vars={norm_vars}".lower()
 
 
 def read_projection(folder: Path) -> tuple[dict[str, Any], Tensor]:
@@ -77,7 +82,7 @@ def read_transition_model(path: Path) -> TransitionsConfig:
 def _preparation(folder: Path, notes: list[str]) -> tuple[dict[str, Any], dict[str, Tensor]]:
     config: dict[str, Any] = normalisation(read_options(path := folder / "cmvn_opts"), path)
     if not path.is_file():
-        notes.append(f"there is no {path.name} beside it, so each speaker's mean is removed, as is Kaldi's default")
+        notes.append(NO_CMVN_OPTS)
     if (folder / "online_cmvn").exists():
         raise SayhearError(f"{folder / 'online_cmvn'}: online normalisation is not supported; train without it")
     if (path := folder / "frame_subsampling_factor").is_file():
@@ -141,7 +146,7 @@ def write_array(path: Path, array: Array) -> None:
     write_bytes(path, bytes(writer.content))
 
 
-def write_model(path: Path, model: HybridModel) -> None:
+def model_bytes(model: HybridModel) -> bytes:
     config, writer = model.config, Writer()
     if config.transitions:
         write_transitions(writer, config.transitions)
@@ -149,13 +154,17 @@ def write_model(path: Path, model: HybridModel) -> None:
     if config.transitions:
         left, right = model.network.context
         writer.put("<LeftContext>", left, "<RightContext>", right, "<Priors>", model.priors.cpu().numpy())
-    write_bytes(path, bytes(writer.content))
+    return bytes(writer.content)
+
+
+def write_model(path: Path, model: HybridModel) -> None:
+    write_bytes(path, model_bytes(model))
 
 
 def write_preparation(folder: Path, model: HybridModel) -> None:
     """The files beside a model that say how its features are prepared."""
     config = model.config
-    texts = {"cmvn_opts": f"--norm-means={config.norm_means} --norm-vars={config.norm_vars}".lower()}
+    texts = {"cmvn_opts": cmvn_options(config.norm_means, config.norm_vars)}
     if config.features:
         (folder / "conf").mkdir(exist_ok=True)
         texts[f"conf/{config.features.kind}.conf"] = feature_options(config.features)

@@ -18,7 +18,7 @@ Array = npt.NDArray[np.float32]
 BINARY, GZIP = b"\0B", b"\x1f\x8b"
 
 _TOKEN, _SPACE = re.compile(rb"\s*(\S{1,1000})\s?"), re.compile(rb"\s*")
-_ARRAY = re.compile(rb"[FD][MV] |CM[ 23]")
+_ARRAY, _LINE = re.compile(rb"[FD][MV] |CM[ 23]"), re.compile(rb"[^\r\n]*")
 _SIZED = np.dtype([("size", "i1"), ("value", "<i4")])
 _FULL_INDEX = 127
 
@@ -42,7 +42,8 @@ class Reader:
         return self._at
 
     def error(self, expected: str) -> SayhearError:
-        line = self._content.count(b"\n", 0, self._at) + 1
+        feeds, returns, both = (self._content.count(end, 0, self._at) for end in (b"\n", b"\r", b"\r\n"))
+        line = feeds + returns - both + 1
         where = f"{self._source}: at byte {self._at}" if self.binary else f"{self._source}:{line}"
         found = "is damaged" if self._at < len(self._content) else "is cut short"
         return SayhearError(f"{where}: {found}, as {expected} should follow; restore it from a copy")
@@ -108,8 +109,8 @@ class Reader:
         return list(np.frombuffer(self._take(4 * self.integer(), "a list"), "<i4").tolist())
 
     def _rest_of_line(self) -> bytes:
-        end = self._content.find(b"\n", self._at)
-        return self._take((len(self._content) if end < 0 else end) - self._at, "a line")
+        line = _LINE.match(self._content, self._at)
+        return self._take(len(line[0]) if line else 0, "a line")
 
     def vector(self) -> npt.NDArray[np.int32]:
         """Whole numbers as an archive holds them: each with its size, or as text up to the end of the line."""
