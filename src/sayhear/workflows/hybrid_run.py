@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -12,8 +12,8 @@ from sayhear import console
 from sayhear.errors import SayhearError
 from sayhear.files import write_bytes
 from sayhear.formats.kaldi.configs.stages import SCALE, TRANSFORM
-from sayhear.formats.kaldi.experiment import Experiment
-from sayhear.formats.kaldi.model import read_stored_network, write_array, write_model, write_preparation
+from sayhear.formats.kaldi.experiment import POSTERIORS, PROJECTION, REPORT, Experiment
+from sayhear.formats.kaldi.model import model_bytes, read_stored_network, write_array, write_model, write_preparation
 from sayhear.recipe import HybridRecipe
 from sayhear.tasks.hybrid import HybridTask
 from sayhear.training.checkpoints import State
@@ -21,17 +21,27 @@ from sayhear.training.job import AnyJob
 from sayhear.training.loop import Trainer
 from sayhear.workflows import run_folder
 from sayhear.workflows.hybrid_prepare import HybridJob
+from sayhear.workflows.hybrid_record import Record
 
 _MODELS_KEPT = 3  # the newest
+_WEIGHTS, _HISTORY = ("model", "checkpoints"), ("recipe.yaml", "metrics.jsonl", REPORT)
+
+
+@dataclass(frozen=True)
+class Start:
+    """A place to go on from that was asked for, which permits other settings. After 0 rounds is a new beginning."""
+
+    rounds: int
 
 
 @dataclass(frozen=True)
 class Stages:
     """The part of a run that one command does, and whom it tells."""
 
-    first: int = 0  # the round to go on from, if the run has not come so far by itself
+    first: Start | None = None  # None: from where the run stopped
     end: float = math.inf
     on_round: Callable[[int, int, str], None] | None = None  # takes the rounds done, all rounds, and the report
+    fixed_length: bool = False  # other epochs make another run, not a longer one
 
 
 class HybridRun:
@@ -40,53 +50,107 @@ class HybridRun:
         self._files, self._stages = Experiment(folder, self._task.around.transitions is None), stages
         assert job.plan and job.config.combine
         self._rounds = job.plan.rounds or 0
-        self._first = min(stages.first, self._rounds)
+        self._asked = stages.first.rounds if stages.first else 0
+        self._first = min(self._asked, self._rounds)
         self._to_combine = job.plan.to_combine(job.config.combine.max_models) if self._rounds else []
+        self._record, self._changed = Record.of(self._job), False
 
     def require_free(self, changed: bool) -> None:
-        """Before the folder is entered. `changed` means that it holds a run with other settings."""
-        files = self._files
-        if not (files.folder / run_folder.MARKER).is_file():
-            files.require_untrained(going_on=self._first > 0)
-        if not self._task.around.transform and (files.folder / "final.mat").exists():
+        """Before the folder is entered. `changed` means that it holds a run with another identity."""
+        files, given = self._files, self._stages.first is not None
+        if not (ours := (files.folder / run_folder.MARKER).is_file()):
+            files.require_untrained(going_on=given)
+        again = ours and given and not self._first
+        found = [] if changed or again else self._record.changes(files.folder, self._stages.fixed_length)
+        if found and not given:
+            raise run_folder.AnotherRun(files.folder, found)
+        self._changed = changed or bool(found)
+        if not again and not self._task.around.transform and (files.folder / "final.mat").exists():
             raise SayhearError(
                 f"{files.folder / 'final.mat'}: would be applied in decoding, but not in training; move it away"
             )
-        if self._first and (changed or not (files.folder / run_folder.MARKER).is_file()):
+        if self._first and (self._changed or not ours):
+            self._require_first()
             self._load(self._first)
+        if again or self._changed:
+            with run_folder.locked(files.folder):
+                self._rewind()
+
+    def _require_first(self) -> None:
+        path, known = self._files.model(self._first), self._files.models()
+        listed = ", ".join(str(rounds) for rounds in known if rounds <= self._rounds) or "none"
+        fix = f"give --stage one of those that there are: {listed}"
+        if self._asked > self._rounds and (self._changed or not path.is_file()):
+            raise SayhearError(f"--stage {self._asked}: lies past the run's end, which is stage {self._rounds}; {fix}")
+        if not path.is_file():
+            raise SayhearError(f"{path}: no such model to go on from; {fix}")
 
     def _load(self, rounds: int) -> None:
-        if not (path := self._files.model(rounds)).is_file():
-            known = ", ".join(map(str, self._files.models())) or "none"
-            raise SayhearError(
-                f"{path}: no such model to go on from; give --stage one of those that there are: {known}"
-            )
+        path = self._files.model(rounds)
         try:
             self._task.model.take(read_stored_network(path), self._task.stage_of(rounds - 1))
         except ValueError as error:
             raise SayhearError(f"{path}: is not this network, as {error}; give the configs that it came from") from None
 
+    def _rewind(self) -> None:
+        """Put away all that the run has made after the round to go on from."""
+        files, folder = self._files, self._files.folder
+        later, others = files.results() + files.models_after(self._first or -1), list(_WEIGHTS)
+        if not self._first:  # it may have made the other kind of model; a 0.raw is often someone's input model
+            kind = Experiment(folder, self._task.around.transitions is not None)
+            later = list(dict.fromkeys([*later, *kind.results(), *kind.models_after(0 if kind.raw else -1)]))
+            others += [*_HISTORY, "tensorboard", *PROJECTION]
+        if later or (not self._first and (folder / "checkpoints").exists()):
+            why = f"the run goes back to iteration {self._first}" if self._first else "the run starts again"
+            self._set_aside(later, why, [folder / name for name in others if (folder / name).exists()])
+            files.forget_iterations(self._first)
+
+    def _set_aside(self, models: Sequence[Path], why: str, others: Sequence[Path] = ()) -> None:
+        """`others` are the run's own files that go with them."""
+        folder, moved, data = self._files.folder, [*models, *others], self._recipe.data
+        for given in filter(None, (self._recipe.init, data.alignments, data.transforms)):
+            if (path := Path(given).resolve()) == folder.resolve() or any(
+                path.is_relative_to(folder.resolve() / own.name) for own in moved
+            ):
+                raise SayhearError(f"{given}: is read by this run, which would replace it; give a copy of it")
+        place = self._files.set_aside(moved, [folder / name for name in _HISTORY if others])
+        names = [path.name for path in moved]
+        listed = ", ".join(names if len(names) <= 8 else [*names[:7], f"and {len(names) - 7} more"])
+        console.say(f"Moved into {place}, as {why}: {listed}")
+
     def begin(self, trainer: Trainer, changed: bool) -> None:
-        recipe, task, files = self._recipe, self._task, self._files
+        recipe, task, files, changed = self._recipe, self._task, self._files, changed or self._changed
         if self._first and (changed or trainer.state.rounds < self._first):
+            self._require_first()
             earlier = [rounds for rounds in self._to_combine if rounds < self._first]
             if gone := [rounds for rounds in earlier if not files.model(rounds).is_file()]:
-                console.warn(f"{files.model(gone[0])}: is gone, so {len(gone)} fewer models can be combined")
+                fewer = "one model fewer" if len(gone) == 1 else f"{len(gone)} fewer models"
+                console.warn(f"{files.model(gone[0])}: is gone, so {fewer} can be combined")
             trainer.take_over([*(rounds for rounds in earlier if rounds not in gone), self._first], self._load)
             console.say(f"Going on from {files.model(self._first)}.")
         elif self._first and trainer.state.rounds > self._first:
             console.say(
                 f"The run has done {trainer.state.rounds} iterations, and doing them again would change nothing."
             )
+        if ahead := files.results() * (not trainer.finished) + files.models_after(trainer.state.rounds):
+            self._set_aside(ahead, f"the run is at iteration {trainer.state.rounds}, and would overwrite them")
+        if changed:
+            run_folder.write_recipe(files.folder, recipe)
+        if changed or not trainer.finished:
+            self._record.write(files.folder)
         for part in task.model.built if not trainer.state.step else ():
             if part.estimate == "transform":
                 batches = self._job.train.first_chunks(recipe.learning.transform_archives)
                 write_array(files.folder / TRANSFORM, task.estimate_transform(part, batches, recipe.seed).numpy())
         if task.scale is not None:
             write_bytes(files.folder / SCALE, f"[ {' '.join(map(repr, task.scale.tolist()))} ]\n".encode())
-        if recipe.data.alignments and task.around.transitions:
-            files.copy_from(Path(recipe.data.alignments))
-        write_preparation(files.folder, task.frozen())
+        if not files.final.exists():  # else they may be another model's, which only the end will tell
+            self._write_decoding_files()
+
+    def _write_decoding_files(self) -> None:
+        if self._recipe.data.alignments and self._task.around.transitions:
+            self._files.copy_from(Path(self._recipe.data.alignments))
+        write_preparation(self._files.folder, self._task.frozen())
 
     def on_save(self, state: State) -> None:
         write_model(self._files.model(state.rounds), self._task.frozen())
@@ -102,9 +166,13 @@ class HybridRun:
         if state.combined is None or state.combined.step != state.step:
             console.say(f"Stopped before iteration {state.rounds}; repeat the command without --exit-stage to go on.")
             return
+        content = model_bytes(model)
+        if files.final.exists() and files.final.read_bytes() != content:
+            self._set_aside(files.results(), f"{files.final.name} is not the model that this run has made")
+        self._write_decoding_files()
         if model.config.transitions is None and self._task.model.objective == "linear":
-            write_array(files.folder / "post.final.vec", self._task.model.priors.cpu().numpy())
-        write_model(files.final, model)
+            write_array(files.folder / POSTERIORS, self._task.model.priors.cpu().numpy())
+        write_bytes(files.final, content)
         if (cleanup := self._recipe.cleanup).enabled:
             files.remove_models(state.rounds, cleanup.keep_every)
         console.say(

@@ -19,8 +19,14 @@ from sayhear.results import DryRun, TrainResult
 from sayhear.schema import explain
 from sayhear.training.team import launched
 from sayhear.workflows import train
-from sayhear.workflows.hybrid_run import Stages
+from sayhear.workflows.hybrid_run import Stages, Start
 from sayhear.workflows.recipes import LoadedRecipe
+from sayhear.workflows.run_folder import AnotherRun
+
+_WAYS_ON = (
+    "Undo that to resume it, add --stage N to go on from the model of iteration N or --stage 0 to start again, "
+    "or give --dir a new folder"
+)
 
 
 class _Reports:
@@ -58,7 +64,8 @@ def nnet3(given: Mapping[str, str], dry_run: bool = False) -> TrainResult | DryR
     started, findings, place = time.monotonic(), Findings(), launched()
     flags = Section({f"--{name}": value for name, value in given.items()}, "", findings)
     tree, reports = recipe_of(flags, place is not None), _Reports(flags, not place or place[0] == 0)
-    first, end = flags.take("--stage", int, 0), flags.take("--exit-stage", int, math.inf)
+    first, end = flags.take("--stage", int, -1), flags.take("--exit-stage", int, math.inf)
+    stages = Stages(Start(first) if first >= 0 else None, max(end, 0), reports.on_round, fixed_length=True)
     try:
         recipe = HybridRecipe.model_validate(tree)
     except ValidationError as error:
@@ -70,15 +77,16 @@ def nnet3(given: Mapping[str, str], dry_run: bool = False) -> TrainResult | DryR
     try:
         if dry_run:
             return train.dry_run(loaded)
-        result = train.train(loaded, started, Stages(max(first, 0), max(end, 0), reports.on_round))
+        result = train.train(loaded, started, stages)
     except Interrupted as stop:
         reports.send("training was stopped", message := in_flags(str(stop)))
         raise Interrupted(message, stop.signal_number) from None
     except Exception as error:
+        message = in_flags(error.finding + _WAYS_ON if isinstance(error, AnotherRun) else str(error))
         if not dry_run:
-            reports.send("training has failed", in_flags(str(error)))
+            reports.send("training has failed", message)
         if isinstance(error, SayhearError):
-            raise SayhearError(in_flags(str(error))) from None
+            raise SayhearError(message) from None
         raise
     reports.on_end(result)
     return result

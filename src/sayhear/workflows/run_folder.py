@@ -47,15 +47,22 @@ _FREE_TO_CHANGE: Any = {
     },
 }
 _OWN_NAMES = ("model", "checkpoints", "recipe.yaml", "metrics.jsonl", PROBLEMS)
+_START, _NETWORK = "the starting model", "the network"
 
 
 class AnotherRun(SayhearError):
     """The folder holds a run with other settings or data."""
 
+    def __init__(self, folder: Path, changed: Sequence[str], note: str = "") -> None:
+        more = f" and {len(changed) - 6} more" if len(changed) > 6 else ""
+        self.finding = f"{folder}: holds another run, which differs in {', '.join(changed[:6])}{more}. {note}"
+        start = f", with --init {folder} to start from its model" * (_NETWORK not in changed)
+        super().__init__(f"{self.finding}Undo that to resume it, or give --out a new folder{start}")
+
 
 def identity(recipe: BaseRecipe, prepared: Prepared) -> dict[str, Any]:
     """What must stay the same for a run to be resumed."""
-    names = ("the training corpus", "the validation corpus", "the starting model")
+    names = ("the training corpus", "the validation corpus", _START)
     hashes = {name: digest and digest[:16] for name, digest in zip(names, prepared.hashes, strict=True)}
     if isinstance(recipe, HybridRecipe):  # it matters whether these are used, though not where they lie
         hashes["the features' companions"] = " ".join(n for n in ("ivectors", "transforms") if getattr(recipe.data, n))
@@ -67,15 +74,17 @@ def _stored(folder: Path, recipe: BaseRecipe) -> dict[str, Any] | None:
     if (folder / MARKER).is_file():
         if (stored := read_versioned(folder / MARKER, FORMAT_VERSION)).get("format") == _FORMAT:
             return stored
+        others = [MARKER]
     elif isinstance(recipe, HybridRecipe) and (folder / "configs").is_dir():  # a Kaldi experiment's folder
-        if not any((folder / name).exists() for name in _OWN_NAMES):
-            return None
-    # Runs may nest: NeMo's layout puts dated runs inside the folder of the one that resumes.
-    elif not folder.exists() or (
-        folder.is_dir() and all(p.name == f".{MARKER}.partial" or _is_dated_run(p) for p in folder.iterdir())
-    ):
+        others = [name for name in _OWN_NAMES if (folder / name).exists()]
+    elif folder.is_dir():  # Runs may nest: NeMo's layout puts dated runs inside the folder of the one that resumes.
+        others = [p.name for p in folder.iterdir() if p.name != f".{MARKER}.partial" and not _is_dated_run(p)]
+    else:
+        others = [folder.name] * folder.exists()
+    if not others:
         return None
-    raise SayhearError(f"{folder}: already holds other files, and is no run; give --out a new or empty folder")
+    found = f"already holds other files, such as {min(others)}, and is no run" if folder.is_dir() else "is a file"
+    raise SayhearError(f"{folder}: {found}; give --out a new or empty folder")
 
 
 def _is_dated_run(path: Path) -> bool:
@@ -112,14 +121,11 @@ def _require_own(folder: Path, recipe: BaseRecipe, wanted: dict[str, Any], probl
         return
     chosen = recipe.model_dump(mode="json", exclude_defaults=True)
     if changed := differences(_with_new_keys(stored.get("identity"), wanted, chosen), wanted):
-        more = f" and {len(changed) - 6} more" if len(changed) > 6 else ""
+        if isinstance(recipe, HybridRecipe) and not recipe.init:  # the hash is then of its layout alone
+            changed = [_NETWORK if change.startswith(_START) else change for change in changed]
         known = (folder / PROBLEMS).read_text().splitlines() if (folder / PROBLEMS).exists() else []
         lost = [p for p in problems if p.kind == "missing-audio" and _line(p).strip() not in known]
-        raise AnotherRun(
-            f"{folder}: holds another run, which differs in {', '.join(changed[:6])}{more}. "
-            + (f"{len(lost):,} clips have gone since, such as {lost[0]}. " if lost else "")
-            + f"Undo that to resume it, or give --out a new folder, with --init {folder} to start from its model"
-        )
+        raise AnotherRun(folder, changed, f"{len(lost):,} clips have gone since, such as {lost[0]}. " if lost else "")
 
 
 def choose_folder(recipe: BaseRecipe, wanted: dict[str, Any], problems: Sequence[Problem]) -> Path:
@@ -146,12 +152,7 @@ def _line(problem: Problem) -> str:
 
 
 @contextmanager
-def enter(folder: Path, wanted: dict[str, Any]) -> Iterator[None]:
-    """Hold `folder` for this process."""
-    marker = json.dumps({"format": _FORMAT, "format_version": FORMAT_VERSION, "identity": wanted}).encode()
-    folder.mkdir(parents=True, exist_ok=True)
-    if not (folder / MARKER).exists():
-        write_bytes(folder / MARKER, marker)
+def locked(folder: Path) -> Iterator[None]:
     with (folder / ".lock").open("a") as lock:
         if sys.platform != "win32":
             import fcntl
@@ -162,12 +163,27 @@ def enter(folder: Path, wanted: dict[str, Any]) -> Iterator[None]:
                 raise SayhearError(
                     f"{folder}: another process is training here; wait for it, or give another --out"
                 ) from None
+        yield
+
+
+@contextmanager
+def enter(folder: Path, wanted: dict[str, Any]) -> Iterator[None]:
+    """Hold `folder` for this process."""
+    marker = json.dumps({"format": _FORMAT, "format_version": FORMAT_VERSION, "identity": wanted}).encode()
+    folder.mkdir(parents=True, exist_ok=True)
+    if not (folder / MARKER).exists():
+        write_bytes(folder / MARKER, marker)
+    with locked(folder):
         write_bytes(folder / MARKER, marker)
         yield
 
 
-def describe(folder: Path, recipe: BaseRecipe, problems: Sequence[Problem]) -> None:
+def write_recipe(folder: Path, recipe: BaseRecipe) -> None:
     write_bytes(folder / "recipe.yaml", yaml_config.dump(recipe.model_dump(mode="json", exclude={"out"})).encode())
+
+
+def describe(folder: Path, recipe: BaseRecipe, problems: Sequence[Problem]) -> None:
+    write_recipe(folder, recipe)
     write_bytes(folder / PROBLEMS, "".join(map(_line, problems)).encode())
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
 import re
-from collections.abc import Container
+import shutil
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,12 +15,15 @@ from sayhear.errors import SayhearError
 from sayhear.files import write_bytes
 from sayhear.formats.kaldi.model import FINAL_MODELS
 
-REPORT = "accuracy.report"
+REPORT, POSTERIORS = "accuracy.report", "post.final.vec"
+PROJECTION = ("final.mat", "splice_opts")
+_FOR_DECODING = ("cmvn_opts", *PROJECTION, "frame_subsampling_factor", "tree", "phones.txt")
+_FOR_DECODING_AUDIO = "conf/*.conf"
 
 
 class Experiment:
     def __init__(self, folder: Path, raw: bool) -> None:
-        self.folder, self.final = folder, folder / FINAL_MODELS[raw]
+        self.folder, self.raw, self.final = folder, raw, folder / FINAL_MODELS[raw]
 
     def model(self, rounds: int) -> Path:
         return self.final.with_stem(str(rounds))
@@ -34,6 +39,43 @@ class Experiment:
         if not going_on and (last := max(self.models(), default=0)):
             fix = f"go on from it with `sayhear nnet3 --stage {last}`, or give --out a new folder"
             raise SayhearError(f"{self.model(last)}: is another run's model; {fix}")
+
+    def results(self) -> list[Path]:
+        """The final model and what belongs to it, if it is there."""
+        paths = self.final, self.final.with_stem("combined"), self.folder / POSTERIORS
+        return [path for path in paths if path.exists()] if self.final.exists() else []
+
+    def models_after(self, rounds: int) -> list[Path]:
+        return [self.model(own) for own in self.models() if own > rounds]
+
+    def set_aside(self, moved: Sequence[Path], copied: Sequence[Path] = ()) -> Path:
+        """Move them into a new folder, which also gets copies of what its models need for decoding."""
+        place = next(path for n in itertools.count(1) if not (path := self.folder / f"earlier-{n}").exists())
+        place.mkdir()
+        for path in (*copied, *map(self.folder.joinpath, _FOR_DECODING), *self.folder.glob(_FOR_DECODING_AUDIO)):
+            if path.is_file() and path not in moved:
+                (target := place / path.relative_to(self.folder)).parent.mkdir(exist_ok=True)
+                shutil.copyfile(path, target)
+        # What a link points to may stay behind, and be overwritten there.
+        for path in (links := [path for path in moved if path.is_symlink() and path.is_file()]):
+            shutil.copyfile(path, place / path.name)
+        for path in moved:
+            if path in links:
+                path.unlink()
+            else:
+                path.rename(place / path.name)
+        return place
+
+    def forget_iterations(self, first: int) -> None:
+        """Cut the figures off before that one. Under other settings, their steps no longer tell where that is."""
+        if not (metrics := self.folder / "metrics.jsonl").is_file():
+            return
+        lines = metrics.read_bytes().splitlines(keepends=True)
+        for index, text in enumerate(lines):
+            with suppress(ValueError):  # a line that a crash cut short
+                if json.loads(text).get("iteration", -1) >= first:
+                    write_bytes(metrics, b"".join(lines[:index]))
+                    return
 
     def remove_models(self, below: int, keep_every: int, needed: Container[int] = ()) -> None:
         for rounds in self.models():

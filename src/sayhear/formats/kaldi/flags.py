@@ -31,7 +31,7 @@ FLAGS = {
     "use-dense-targets": Flag("BOOL", "they are matrices, not posteriors (default: as found)", "data.dense_targets"),
     "raw": Flag("BOOL", "train final.raw on --ali-dir (default: false)", "network.raw"),
     "feat.online-ivector-dir": Flag("DIR", "i-vectors to feed beside the features", "data.ivectors"),
-    "feat.cmvn-opts": Flag("OPTS", "--norm-means (default: true) and --norm-vars (false)"),
+    "feat.cmvn-opts": Flag("OPTS", "--norm-means (default: true) and --norm-vars (false), or the input model's"),
     "egs.frames-per-eg": Flag("N", "labels in a chunk (default: 8)"),
     "egs.chunk-width": Flag("N", "the same for a recurrent network (default: 20)"),
     "egs.chunk-left-context": Flag("N", "frames that warm a recurrence up (default: 40)", "chunks.left_context"),
@@ -82,7 +82,7 @@ FLAGS = {
     f"{_OPTIMIZATION}backstitch-training-scale": Flag("X", "(default: 0)", "trainer.backstitch.scale"),
     f"{_OPTIMIZATION}backstitch-training-interval": Flag("N", "(default: 1)", "trainer.backstitch.every_steps"),
     "compute-average-posteriors": _idle("BOOL", "a raw network's post.final.vec is always written"),
-    "stage": Flag("N", "go on from N.mdl (default: from where the run stopped)"),
+    "stage": Flag("N", "go on from N.mdl; 0 starts again (default, or below 0: resume)"),
     "exit-stage": Flag("N", "stop before this iteration"),
     "cmd": Flag("CMD", "run.pl; several machines take torchrun"),
     "use-gpu": Flag("BOOL", "or wait (default: a GPU if there is one)"),
@@ -98,6 +98,10 @@ OTHER_NAMES = {
     "trainer.max-models-combine": f"{_OPTIMIZATION}max-models-combine",
     "egs.transform-dir": "egs.transform_dir",
 }
+_RETIRED = {
+    "trainer.rnn.num-bptt-steps": "give --trainer.deriv-truncate-margin, the frames beyond the network's context "
+    "to which gradients pass"
+}
 
 
 def _known(written: str) -> str:
@@ -105,7 +109,7 @@ def _known(written: str) -> str:
     names = {name: name for name in FLAGS} | OTHER_NAMES
     meant = {names[written]} if written in names else {own for name, own in names.items() if name.startswith(written)}
     if len(meant) != 1:
-        fix = suggest(f"--{written}", (f"--{name}" for name in meant or FLAGS))
+        fix = _RETIRED.get(written) or suggest(f"--{written}", (f"--{name}" for name in meant or FLAGS))
         raise SayhearError(
             f"--{written[:60]} is no flag of nnet3; {fix if len(fix) < 200 else 'see `sayhear nnet3 --help`'}"
         )
