@@ -42,7 +42,8 @@ def write_bytes(path: Path, content: bytes) -> None:
 def require_free(folder: Path) -> None:
     """Refuse a place that already holds something."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise SayhearError(f"{folder}: already holds other files; give --out a new or empty folder")
+        found = f"already holds other files, such as {min(folder.iterdir()).name}" if folder.is_dir() else "is a file"
+        raise SayhearError(f"{folder}: {found}; give --out a new or empty folder")
 
 
 @contextmanager

@@ -165,7 +165,7 @@ def test_check_gives_every_reference_case(cli, shared):
         ("evaluate DATA DATA", "no model"),
         ("transcribe . a.wav", "holds no model.json"),
         ("check DATA a=1", "--recipe"),
-        ("demo --out DATA", "already holds other files"),
+        ("demo --out DATA", "list.jsonl: is a file"),
     ],
 )
 def test_a_mistake_gets_one_plain_message(cli, tone_corpus, arguments, message):

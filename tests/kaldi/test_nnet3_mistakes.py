@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from small_hybrid import TDNN, flags, write_alignments, write_table, write_xconfig
+from small_hybrid import BLSTM, TDNN, flags, write_alignments, write_table, write_xconfig
 
 from sayhear.formats.kaldi.flags import FLAGS, OTHER_NAMES, parse_flags
 
@@ -71,6 +71,11 @@ def test_a_bad_xconfig_is_refused_with_its_line(nnet3, old, new, words):
         (f"{OPTIMIZATION}minibatch-size", "many", "minibatch-size: 'many' is no batch size"),
         (f"{OPTIMIZATION}proportional-shrink", 200, "proportional-shrink: would halve"),
         ("trainer.num-epoch5", 4, "did you mean '--trainer.num-epochs'?"),
+        ("trainer.num-epochs", "nan", "--trainer.num-epochs: should be a finite number"),
+        ("trainer.num-epochs", -0.5, "--trainer.num-epochs: should be greater than 0"),
+        ("trainer.rnn.num-bptt-steps", 20, "give --trainer.deriv-truncate-margin"),
+        ("dir", "data", "data: already holds other files, such as feats.ark,"),
+        ("dir", "ali/tree", "ali/tree: is a file"),
         ("feat.cmvn-opts", "--norm-mean=true", "--feat.cmvn-opts: norm-mean: unknown key"),
         ("egs.opts", "--frame-subsampling-factor 3", "--egs.opts --frame-subsampling-factor: unknown key"),
         ("trainer.add-option", "--l2-regularize-factor=2", "is not supported"),
@@ -114,6 +119,23 @@ def test_flags_without_effect_are_named(cli, corpus):
     named = {"--egs.cmd:", "--trainer.dropout-schedule:", "--egs.chunk-left-context", "--reporting.email:"}
     assert {warning.split()[0] for warning in plan["warnings"]} == named | {f"--{OPTIMIZATION}shrink-value:"}
     assert plan["valid_utterances"] == 3
+
+
+def test_flags_that_the_network_or_another_flag_leaves_idle_are_named(cli, corpus):
+    def named(changes):
+        plan = cli(*flags(changes), "--dry-run", "--json").json()
+        return {name.strip("-:") for name in (*plan["ignored"], *(own.split()[0] for own in plan["warnings"]))}
+
+    given = {"trainer.deriv-truncate-margin": 8, f"{OPTIMIZATION}shrink-saturation-threshold": 0.3}
+    given |= {f"{OPTIMIZATION}backstitch-training-interval": 4, f"{OPTIMIZATION}max-models-combine": 5}
+    assert named(given | {f"{OPTIMIZATION}do-final-combination": "false"}) == set(given)
+    write_xconfig(BLSTM)
+    assert named(given | {f"{OPTIMIZATION}backstitch-training-scale": 0.3, f"{OPTIMIZATION}momentum": 0}) == set()
+
+
+def test_a_resolved_recipe_is_not_warned_of_its_defaults(nnet3, cli):
+    nnet3({"exit-stage": 0})
+    assert cli("train", "exp/recipe.yaml", "--dry-run", "--json").json()["warnings"] == []
 
 
 def test_kaldis_own_model_is_never_overwritten(nnet3):
