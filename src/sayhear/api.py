@@ -178,7 +178,8 @@ def check(
         from sayhear.workflows.check import check_against
         from sayhear.workflows.recipes import Options, load_recipe
 
-        return check_against(load_recipe(recipe, Options(data=data, init=init, steps=steps), overrides))
+        nowhere = os.devnull  # there is no run, so a config's keys for resuming one do not apply
+        return check_against(load_recipe(recipe, Options(data=data, init=init, steps=steps, out=nowhere), overrides))
     if init is not None or steps is not None or overrides:
         raise SayhearError("--init, --steps and KEY=VALUE describe a training run; add --recipe RECIPE")
 

@@ -15,7 +15,8 @@ from sayhear.tasks.contrastive import ContrastiveTask
 from sayhear.tasks.ctc import CtcTask
 from sayhear.tasks.hybrid import HybridTask
 from sayhear.tasks.tts import TtsTask
-from sayhear.training import sync
+from sayhear.training import loop, sync
+from sayhear.training.messages import Stuck
 
 TASKS = {"ctc": CtcTask, "pre-training": ContrastiveTask, "voice": TtsTask, "hybrid": HybridTask}
 CALM = ["~optimizer", "optimizer={name: sgd, lr: 0.1}", "~spec_augment", "model.features.dither=0"]
@@ -119,3 +120,20 @@ def test_a_gpu_run_resumes_to_nearly_the_same_weights(train, monkeypatch):
     assert [train("ctc", "cut", 8, *keys).status for _ in range(2)] == [128 + signal.SIGTERM, 0]
     whole, cut = (load_file(f"{out}/model/model.safetensors") for out in ("whole", "cut"))
     torch.testing.assert_close(cut, whole, atol=1e-3, rtol=0)
+
+
+def test_a_run_cannot_go_on_from_another_optimizers_state(train):
+    train("ctc", "first", 1)
+    ran = train("ctc", "second", 2, *CALM, "trainer.resume_from=first")
+    assert ran.status == 2 and "was trained with Muon" in ran.err
+
+
+def test_a_last_validation_that_broke_off_is_made_up_for(train, monkeypatch):
+    def lost(*arguments):
+        raise Stuck("another process has ended")
+
+    wanted = train("ctc", "whole", 3, "trainer.validations=1").json()["metrics"]
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "validate_together", lost)
+        assert train("ctc", "cut", 3, "trainer.validations=1").status == 2
+    assert train("ctc", "cut", 3, "trainer.validations=1").json()["metrics"] == wanted

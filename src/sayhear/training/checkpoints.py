@@ -93,6 +93,7 @@ class Checkpoints:
         self._folder.mkdir(exist_ok=True)
         metadata = {"format_version": str(FORMAT_VERSION), "state": json.dumps(state.model_dump())}
         tensors = snapshot(self._model, self._optimizer if kind == "last" else None)
+        metadata["optimizer"] = type(self._optimizer).__name__
         metadata["checksum"] = _checksum(tensors, metadata["state"])
         write_tensors(newest := self._path(kind, state.step), tensors, metadata)
         if kind == "last":
@@ -109,6 +110,8 @@ class Checkpoints:
             raise SayhearError(f"{path}: is no checkpoint of format version {FORMAT_VERSION}; upgrade sayhear")
         if "checksum" in metadata and metadata["checksum"] != _checksum(tensors, metadata.get("state", "")):
             raise SayhearError(f"{path}: is damaged, as its checksum does not match; restore it from a copy")
+        if (kind := metadata.get("optimizer")) not in (None, type(self._optimizer).__name__):
+            raise SayhearError(f"{path}: was trained with {kind}; use that optimizer, or start from it with --init")
         if faults := misfits(_part(tensors, "model."), self._model.state_dict()):
             raise SayhearError(f"{path}: does not fit the recipe's model: {faults}; give --out a new folder")
         try:

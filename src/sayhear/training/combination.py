@@ -68,6 +68,7 @@ def combine(job: AnyJob, checkpoints: Checkpoints, state: State) -> int:
                 if loss < best_loss:
                     best, best_loss, best_count = mean, loss, count
         model.load_state_dict(best)
-        console.say(f"Of the last {1 + len(earlier)} models, the mean of the newest {best_count} scores best.")
+        chosen = f"the mean of the newest {best_count}" if best_count > 1 else "the newest alone"
+        console.say(f"Of the last {1 + len(earlier)} models, {chosen} scores best.")
     job.task.recalibrate(job.train.calibration())
     return best_count

@@ -20,6 +20,7 @@ from sayhear.training.dropout_schedule import ScheduleText
 from sayhear.training.precision import LossScaleConfig, PrecisionName
 from sayhear.training.weights_and_biases import WandbConfig
 
+VALIDATIONS_REMEMBERED = 1000
 LENGTH_KEYS = ("steps", "epochs", "minutes")
 _OTHER_NAMES = {"32": "float32", "fp32": "float32", "16": "fp16", "float16": "fp16", "bfloat16": "bf16"}
 
@@ -41,7 +42,7 @@ class BackstitchConfig(Config):
 class EarlyStoppingConfig(Config):
     """The run ends after so many validations in a row that do not better the monitored figure by `min_delta`."""
 
-    patience: PositiveInt = 10
+    patience: int = Field(10, gt=0, lt=VALIDATIONS_REMEMBERED)
     min_delta: NonNegativeFloat = 0.0
 
 

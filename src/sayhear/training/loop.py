@@ -13,6 +13,7 @@ from sayhear import console
 from sayhear.errors import Interrupted, SayhearError
 from sayhear.training.checkpoints import Score, State
 from sayhear.training.combination import combine, is_part
+from sayhear.training.config import VALIDATIONS_REMEMBERED
 from sayhear.training.diagnosis import Diagnosis, overfitting
 from sayhear.training.interrupts import stop_requests
 from sayhear.training.job import AnyJob
@@ -28,7 +29,7 @@ from sayhear.training.sync import Turn, every_step, try_largest
 from sayhear.training.team import Team
 from sayhear.training.validation import validate_together
 
-_HISTORY_KEPT, _SKIPPED_KEPT = 200, 50
+_SKIPPED_KEPT = 50
 _SHOWN = {"loss": "loss {:.3f}", "wer": "WER {:.1%}", "cer": "CER {:.1%}"}
 _SHOWN |= {"accuracy": "accuracy {:.1%}", "chance": "chance {:.1%}", "perplexity": "perplexity {:.0f}"}
 
@@ -136,6 +137,10 @@ class Trainer:
             if state.step and not state.audio_seconds and state.rounds < last_round:
                 why = "no step changed the model, as each was skipped; see the messages above for why"
                 self._raise_alarms({"no update": why})
+        elif job.valid and not job.plan and (state.latest is None or state.latest.step != state.step):
+            with closing(log := MetricsLog(self._run, config, state.step)):  # its last validation broke off
+                self._log = log
+                self._validate_and_save()
         combined = state.combined is not None and state.combined.step == state.step
         if config.combine and not combined and not self.paused and state.rounds < last_round:
             self._combine()
@@ -171,19 +176,8 @@ class Trainer:
                         self._validate_and_save()
                     elif stop or self.paused or self._save_due(before):
                         self._save()
-                    if self._keeper.out_of_patience(state):
-                        console.say(f"The run ends early, as its {self._keeper.monitor} has stopped improving.")
-                        self.paused = False
+                    if self._ends_here(stop):
                         return
-                    if self.paused:
-                        console.say(f"Paused at step {state.step}; repeat the command to go on.")
-                        return
-                    if stop:
-                        raise Interrupted(
-                            f"Stopped at step {state.step}. The model is in {self._run / 'model'}. "
-                            f"To go on, repeat the command with --out {shlex.quote(str(self._run))}",
-                            stop,
-                        )
                     left = (time.monotonic() - began) * (1 - share) / max(share - first_share, 1e-9)
                     progress.update(share, f"step {state.step}  {_shown(self._figures)}", left)
 
@@ -191,6 +185,19 @@ class Trainer:
             if state.step != self._length.steps:
                 state.finished_minutes = self._config.minutes
             self._validate_and_save()
+
+    def _ends_here(self, stop_signal: int) -> bool:
+        """Before its last step, once all is saved."""
+        step, go_on = self.state.step, f"To go on, repeat the command with --out {shlex.quote(str(self._run))}"
+        if self._keeper.out_of_patience(self.state):
+            console.say(f"The run ends early, as its {self._keeper.monitor} has stopped improving.")
+            self.paused = False
+            return True
+        if stop_signal:
+            raise Interrupted(f"Stopped at step {step}. The model is in {self._run / 'model'}. {go_on}", stop_signal)
+        if self.paused:
+            console.say(f"Paused at step {step}. {go_on}")
+        return self.paused
 
     def _total(self, at_least: int) -> int:
         state, valid = self.state, self._job.valid
@@ -288,10 +295,12 @@ class Trainer:
         named = {name if name.startswith("seen_") else f"valid_{name}": value for name, value in latest.figures.items()}
         self._log.write(state.step, named)
         if self._job.valid:
-            rounds = f" (after {state.rounds} iterations)" * bool(state.rounds)
+            rounds = f" (after {console.counted(state.rounds, 'iteration')})" * bool(state.rounds)
             console.say(f"step {state.step}{rounds}: validation  {_shown(latest.figures)}")
         trained = {} if state.train_loss is None else {"train_loss": state.train_loss}
-        state.history = [*state.history, Score(step=state.step, figures=latest.figures | trained)][-_HISTORY_KEPT:]
+        state.history = [*state.history, Score(step=state.step, figures=latest.figures | trained)][
+            -VALIDATIONS_REMEMBERED:
+        ]
         self._raise_alarms(overfitting(state.history))
         self._keeper.rank(state)
 

@@ -76,7 +76,7 @@ def nnet3(given: Mapping[str, str], dry_run: bool = False) -> TrainResult | DryR
     loaded = LoadedRecipe(recipe, "nnet3", findings.warnings, findings.ignored, reword=in_flags)
     try:
         if dry_run:
-            return train.dry_run(loaded)
+            return train.dry_run(loaded, stages)
         result = train.train(loaded, started, stages)
     except Interrupted as stop:
         reports.send("training was stopped", message := in_flags(str(stop)))

@@ -79,8 +79,8 @@ def _stored(folder: Path, recipe: BaseRecipe) -> dict[str, Any] | None:
         others = [MARKER]
     elif isinstance(recipe, HybridRecipe) and (folder / "configs").is_dir():  # a Kaldi experiment's folder
         others = [name for name in _OWN_NAMES if (folder / name).exists()]
-    elif folder.is_dir():  # Runs may nest: NeMo's layout puts dated runs inside the folder of the one that resumes.
-        others = [p.name for p in folder.iterdir() if p.name != f".{MARKER}.partial" and not _is_dated_run(p)]
+    elif folder.is_dir():  # Runs may nest: NeMo's layout puts its other runs inside the folder of the one that resumes.
+        others = [p.name for p in folder.iterdir() if p.name != f".{MARKER}.partial" and not _is_inner_run(p)]
     else:
         others = [folder.name] * folder.exists()
     if not others:
@@ -89,8 +89,8 @@ def _stored(folder: Path, recipe: BaseRecipe) -> dict[str, Any] | None:
     raise SayhearError(f"{folder}: {found}; give --out a new or empty folder")
 
 
-def _is_dated_run(path: Path) -> bool:
-    return re.fullmatch(r"[0-9_-]{19}", path.name) is not None and (path / MARKER).is_file()
+def _is_inner_run(path: Path) -> bool:
+    return re.fullmatch(r"[0-9_-]{19}|version_[0-9]+", path.name) is not None and (path / MARKER).is_file()
 
 
 def refuse_foreign(recipe: BaseRecipe) -> None:

@@ -61,19 +61,19 @@ def _announce(loaded: AnyRecipe, prepared: Prepared, warnings: list[str]) -> str
     console.say(f"{loaded.recipe.name}: {about}")
     if job.plan and job.plan.rounds:
         jobs = [own.jobs for own in job.plan.rest()]
-        console.say(
-            f"{len(jobs):,} iterations of {jobs[0]} to {jobs[-1]} jobs, with {job.plan.visits.steps:,} steps to a job."
-        )
+        ramp = f"{jobs[0]} to " * (jobs[0] != jobs[-1]) + console.counted(jobs[-1], "job")
+        steps = console.counted(job.plan.visits.steps, "step")
+        console.say(f"{console.counted(len(jobs), 'iteration')} of {ramp}, with {steps} to a job.")
     return about
 
 
-def dry_run(loaded: AnyRecipe) -> DryRun:
+def dry_run(loaded: AnyRecipe, stages: Stages = Stages()) -> DryRun:
     """Nothing is written, and no audio is decoded that features are not computed from."""
     run_folder.refuse_foreign(loaded.recipe)
     with tuned_for_training(), job_threads(loaded.recipe.trainer.averaging):
         prepared = prepare(loaded, lambda problem: None)
         job = prepared.job
-        folder, _, _ = _claim(loaded, prepared, Stages())
+        folder, _, _ = _claim(loaded, prepared, stages)
         steps = known_steps(job) or steps_in_time(job)
     warnings = list(map(loaded.reword, prepared.warnings + schedule_warnings(loaded, job, steps)))
     _announce(loaded, prepared, warnings)
