@@ -17,6 +17,10 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def one_line(text: str) -> str:
+    return text.replace("\n", "\\n")
+
+
 def say(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
 

@@ -113,10 +113,15 @@ def _evaluate(parser: ArgumentParser) -> None:
 def _transcribe(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=_MODEL)
     parser.add_argument(
-        "audio", nargs="*", default=[], metavar="AUDIO", help="audio files; for a Kaldi model, also data folders"
+        "audio",
+        nargs="*",
+        default=[],
+        metavar="AUDIO",
+        help="files or folders; for a Kaldi model, files or data folders",
     )
-    formats = "json has word times; jsonl, with --stream, has partial and final text as it comes"
-    parser.add_argument("--format", choices=("text", "json", "jsonl"), default="text", help=formats)
+    formats = "all but text (the default) have times; jsonl, with --stream, has partial and final text as it comes"
+    parser.add_argument("--format", choices=("text", "json", "srt", "vtt", "ctm", "jsonl"), help=formats)
+    parser.add_argument("--out", metavar="DIR", help="write a file for each recording; none is overwritten")
     _device(parser)
     live = _live(parser, "print words while the audio comes; - or no AUDIO is WAV or raw samples on standard input")
     live.add_argument("--end-silence", type=float, metavar="MS", help="the pause that ends an utterance (default: 800)")

@@ -13,7 +13,6 @@ from typing import Any
 
 from sayhear import api, console
 from sayhear.cli.texts import text_to_speak
-from sayhear.errors import SayhearError
 from sayhear.results import DryRun, TrainResult, VoiceEvaluation
 
 _SOME_FAILED = 1
@@ -40,10 +39,6 @@ def _show(options: Namespace, value: Any, *lines: str) -> None:
         print(json.dumps(value, indent=2))
     else:
         print(console.printable("\n".join(lines)))
-
-
-def _one_line(text: str) -> str:
-    return text.replace("\n", "\\n")
 
 
 def _rates(metrics: Mapping[str, float], prefix: str = "") -> str:
@@ -175,35 +170,22 @@ def evaluate(options: Namespace) -> int:
         lines[0] += f"  (the real recordings: WER {result.recordings.wer:.2%}  CER {result.recordings.cer:.2%})"
     for worst in result.worst:
         entry = [f"{worst.id}: {worst.errors} errors", f"  said:  {worst.reference}", f"  heard: {worst.hypothesis}"]
-        lines += ["", *map(_one_line, entry)]
+        lines += ["", *map(console.one_line, entry)]
     _show(options, result.to_json(), *lines)
     return _SOME_FAILED if result.left_out else 0
 
 
 def transcribe(options: Namespace) -> int:
-    from sayhear.cli import live
+    from sayhear.cli import live, transcripts
     from sayhear.workflows.load import Companions, load_recognizer
-    from sayhear.workflows.transcribe import transcribe_each
 
-    options.json |= options.format == "json"
+    transcripts.settle_format(options)
     companions = Companions(graph=options.graph, decoding=_decoding(options))
     if options.stream:
         return live.transcribe(options, companions)
     live.refuse_without_stream(options)
     recognizer = load_recognizer(options.model, options.device, replace(companions, look_ahead=options.look_ahead))
-    results, failures = [], list[str]()
-    for transcript in transcribe_each(recognizer, options.audio, failures):
-        results.append(transcript.to_json())
-        if not options.json:
-            name = "" if [transcript.audio] == options.audio else f"{transcript.audio}\t"
-            print(console.printable(_one_line(name + transcript.text)), flush=True)
-    if not results:
-        raise SayhearError("\n".join(failures))
-    for failure in failures:
-        console.say(f"error: {failure}")
-    if options.json:
-        _show(options, results)
-    return _SOME_FAILED if failures else 0
+    return transcripts.transcribe(options, recognizer)
 
 
 def speak(options: Namespace) -> int:

@@ -76,8 +76,6 @@ def transcribe(options: Namespace, companions: Companions) -> int:
     """Ctrl-C ends the stream as the end of its audio would, so that its last words are not lost."""
     if options.encoding not in (None, *ENCODINGS):
         raise SayhearError(f"--encoding: '{options.encoding}' is unknown; {suggest(options.encoding, ENCODINGS)}")
-    if options.json and options.format == "jsonl":
-        raise SayhearError("--json and --format jsonl are two forms of output; give one")
     if not isinstance(recognizer := load_recognizer(options.model, options.device, companions), Recognizer):
         raise SayhearError(f"{options.model}: is a Kaldi model, which does not stream here; leave --stream out")
     settings = LiveOptions(options.look_ahead, *(getattr(options, name) for name in _LIVE_ONLY))

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import numbers
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import overload
 
@@ -16,24 +18,30 @@ from sayhear import console
 from sayhear.audio import Samples
 from sayhear.audio.reading import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from sayhear.data.plan import plan_in_order
-from sayhear.decode.greedy import greedy_tokens
+from sayhear.decode.greedy import Tokens, greedy_tokens
 from sayhear.errors import OptionError
 from sayhear.files import new_folder
-from sayhear.inference.clips import Array, Audio, samples_of
+from sayhear.inference.clips import Array, Audio, blocks_of
 from sayhear.inference.folder import save_model
 from sayhear.inference.live.exact import CachedEngine, why_not_exact
 from sayhear.inference.live.stream import Stream, feed_together
-from sayhear.inference.live.track import Engine, LogProbs, padded
+from sayhear.inference.live.track import Engine, LogProbs, Track, padded
 from sayhear.inference.live.windows import WindowEngine
 from sayhear.inference.live.words import RunningText
-from sayhear.inference.transcripts import transcript_of
+from sayhear.inference.long.cuts import stretches
+from sayhear.inference.long.frames import streamed_frames, windowed_frames
+from sayhear.inference.transcripts import GrowingTranscript
 from sayhear.models.ctc import CtcModel
 from sayhear.results import StreamResult, Transcript
 from sayhear.text.tokenizers import Tokenizer
 
 BATCH_SECONDS = 120.0
+WHOLE_SECONDS = 40.0  # the longest clip that is heard in one piece
 _END_SILENCE_MS = 800
 _LOOK_AHEAD = ("look_ahead_ms", "--look-ahead")
+
+Stretch = tuple[LogProbs, float]  # a clip's next frames, and the seconds of it that have been read
+OnProgress = Callable[[float], None]
 
 
 class Recognizer:
@@ -42,7 +50,7 @@ class Recognizer:
     Audio is a path, or an array of samples (floats in [-1, 1], or integers) with its `sample_rate`, which
     is the model's if not given, or a (samples, sample_rate) pair.
 
-    A clip gives the same result alone and in any list.
+    A clip gives the same result alone and in any list. A long one is read and heard in parts, in bounded memory.
     """
 
     def __init__(self, model: CtcModel, tokenizer: Tokenizer, look_ahead_ms: float | None = None) -> None:
@@ -81,15 +89,24 @@ class Recognizer:
         return Path(folder)
 
     @overload
-    def transcribe(self, audio: Audio, sample_rate: int | None = None) -> Transcript: ...
+    def transcribe(
+        self, audio: Audio, sample_rate: int | None = None, *, progress: OnProgress | None = None
+    ) -> Transcript: ...
     @overload
-    def transcribe(self, audio: list[Audio], sample_rate: int | None = None) -> list[Transcript]: ...
-    def transcribe(self, audio: Audio | list[Audio], sample_rate: int | None = None) -> Transcript | list[Transcript]:
-        """The text and timed words of one clip, or of each clip in a list."""
+    def transcribe(
+        self, audio: list[Audio], sample_rate: int | None = None, *, progress: OnProgress | None = None
+    ) -> list[Transcript]: ...
+    def transcribe(
+        self, audio: Audio | list[Audio], sample_rate: int | None = None, *, progress: OnProgress | None = None
+    ) -> Transcript | list[Transcript]:
+        """The text and timed words of one clip, or of each clip in a list.
+
+        `progress` is called with the seconds of the current clip that are done, at least once for each.
+        """
         clips = audio if isinstance(audio, list) else [audio]
         results = [
-            self._transcript(clip, log_probs, seconds)
-            for clip, (log_probs, seconds) in zip(clips, self._run(clips, sample_rate), strict=True)
+            self._transcript(clip, heard, progress)
+            for clip, heard in zip(clips, self._run(clips, sample_rate), strict=True)
         ]
         return results if isinstance(audio, list) else results[0]
 
@@ -100,7 +117,10 @@ class Recognizer:
     def log_probs(self, audio: Audio | list[Audio], sample_rate: int | None = None) -> LogProbs | list[LogProbs]:
         """(frames, classes) log-probabilities of one clip, or of each clip in a list."""
         clips, order = audio if isinstance(audio, list) else [audio], self._model.class_order
-        results = [log_probs.take(order, axis=1) for log_probs, _ in self._run(clips, sample_rate)]
+        results = [
+            np.concatenate([log_probs.take(order, axis=1) for log_probs, _ in heard])
+            for heard in self._run(clips, sample_rate)
+        ]
         return results if isinstance(audio, list) else results[0]
 
     def _engine(self, look_ahead_ms: float | None) -> Engine:
@@ -148,27 +168,60 @@ class Recognizer:
         """Give each stream its chunk, or finish it where that is None. They are computed in batches."""
         return feed_together(streams, chunks)
 
-    def _run(self, clips: Sequence[Audio], sample_rate: int | None) -> Iterator[tuple[LogProbs, float]]:
-        """Each clip's log-probabilities and length. Only a few batches' worth of audio is held at a time."""
+    def _run(self, clips: Sequence[Audio], sample_rate: int | None) -> Iterator[Iterable[Stretch]]:
+        """Each clip's stretches, to be used up before the next clip's. Only a few batches' worth of audio is held."""
         waiting: list[Samples] = []
         held = 0
-        for position, clip in enumerate(clips, 1):
-            waiting.append(samples_of(clip, sample_rate, self.sample_rate))
-            held += len(waiting[-1])
-            if position == len(clips) or held > 10 * BATCH_SECONDS * self.sample_rate:
-                seconds = np.array([len(samples) / self.sample_rate for samples in waiting])
-                done: dict[int, LogProbs] = {}
-                for rows in plan_in_order(seconds, BATCH_SECONDS, None):
-                    done.update(zip(rows.tolist(), self._forward([waiting[row] for row in rows]), strict=True))
-                yield from ((done[row], length) for row, length in enumerate(seconds.tolist()))
+        for clip in clips:
+            with closing(blocks_of(clip, sample_rate, self.sample_rate)) as blocks:
+                start, samples = list[Samples](), 0
+                for block in blocks:
+                    start.append(block)
+                    if (samples := samples + len(block)) > WHOLE_SECONDS * self.sample_rate:
+                        yield from self._short(waiting)
+                        waiting, held = [], 0
+                        yield self._long(itertools.chain(start, blocks))
+                        break
+                else:
+                    waiting.append(np.concatenate(start))
+                    held += samples
+            if held > 10 * BATCH_SECONDS * self.sample_rate:
+                yield from self._short(waiting)
                 waiting, held = [], 0
+        yield from self._short(waiting)
+
+    def _short(self, clips: list[Samples]) -> list[list[Stretch]]:
+        """Each is one stretch."""
+        seconds, done = np.array([len(samples) / self.sample_rate for samples in clips]), dict[int, LogProbs]()
+        for rows in plan_in_order(seconds, BATCH_SECONDS, None) if clips else ():
+            done.update(zip(rows.tolist(), self._forward([clips[row] for row in rows]), strict=True))
+        return [[(done[row], length)] for row, length in enumerate(seconds.tolist())]
+
+    def _long(self, blocks: Iterable[Samples]) -> Iterator[Stretch]:
+        """A model that streams exactly with bounded caches does so, and so gives the frames of the whole."""
+        model, track, context = self._model, Track(), self._context or 0
+        engine = None if why_not_exact(model, context) else CachedEngine(model, context)
+        if engine and engine.info.history_ms is not None:
+            frames = streamed_frames(engine, track, blocks)
+        else:
+            frames = windowed_frames(model, lambda window: self._forward([window])[0], track, blocks)
+        for log_probs in stretches(frames, self._tokenizer, model.frame_seconds):
+            yield log_probs, track.samples / self.sample_rate
 
     @torch.inference_mode()
     def _forward(self, clips: list[Samples]) -> list[LogProbs]:
         log_probs, lengths = self._model(*padded(clips, self._model.device), self._context)
         return [row[:n].copy() for row, n in zip(log_probs.cpu().numpy(), lengths.tolist(), strict=True)]
 
-    def _transcript(self, audio: Audio, log_probs: LogProbs, seconds: float) -> Transcript:
-        name = os.fspath(audio) if isinstance(audio, str | os.PathLike) else None
-        tokens = greedy_tokens(log_probs, self._model.blank)
-        return transcript_of(tokens, self._tokenizer, self._model.frame_seconds, seconds, name)
+    def _tokens(self, log_probs: LogProbs, first_frame: int) -> Tokens:
+        """Decode a short clip, or one stretch of a long one."""
+        return greedy_tokens(log_probs, self._model.blank, first_frame)
+
+    def _transcript(self, audio: Audio, heard: Iterable[Stretch], progress: OnProgress | None) -> Transcript:
+        whole, frames = GrowingTranscript(self._tokenizer, self._model.frame_seconds), 0
+        for log_probs, seconds in heard:
+            whole.add(self._tokens(log_probs, frames), seconds)
+            frames += len(log_probs)
+            if progress:
+                progress(min(frames * self._model.frame_seconds, seconds))
+        return Transcript(os.fspath(audio) if isinstance(audio, str | os.PathLike) else None, whole.text, whole.words)

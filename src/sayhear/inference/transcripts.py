@@ -25,3 +25,25 @@ def transcript_of(
         for word, first, last in tokenizer.words(tokens.ids)
     ]
     return Transcript(name, tokenizer.decode(tokens.ids), words)
+
+
+class GrowingTranscript:
+    """The transcript of tokens that come in parts. Only those of its last words are kept."""
+
+    def __init__(self, tokenizer: Tokenizer, frame_seconds: float) -> None:
+        self._tokenizer, self._frame_seconds = tokenizer, frame_seconds
+        self._settled_text, self._settled_words = "", list[Word]()
+        self._tail = Tokens()  # the last words, which may still change
+        self.text, self.words = "", list[Word]()
+
+    def add(self, tokens: Tokens, seconds: float) -> None:
+        """Take the next tokens of audio that has lasted so long."""
+        self._tail.extend(tokens)
+        tail = transcript_of(self._tail, self._tokenizer, self._frame_seconds, seconds)
+        text, spans = tail.text.lstrip() if self._settled_text else tail.text, self._tokenizer.words(self._tail.ids)
+        self.text, self.words = self._settled_text + text, self._settled_words + tail.words
+        # What comes before the last two words is settled, if no token spans the cut.
+        if len(spans) > 2 and spans[-3][2] < spans[-2][1]:
+            self._settled_text += text[: text.rindex(spans[-2][0], 0, text.rindex(spans[-1][0]))]
+            self._settled_words += tail.words[:-2]
+            self._tail = self._tail[spans[-2][1] :]

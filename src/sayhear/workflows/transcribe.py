@@ -1,25 +1,76 @@
-"""`transcribe`: several inputs, of which one that fails does not stop the rest."""
+"""`transcribe`: files and folders, of which one that fails does not stop the rest."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 
+from sayhear import console
+from sayhear.audio import audio_seconds
+from sayhear.data.readers.locate import names_audio, without_suffix
+from sayhear.data.readers.trees import walk
 from sayhear.errors import SayhearError
 from sayhear.inference.hybrid import HybridRecognizer
-from sayhear.inference.recognizer import Recognizer
+from sayhear.inference.recognizer import WHOLE_SECONDS, Recognizer
 from sayhear.results import Transcript
 from sayhear.workflows.hybrid import transcribe_folder
 
 
-def transcribe_each(
-    recognizer: Recognizer | HybridRecognizer, paths: Iterable[str], failures: list[str]
-) -> Iterator[Transcript]:
+@dataclass(frozen=True)
+class Input:
+    path: str
+    name: str | None  # what its results are filed under; None for a data folder, whose utterances have their own
+
+
+def find_inputs(paths: Iterable[str], data_folders: bool, failures: list[str]) -> list[Input]:
+    """A folder stands for the audio files below it, unless the model reads `data_folders`."""
+    inputs = []
     for path in paths:
+        if not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
+            inputs.append(Input(path, without_suffix(Path(path).name)))
+        elif data_folders:
+            inputs.append(Input(path, None))
+        elif found := [file for file in walk(Path(path), failures) if names_audio(file.name)]:
+            inputs += [Input(str(file), without_suffix(file.relative_to(path).as_posix())) for file in found]
+        else:
+            failures.append(f"{path}: holds no file with an audio extension, such as .wav or .mp3; name the files")
+    return inputs
+
+
+def _with_progress(recognizer: Recognizer, path: str) -> Transcript:
+    with ExitStack() as stack:
+        bar: console.Progress | None = None
+
+        def show(seconds: float) -> None:
+            nonlocal bar
+            if seconds > WHOLE_SECONDS:
+                bar = bar or stack.enter_context(console.Progress(console.printable(path), audio_seconds(path)))
+                bar.update(seconds)
+
+        return recognizer.transcribe(path, progress=show)
+
+
+def transcribe_each(
+    recognizer: Recognizer | HybridRecognizer,
+    inputs: Iterable[Input],
+    failures: list[str],
+    admit: Callable[[str], bool] = lambda name: True,
+) -> Iterator[tuple[str, Transcript]]:
+    """Each transcript with its name. A file whose name is not admitted is not read."""
+    for item in inputs:
         try:
-            if isinstance(recognizer, HybridRecognizer) and Path(path).is_dir():
-                yield from transcribe_folder(recognizer, Path(path), failures)
+            if item.name is None:
+                assert isinstance(recognizer, HybridRecognizer)
+                found = transcribe_folder(recognizer, Path(item.path), failures)
+                yield from ((name, own) for own in found if admit(name := own.audio or ""))
+            elif not admit(item.name):
+                continue
+            elif isinstance(recognizer, Recognizer):
+                yield item.name, _with_progress(recognizer, item.path)
             else:
-                yield recognizer.transcribe(path)
+                yield item.name, recognizer.transcribe(item.path)
         except SayhearError as error:
             failures.append(str(error))

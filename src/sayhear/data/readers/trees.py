@@ -28,7 +28,7 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
-def _walk(root: Path, warnings: list[str]) -> Iterator[Path]:
+def walk(root: Path, warnings: list[str]) -> Iterator[Path]:
     def unreadable(error: OSError) -> None:
         warnings.append(f"{error.filename}: cannot be read ({error.strerror}), so its clips are left out")
 
@@ -144,7 +144,7 @@ def read_recording(path: Path) -> Found:
 
 def read_tree(root: Path) -> Found:
     warnings: list[str] = []
-    files = list(_walk(root, warnings))
+    files = list(walk(root, warnings))
     if left_out := _one_split(root, [path for path in files if names_audio(path.name)], warnings):
         files = [path for path in files if left_out.isdisjoint(path.parts[len(root.parts) : -1])]
     audio = [path for path in files if names_audio(path.name)]

@@ -6,7 +6,7 @@ import math
 
 from sayhear.decode.greedy import Tokens, greedy_tokens
 from sayhear.inference.live.track import LogProbs
-from sayhear.inference.transcripts import transcript_of
+from sayhear.inference.transcripts import GrowingTranscript, transcript_of
 from sayhear.results import Transcript, Word
 from sayhear.text.tokenizers import Tokenizer
 
@@ -18,8 +18,7 @@ class RunningText:
         self._tokenizer, self._frame_seconds, self._frames = tokenizer, frame_seconds, 0
         self._silence = max(math.ceil(end_silence_seconds / frame_seconds - 1e-9), 1)
         self._longest = _LONGEST_UTTERANCE_SECONDS / frame_seconds
-        self._settled_text, self._settled_words = "", list[Word]()
-        self._tail = Tokens()  # the last words of the whole text, which may still change
+        self._whole = GrowingTranscript(tokenizer, frame_seconds)
         self._utterance, self._spoken_until = Tokens(), 0
         self._began: int | None = None  # the frame of the utterance's first token that is no space
         self.text, self.words, self.partial = "", list[Word](), ""
@@ -57,24 +56,14 @@ class RunningText:
             ended += self._end_utterance(seconds)
         return ended
 
-    def _follow_text(self, seconds: float) -> None:
-        tail, spans = self._transcript(self._tail, seconds), self._tokenizer.words(self._tail.ids)
-        text = tail.text.lstrip() if self._settled_text else tail.text
-        self.text, self.words = self._settled_text + text, self._settled_words + tail.words
-        # What comes before the last two words is settled, if no token spans the cut.
-        if len(spans) > 2 and spans[-3][2] < spans[-2][1]:
-            self._settled_text += text[: text.rindex(spans[-2][0], 0, text.rindex(spans[-1][0]))]
-            self._settled_words += tail.words[:-2]
-            self._tail = self._tail[spans[-2][1] :]
-
     def add(self, log_probs: LogProbs, seconds: float, last: bool) -> list[Transcript]:
         """Take the next frames of a stream that has lasted so long. Returns the utterances that have ended."""
         new = greedy_tokens(log_probs, len(self._tokenizer.symbols), self._frames) if len(log_probs) else Tokens()
         self._frames += len(log_probs)
         ended = self._follow_utterances(new, seconds) + (self._end_utterance(seconds) if last else [])
         if new.ids or last:
-            self._tail.extend(new)
-            self._follow_text(seconds)
+            self._whole.add(new, seconds)
+            self.text, self.words = self._whole.text, self._whole.words
         if new.ids or ended:
             self.partial = self._tokenizer.decode(self._utterance.ids).strip()
         return ended

@@ -1,0 +1,107 @@
+"""Where the results of `transcribe` go: to standard output, or into a file each."""
+
+from __future__ import annotations
+
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from sayhear import console
+from sayhear.data.readers.locate import folded
+from sayhear.errors import SayhearError
+from sayhear.files import replacing
+from sayhear.inference.hybrid import HybridRecognizer
+from sayhear.inference.recognizer import Recognizer
+from sayhear.reporting.transcripts import SUFFIXES, ctm_id, write_json, write_transcript
+from sayhear.results import Transcript
+from sayhear.workflows.transcribe import Input, find_inputs, transcribe_each
+
+
+def settle_format(options: Namespace) -> None:
+    """Refuse what cannot go together. `options.json` then tells whether JSON is printed."""
+    if options.stream and (options.out is not None or options.format in ("srt", "vtt", "ctm")):
+        given = f"--format {options.format}" if options.out is None else "--out"
+        raise SayhearError(f"{given} is for whole recordings; leave it or --stream out")
+    if options.out is None:
+        if options.json and options.format not in (None, "json"):
+            raise SayhearError(f"--json and --format {options.format} are two forms of output; give one")
+        options.json |= options.format == "json"
+    elif not options.out or (os.path.lexists(options.out) and not Path(options.out).is_dir()):
+        raise SayhearError(f"--out: '{options.out}' is no folder; name one, in which each recording gets a file")
+    options.format = options.format or "text"
+
+
+def _require_distinct(inputs: Sequence[Input], key: Callable[[str], str]) -> None:
+    seen: dict[str, Input] = {}
+    for item in inputs:
+        if item.name is not None and (other := seen.setdefault(key(item.name), item)) is not item:
+            raise SayhearError(
+                f"{other.path} and {item.path} would both be filed as '{item.name}'; "
+                "rename one, name a folder above both, or transcribe them apart"
+            )
+
+
+class _Folder:
+    """A file for each transcript. None is ever overwritten."""
+
+    def __init__(self, folder: Path, form: str, failures: list[str]) -> None:
+        self._folder, self._form, self._failures = folder, form, failures
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def _path(self, name: str) -> Path:
+        """An utterance's id may look like any path, and its file still lies inside."""
+        parts = Path((name + SUFFIXES[self._form]).lstrip("/")).parts
+        return self._folder.joinpath(*("__" if part == ".." else part for part in parts))
+
+    def is_free(self, name: str) -> bool:
+        if taken := os.path.lexists(path := self._path(name)):
+            self._failures.append(f"{path}: exists already, and is kept; delete it, or give --out another folder")
+        return not taken
+
+    def write(self, name: str, transcript: Transcript) -> Path | None:
+        if not self.is_free(name):
+            return None
+        try:
+            (path := self._path(name)).parent.mkdir(parents=True, exist_ok=True)
+            with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="\n") as file:
+                write_transcript(transcript, self._form, name, file)
+        except OSError as error:
+            self._failures.append(f"{path}: cannot be written ({error.strerror}); check the path and the free space")
+            return None
+        return path
+
+
+def transcribe(options: Namespace, recognizer: Recognizer | HybridRecognizer) -> int:
+    failures, form = list[str](), options.format
+    inputs = find_inputs(options.audio, isinstance(recognizer, HybridRecognizer), failures)
+    if options.out is not None:
+        _require_distinct(inputs, folded)
+    elif form == "ctm":
+        _require_distinct(inputs, ctm_id)
+    elif form in ("srt", "vtt") and (len(inputs) > 1 or any(item.name is None for item in inputs)):
+        raise SayhearError(f"--format {form} holds one recording, and there are several; add --out DIR")
+    folder = None if options.out is None else _Folder(Path(options.out), form, failures)
+    results, done = list[object](), 0
+    for name, transcript in transcribe_each(recognizer, inputs, failures, folder.is_free if folder else lambda _: True):
+        path = None
+        if folder and not (path := folder.write(name, transcript)):
+            continue
+        done += 1
+        if options.json:
+            results.append(vars(transcript) | ({"file": str(path)} if path else {}))
+        elif path:
+            print(console.printable(console.one_line(str(path))))
+        else:
+            if form == "text" and [transcript.audio] != options.audio:
+                print(console.printable(console.one_line(f"{transcript.audio}\t")), end="")
+            write_transcript(transcript, form, name, sys.stdout)
+        sys.stdout.flush()
+    if not done:
+        raise SayhearError("\n".join(failures))
+    for failure in failures:
+        console.say(f"error: {failure}")
+    if options.json:
+        write_json(results, sys.stdout)
+    return int(bool(failures))

@@ -1,0 +1,41 @@
+"""A transcript in each form that `transcribe` writes."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable
+from typing import TextIO
+
+from sayhear.console import one_line, printable
+from sayhear.reporting.subtitles import srt_lines, vtt_lines
+from sayhear.results import Transcript
+
+SUFFIXES = {"text": ".txt", "json": ".json", "srt": ".srt", "vtt": ".vtt", "ctm": ".ctm"}
+
+
+def ctm_id(name: str) -> str:
+    """One field, which does not begin a comment."""
+    return re.sub(r"\s|^;", "_", name)
+
+
+def write_json(value: object, file: TextIO) -> None:
+    """Results are written piece by piece, as a copy of hours of words is large."""
+    json.dump(value, file, indent=2, default=vars)
+    file.write("\n")
+
+
+def write_transcript(transcript: Transcript, form: str, name: str, file: TextIO) -> None:
+    """`name` is the recording's in a CTM."""
+    if form == "json":
+        write_json([transcript], file)
+        return
+    lines: Iterable[str] = [one_line(transcript.text)]
+    if form == "ctm":
+        lines = (
+            f"{ctm_id(name)} 1 {word.start:.3f} {word.end - word.start:.3f} {word.word} {word.confidence:.4f}"
+            for word in transcript.words
+        )
+    elif form != "text":
+        lines = (srt_lines if form == "srt" else vtt_lines)(transcript.words)
+    file.writelines(f"{printable(line)}\n" for line in lines)
