@@ -5,18 +5,23 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from sayhear.api import check, demo, evaluate, export, import_model, load, pack, report, train
+from sayhear.api import check, demo, evaluate, export, import_model, lm, load, pack, report, train
 from sayhear.errors import SayhearError
 from sayhear.results import (
+    Alternative,
     DemoResult,
     DryRun,
     Evaluation,
+    LanguageModelResult,
+    RankedTranscript,
     SpokenFile,
     SpokenWord,
     StreamInfo,
     StreamResult,
     TrainResult,
     Transcript,
+    TunedEvaluation,
+    Tuning,
     VoiceEvaluation,
     Word,
 )
@@ -31,12 +36,15 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Alternative",
     "CheckReport",
     "DemoResult",
     "DryRun",
     "Evaluation",
     "HybridRecognizer",
+    "LanguageModelResult",
     "PackResult",
+    "RankedTranscript",
     "Recognizer",
     "SayhearError",
     "Speech",
@@ -47,6 +55,8 @@ __all__ = [
     "StreamResult",
     "TrainResult",
     "Transcript",
+    "TunedEvaluation",
+    "Tuning",
     "Voice",
     "VoiceEvaluation",
     "Word",
@@ -55,6 +65,7 @@ __all__ = [
     "evaluate",
     "export",
     "import_model",
+    "lm",
     "load",
     "pack",
     "report",

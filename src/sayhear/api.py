@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 from sayhear.arguments import Data, Overrides, PathLike, paths_of
 from sayhear.errors import SayhearError
 from sayhear.files import require_free
-from sayhear.results import DemoResult, DryRun, Evaluation, TrainResult
+from sayhear.results import DemoResult, DryRun, Evaluation, LanguageModelResult, TrainResult
 
 if TYPE_CHECKING:
     from sayhear.data.corpus import Corpus
@@ -35,6 +35,7 @@ def load(
     device: str | None = None,
     vocoder: PathLike | None = None,
     lexicon: PathLike | None = None,
+    lm: PathLike | None = None,
     graph: PathLike | None = None,
     decoding: Mapping[str, Any] | None = None,
     look_ahead_ms: float | None = None,
@@ -44,11 +45,12 @@ def load(
     `model` is a model or run folder, a `.nemo` file, a Kaldi model, a fairseq or Coqui checkpoint, or a Hugging Face
     folder or name. A voice may be given a HiFi-GAN `vocoder`, and a `lexicon` file that adds to its own. A Kaldi model
     needs a `graph` to find words, and takes `decoding` settings such as {"beam": 12}. A Conformer that was trained with
-    several look-aheads uses its first, or `look_ahead_ms`.
+    several look-aheads uses its first, or `look_ahead_ms`. A CTC model decodes with a beam search if it is given an
+    ARPA file as `lm`, or `decoding` settings such as {"beam": 32, "boost": ["Ada Lovelace"], "n_best": 5}.
     """
     from sayhear.workflows import load as workflow
 
-    return workflow.load(model, device, workflow.Companions(vocoder, lexicon, graph, decoding, look_ahead_ms))
+    return workflow.load(model, device, workflow.Companions(vocoder, lexicon, graph, decoding, look_ahead_ms, lm))
 
 
 def import_model(source: PathLike, out: PathLike) -> Path:
@@ -116,6 +118,8 @@ def evaluate(
     judge: PathLike | Recognizer | HybridRecognizer | None = None,
     vocoder: PathLike | None = None,
     speaker: str | None = None,
+    lm: PathLike | None = None,
+    tune: Data | None = None,
     graph: PathLike | None = None,
     decoding: Mapping[str, Any] | None = None,
     log_likelihoods: PathLike | None = None,
@@ -130,6 +134,8 @@ def evaluate(
 
     A voice speaks the corpus's texts to the recogniser `judge`, and the result is a `VoiceEvaluation`.
     A Kaldi model takes `graph` and `decoding` as in `load`, and can write its `log_likelihoods` as an archive.
+    A CTC model takes `lm` and `decoding` as in `load`. The language model's weights can first be chosen on the dev set
+    `tune`, and the result is then a `TunedEvaluation`.
     With `stream`, a recogniser hears each clip as a live stream.
     """
     from sayhear.inference.hybrid import HybridRecognizer
@@ -139,17 +145,23 @@ def evaluate(
     from sayhear.workflows import load as loading
     from sayhear.workflows.scores import Scores
 
-    scores, search = Scores(case, punctuation, worst), loading.Companions(graph=graph, decoding=decoding)
+    scores, search = Scores(case, punctuation, worst), loading.Companions(graph=graph, decoding=decoding, lm=lm)
+    if "n_best" in (decoding or {}):
+        raise SayhearError("only the best text is scored; leave --n-best out, or give it to `sayhear transcribe`")
+    if stream:
+        search.refuse_for_stream(*["tune"] * (tune is not None))
     search = search if stream else replace(search, look_ahead=look_ahead_ms)
     judge_to_load = isinstance(judge, str | os.PathLike)  # the graph is then the judge's
     if isinstance(model, str | os.PathLike):
         model = loading.load(model, device, replace(loading.Companions() if judge_to_load else search, vocoder=vocoder))
     elif device is not None or vocoder is not None or (search.given and not judge_to_load):
         raise SayhearError(
-            "the model is already loaded; give its device, vocoder, graph, decoding or look-ahead to sayhear.load"
+            "the model is already loaded; give its device, vocoder, lm, graph, decoding or look-ahead to sayhear.load"
         )
     if log_likelihoods is not None and not isinstance(model, HybridRecognizer):
         raise SayhearError("--log-likelihoods are those of a Kaldi model, and this is none; leave it out")
+    if tune is not None and isinstance(model, Voice | HybridRecognizer):
+        raise SayhearError("--tune is for a CTC recogniser, and this is none; leave it out")
     if stream and isinstance(model, Voice | HybridRecognizer):
         raise SayhearError("--stream is for a CTC recogniser, and this is none; leave it out")
     if isinstance(model, Voice):
@@ -162,6 +174,8 @@ def evaluate(
         raise SayhearError("--judge and --speaker are for scoring a voice, and this is a recogniser; leave them out")
     if isinstance(model, HybridRecognizer):
         return hybrid.evaluate(model, data, scores, log_likelihoods)
+    if tune is not None:
+        return workflow.evaluate_tuned(model, _read(data), _read(tune), scores)
     return workflow.evaluate(model, _read(data), scores, stream, look_ahead_ms)
 
 
@@ -195,6 +209,13 @@ def pack(data: Data, out: PathLike, *, shards: int | None = None) -> PackResult:
 
     require_free(Path(out))
     return writer.pack(_read(data), Path(out), shards=shards)
+
+
+def lm(text: Data, out: PathLike, *, order: int = 3, case: bool = False) -> LanguageModelResult:
+    """Write a Kneser-Ney language model of text files or corpora as an ARPA file. Case is kept only if asked for."""
+    from sayhear.workflows import language_model
+
+    return language_model.build(paths_of(text), Path(out), order, case)
 
 
 def report(run: PathLike) -> Path:

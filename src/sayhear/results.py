@@ -35,6 +35,18 @@ class Transcript(_Result):
 
 
 @dataclass(frozen=True)
+class Alternative:
+    text: str
+    score: float  # a natural logarithm: the acoustic score with that of the language model and boosted phrases
+    words: list[Word]
+
+
+@dataclass(frozen=True)
+class RankedTranscript(Transcript):
+    alternatives: list[Alternative]  # best first, so the first is the transcript itself
+
+
+@dataclass(frozen=True)
 class StreamResult(Transcript):
     """`text` and `words` are those of the whole stream so far."""
 
@@ -102,6 +114,31 @@ class VoiceEvaluation(Evaluation):
     """What the judge heard of the voice, and beside it of the real recordings of the same texts."""
 
     recordings: Evaluation
+
+
+@dataclass(frozen=True)
+class Tuning:
+    weights: dict[str, float]  # as `decoding` takes them
+    options: str  # the same for the command line
+    wer: float  # this and the rest are of the dev set
+    wer_before: float
+    trials: int
+    left_out: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class TunedEvaluation(Evaluation):
+    tuning: Tuning
+
+
+@dataclass(frozen=True)
+class LanguageModelResult(_Result):
+    lm: Path
+    sentences: int
+    words: int
+    vocabulary: int
+    ngrams: list[int]  # of each order
+    warnings: list[str]
 
 
 @dataclass(frozen=True)

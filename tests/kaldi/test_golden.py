@@ -217,6 +217,8 @@ def test_mistakes(golden, few, cli, trained):
         ((golden / "exp/tri1_ali/final.mdl", few, "--graph", graph), "holds a GMM"),
         (("cut.mdl", few), "cut.mdl: at byte 900000: is cut short"),
         (("cut.txt", few), "cut.txt:"),
+        ((model, few, "--graph", graph, "--lm", "a.arpa", "--boost", "a"), "takes no --lm or --boost"),
+        ((model, few, "--graph", graph, "--tune", few), "--tune is for a CTC recogniser"),
         ((trained.model, few, "--graph", graph), "takes no --graph"),
     ]:
         result = cli("evaluate", *arguments)

@@ -41,6 +41,15 @@ def _graph(parser: ArgumentParser) -> _ArgumentGroup:
     return group
 
 
+def _search(parser: ArgumentParser) -> _ArgumentGroup:
+    group = parser.add_argument_group("for a beam search with a CTC model, which any of these starts")
+    group.add_argument("--lm", metavar="ARPA", help="an n-gram language model, plain or gzipped")
+    group.add_argument("--boost", action="append", metavar="PHRASE", help="favour this phrase; may be repeated")
+    for name, (metavar, meaning) in commands.SEARCH.items():
+        group.add_argument(f"--{name.replace('_', '-')}", metavar=metavar, help=meaning)
+    return group
+
+
 def _live(parser: ArgumentParser, meaning: str) -> _ArgumentGroup:
     group = parser.add_argument_group("for live audio")
     group.add_argument("--stream", action="store_true", help=meaning)
@@ -107,6 +116,9 @@ def _evaluate(parser: ArgumentParser) -> None:
     parser.add_argument("--worst", type=int, default=10, metavar="N", help="utterances to show (default: 10)")
     _device(parser)
     _live(parser, "hear each clip as a live stream")
+    _search(parser).add_argument(
+        "--tune", action="append", metavar="DEV", help="first choose the language model's weights on this corpus"
+    )
     _graph(parser).add_argument("--log-likelihoods", metavar="ARK", help="also write them to this archive")
 
 
@@ -128,6 +140,7 @@ def _transcribe(parser: ArgumentParser) -> None:
     live.add_argument("--rate", type=int, metavar="HZ", help="of raw samples (default: the model's)")
     live.add_argument("--channels", type=int, metavar="N", help="of raw samples (default: 1)")
     live.add_argument("--encoding", metavar="NAME", help="s16 (the default), s24, s32, u8, f32, f64, alaw or mulaw")
+    _search(parser).add_argument("--n-best", metavar="N", help="give the N best texts, with their scores")
     _graph(parser)
 
 
@@ -161,6 +174,13 @@ def _pack(parser: ArgumentParser) -> None:
     parser.add_argument("--shards", type=int, metavar="N", help="how many tar files (default: by the hours of audio)")
 
 
+def _lm(parser: ArgumentParser) -> None:
+    parser.add_argument("text", nargs="+", metavar="TEXT", help="a file with a sentence on each line, or a corpus")
+    parser.add_argument("--out", required=True, metavar="ARPA", help="the file to write; gzipped if it ends in .gz")
+    parser.add_argument("--order", type=int, default=3, metavar="N", help="the longest n-grams (default: 3)")
+    parser.add_argument("--case", action="store_true", help="keep letter case (default: lower it)")
+
+
 def _report(parser: ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run's folder")
 
@@ -176,6 +196,7 @@ _COMMANDS: dict[str, tuple[str, Callable[[ArgumentParser], None], Command]] = {
     "import": ("write a foreign checkpoint as a model folder", _import, commands.import_model),
     "export": ("write a model for another tool", _export, commands.export),
     "pack": ("write a corpus as tar shards", _pack, commands.pack),
+    "lm": ("build an n-gram language model from text", _lm, commands.lm),
     "report": ("write a run's report.html anew", _report, commands.report),
 }
 

@@ -13,13 +13,12 @@ from typing import Any
 
 from sayhear import api, console
 from sayhear.cli.texts import text_to_speak
-from sayhear.results import DryRun, TrainResult, VoiceEvaluation
+from sayhear.results import DryRun, TrainResult, TunedEvaluation, VoiceEvaluation
 
 _SOME_FAILED = 1
 # The options of decoding with a graph: what each takes, and its help.
 DECODING = {
     "acoustic_scale": ("X", "the weight of the model against the graph (default: 0.1, or 1 for a chain model)"),
-    "beam": ("X", "wider is slower and surer (default: 15)"),
     "max_active": ("N", "the most paths that are followed at once (default: 7000)"),
     "frames_per_chunk": ("N", "run the network in chunks (default: whole, or 50 with i-vectors)"),
     "extra_left_context": ("N", "frames that warm a recurrence up before each chunk"),
@@ -28,10 +27,21 @@ DECODING = {
     "ivectors": ("DIR", "the data's ivector_online.scp and ivector_period"),
     "transforms": ("DIR", "the data's speaker transforms, trans.N or raw_trans.N"),
 }
+# The same for a beam search.
+SEARCH = {
+    "lm_weight": ("X", "the weight of the language model (default: 0.5)"),
+    "word_bonus": ("X", "added to the score for each word (default: 1.5)"),
+    "unknown_penalty": ("X", "taken off for each word that the language model lacks (default: 5)"),
+    "boost_file": ("FILE", "phrases to favour, one on each line"),
+    "boost_weight": ("X", "added for each word of a boosted phrase (default: 5)"),
+    "beam": ("N", "wider is slower and surer (default: 16 hypotheses; for a Kaldi model, a threshold of 15)"),
+    "beam_threshold": ("X", "drop hypotheses that score this far below the best (default: 15)"),
+}
 
 
-def _decoding(options: Namespace) -> dict[str, str]:
-    return {name: value for name in DECODING if (value := getattr(options, name)) is not None}
+def _decoding(options: Namespace) -> dict[str, Any]:
+    names = (*DECODING, *SEARCH, "boost", "n_best")
+    return {name: value for name in names if (value := getattr(options, name, None)) is not None}
 
 
 def _show(options: Namespace, value: Any, *lines: str) -> None:
@@ -151,6 +161,8 @@ def evaluate(options: Namespace) -> int:
         judge=options.judge,
         vocoder=options.vocoder,
         speaker=options.speaker,
+        lm=options.lm,
+        tune=options.tune,
         graph=options.graph,
         decoding=_decoding(options),
         log_likelihoods=options.log_likelihoods,
@@ -168,11 +180,15 @@ def evaluate(options: Namespace) -> int:
     ]
     if isinstance(result, VoiceEvaluation):
         lines[0] += f"  (the real recordings: WER {result.recordings.wer:.2%}  CER {result.recordings.cer:.2%})"
+    left_out = result.left_out
+    if isinstance(result, TunedEvaluation):
+        tuning, left_out = result.tuning, left_out + result.tuning.left_out
+        lines.append(f"Tuned: {tuning.options} (dev WER {tuning.wer:.2%}, from {tuning.wer_before:.2%})")
     for worst in result.worst:
         entry = [f"{worst.id}: {worst.errors} errors", f"  said:  {worst.reference}", f"  heard: {worst.hypothesis}"]
         lines += ["", *map(console.one_line, entry)]
     _show(options, result.to_json(), *lines)
-    return _SOME_FAILED if result.left_out else 0
+    return _SOME_FAILED if left_out else 0
 
 
 def transcribe(options: Namespace) -> int:
@@ -180,8 +196,9 @@ def transcribe(options: Namespace) -> int:
     from sayhear.workflows.load import Companions, load_recognizer
 
     transcripts.settle_format(options)
-    companions = Companions(graph=options.graph, decoding=_decoding(options))
+    companions = Companions(graph=options.graph, decoding=_decoding(options), lm=options.lm)
     if options.stream:
+        companions.refuse_for_stream()
         return live.transcribe(options, companions)
     live.refuse_without_stream(options)
     recognizer = load_recognizer(options.model, options.device, replace(companions, look_ahead=options.look_ahead))
@@ -208,6 +225,14 @@ def import_model(options: Namespace) -> int:
 def export(options: Namespace) -> int:
     folder = api.export(options.model, options.to, options.out)
     _show(options, {"model": str(folder)}, f"Model: {folder}")
+    return 0
+
+
+def lm(options: Namespace) -> int:
+    result = api.lm(options.text, options.out, order=options.order, case=options.case)
+    counts = ", ".join(console.counted(count, f"{length}-gram") for length, count in enumerate(result.ngrams, 1))
+    read = f"{console.counted(result.words, 'word')} in {console.counted(result.sentences, 'sentence')}"
+    _show(options, result.to_json(), f"{read} gave {counts}.", f"Language model: {result.lm}")
     return 0
 
 

@@ -24,6 +24,8 @@ def settle_format(options: Namespace) -> None:
     if options.stream and (options.out is not None or options.format in ("srt", "vtt", "ctm")):
         given = f"--format {options.format}" if options.out is None else "--out"
         raise SayhearError(f"{given} is for whole recordings; leave it or --stream out")
+    if options.n_best is not None and options.format in ("srt", "vtt", "ctm"):
+        raise SayhearError(f"--format {options.format} holds one text; leave --n-best out, or use --format json")
     if options.out is None:
         if options.json and options.format not in (None, "json"):
             raise SayhearError(f"--json and --format {options.format} are two forms of output; give one")
@@ -94,9 +96,8 @@ def transcribe(options: Namespace, recognizer: Recognizer | HybridRecognizer) ->
         elif path:
             print(console.printable(console.one_line(str(path))))
         else:
-            if form == "text" and [transcript.audio] != options.audio:
-                print(console.printable(console.one_line(f"{transcript.audio}\t")), end="")
-            write_transcript(transcript, form, name, sys.stdout)
+            prefix = "" if [transcript.audio] == options.audio else f"{transcript.audio}\t"
+            write_transcript(transcript, form, name, sys.stdout, prefix)
         sys.stdout.flush()
     if not done:
         raise SayhearError("\n".join(failures))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 import numbers
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import overload
@@ -19,6 +20,7 @@ from sayhear.audio import Samples
 from sayhear.audio.reading import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from sayhear.data.plan import plan_in_order
 from sayhear.decode.greedy import Tokens, greedy_tokens
+from sayhear.decode.search import Search
 from sayhear.errors import OptionError
 from sayhear.files import new_folder
 from sayhear.inference.clips import Array, Audio, blocks_of
@@ -30,9 +32,9 @@ from sayhear.inference.live.windows import WindowEngine
 from sayhear.inference.live.words import RunningText
 from sayhear.inference.long.cuts import stretches
 from sayhear.inference.long.frames import streamed_frames, windowed_frames
-from sayhear.inference.transcripts import GrowingTranscript
+from sayhear.inference.transcripts import GrowingTranscript, transcript_of
 from sayhear.models.ctc import CtcModel
-from sayhear.results import StreamResult, Transcript
+from sayhear.results import Alternative, RankedTranscript, StreamResult, Transcript
 from sayhear.text.tokenizers import Tokenizer
 
 BATCH_SECONDS = 120.0
@@ -53,7 +55,10 @@ class Recognizer:
     A clip gives the same result alone and in any list. A long one is read and heard in parts, in bounded memory.
     """
 
-    def __init__(self, model: CtcModel, tokenizer: Tokenizer, look_ahead_ms: float | None = None) -> None:
+    def __init__(
+        self, model: CtcModel, tokenizer: Tokenizer, look_ahead_ms: float | None = None, search: Search | None = None
+    ) -> None:
+        self._search = search
         self._model, self._tokenizer = model.eval(), tokenizer
         self._context = None if look_ahead_ms is None else self._context_with(look_ahead_ms)
         self._engines: dict[tuple[int | None, float | None], Engine] = {}
@@ -132,6 +137,8 @@ class Recognizer:
         elif exact and context is None:
             context = exact[0]
         if (key := (context, look_ahead_ms)) not in self._engines:
+            if self._search:
+                console.warn("a stream decodes greedily, without the beam search that this model was loaded with")
             if reason := why_not_exact(model, context or 0):
                 self._engines[key] = WindowEngine(model, context, reason, look_ahead_ms)
                 console.warn(
@@ -217,11 +224,48 @@ class Recognizer:
         """Decode a short clip, or one stretch of a long one."""
         return greedy_tokens(log_probs, self._model.blank, first_frame)
 
+    @property
+    def _weights(self) -> dict[str, float]:
+        """Those of its language model, if it has one."""
+        return self._search.weights if self._search else {}
+
+    def _with_weights(self, weights: Mapping[str, float]) -> Recognizer:
+        other = copy.copy(self)
+        other._search = self._search and self._search.with_weights(weights)
+        return other
+
+    def _searched(
+        self, search: Search, name: str | None, heard: Iterable[Stretch], progress: OnProgress | None
+    ) -> Transcript:
+        """All stretches go through one search, so that context and n-best lists span them."""
+        frame_seconds, seconds = self._model.frame_seconds, 0.0
+
+        def parts() -> Iterator[LogProbs]:
+            nonlocal seconds
+            frames = 0
+            for log_probs, seconds in heard:
+                yield log_probs
+                frames += len(log_probs)
+                if progress:
+                    progress(min(frames * frame_seconds, seconds))
+
+        found = search(parts(), self._model.blank)
+        texts = [transcript_of(each.tokens, self._tokenizer, frame_seconds, seconds, name) for each in found]
+        if search.config.n_best is None:
+            return texts[0]
+        ranked = [
+            Alternative(own.text, round(each.score, 4), own.words) for own, each in zip(texts, found, strict=True)
+        ]
+        return RankedTranscript(name, texts[0].text, texts[0].words, ranked)
+
     def _transcript(self, audio: Audio, heard: Iterable[Stretch], progress: OnProgress | None) -> Transcript:
+        name = os.fspath(audio) if isinstance(audio, str | os.PathLike) else None
+        if self._search:
+            return self._searched(self._search, name, heard, progress)
         whole, frames = GrowingTranscript(self._tokenizer, self._model.frame_seconds), 0
         for log_probs, seconds in heard:
             whole.add(self._tokens(log_probs, frames), seconds)
             frames += len(log_probs)
             if progress:
                 progress(min(frames * self._model.frame_seconds, seconds))
-        return Transcript(os.fspath(audio) if isinstance(audio, str | os.PathLike) else None, whole.text, whole.words)
+        return Transcript(name, whole.text, whole.words)

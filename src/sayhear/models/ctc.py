@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Annotated, Any, Self
 
 import torch
-from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, ValidationError, field_validator, model_validator
 from torch import Tensor, nn
 
+from sayhear.decode.settings import SearchConfig
 from sayhear.models.conformer import ConformerConfig, ConformerEncoder
 from sayhear.models.gated_conv import GatedConvConfig, GatedConvEncoder
 from sayhear.models.jasper import JasperConfig, JasperEncoder
@@ -16,7 +17,7 @@ from sayhear.models.wav2vec2 import TransformerConfig, TransformerEncoder, Wavef
 from sayhear.nn.dropout import Dropout, Rate
 from sayhear.nn.init import InitMode, initialize
 from sayhear.nn.mel import MelConfig, MelFeatures
-from sayhear.schema import Config
+from sayhear.schema import Config, explain
 
 
 class CtcConfig(Config):
@@ -29,6 +30,19 @@ class CtcConfig(Config):
     head_dropout: Rate = 0.0
     # Where callers find the blank among the classes, as in the model that this was imported from. None: last.
     blank_position: NonNegativeInt | None = None
+    decoding: dict[str, Any] | None = None  # the beam search that it is loaded with: `lm` and the search's settings
+
+    @field_validator("decoding")
+    @classmethod
+    def _is_a_search(cls, value: dict[str, Any] | None) -> dict[str, Any] | None:
+        settings = dict(value or {})
+        if not isinstance(settings.pop("lm", ""), str):
+            raise ValueError("lm should be the path of an ARPA file")
+        try:
+            SearchConfig.model_validate(settings)
+        except ValidationError as error:
+            raise ValueError("; ".join(f"{key}: {why}" for key, why in explain(SearchConfig, error))) from None
+        return value
 
     @field_validator("features", mode="before")
     @classmethod

@@ -9,7 +9,7 @@ from typing import TextIO
 
 from sayhear.console import one_line, printable
 from sayhear.reporting.subtitles import srt_lines, vtt_lines
-from sayhear.results import Transcript
+from sayhear.results import RankedTranscript, Transcript
 
 SUFFIXES = {"text": ".txt", "json": ".json", "srt": ".srt", "vtt": ".vtt", "ctm": ".ctm"}
 
@@ -25,12 +25,14 @@ def write_json(value: object, file: TextIO) -> None:
     file.write("\n")
 
 
-def write_transcript(transcript: Transcript, form: str, name: str, file: TextIO) -> None:
-    """`name` is the recording's in a CTM."""
+def write_transcript(transcript: Transcript, form: str, name: str, file: TextIO, prefix: str = "") -> None:
+    """`name` is the recording's in a CTM, and `prefix` begins each line of plain text."""
     if form == "json":
         write_json([transcript], file)
         return
-    lines: Iterable[str] = [one_line(transcript.text)]
+    lines: Iterable[str] = [one_line(prefix + transcript.text)]
+    if isinstance(transcript, RankedTranscript):
+        lines = [one_line(f"{prefix}{each.score:.2f}\t{each.text}") for each in transcript.alternatives]
     if form == "ctm":
         lines = (
             f"{ctm_id(name)} 1 {word.start:.3f} {word.end - word.start:.3f} {word.word} {word.confidence:.4f}"

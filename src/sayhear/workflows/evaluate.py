@@ -17,9 +17,10 @@ from sayhear.inference.clips import Audio
 from sayhear.inference.hybrid import HybridRecognizer
 from sayhear.inference.recognizer import BATCH_SECONDS, Recognizer
 from sayhear.inference.voice import Voice
-from sayhear.results import Evaluation, Transcript, VoiceEvaluation
+from sayhear.results import Evaluation, Transcript, TunedEvaluation, VoiceEvaluation
 from sayhear.tasks.tts import UNNAMED
 from sayhear.workflows.scores import Scores
+from sayhear.workflows.tune import tune
 
 
 def _score(
@@ -63,6 +64,12 @@ def evaluate(
     return _score(
         streamed if stream else _whole(recognizer), corpus, lambda clip: clip.load(recognizer.sample_rate), scores
     )[0]
+
+
+def evaluate_tuned(recognizer: Recognizer, corpus: Corpus, dev: Corpus, scores: Scores) -> TunedEvaluation:
+    corpus.require_text()
+    tuned, tuning = tune(recognizer, dev, scores)
+    return TunedEvaluation(**vars(evaluate(tuned, corpus, scores)), tuning=tuning)
 
 
 def _speaker_for(voice: Voice, corpus: Corpus, chosen: str | None) -> Callable[[Clip], str | None]:

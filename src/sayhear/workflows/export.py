@@ -13,6 +13,7 @@ from sayhear.formats.kaldi.model import save_kaldi
 from sayhear.inference.folder import save_hybrid, save_model
 from sayhear.inference.stored_voice import StoredVoice
 from sayhear.inference.voice_folder import save_vocoder, save_voice
+from sayhear.models.ctc import CtcModel
 from sayhear.models.hybrid import HybridModel
 from sayhear.workflows.hybrid import portable
 from sayhear.workflows.models import open_any, open_stored, wrong_kind
@@ -37,8 +38,11 @@ def export(source: PathLike, to: str, out: Path) -> None:
         raise SayhearError(f"--to: '{to}' is no format to export to; {suggest(to, _FORMATS)}")
     with new_folder(out) as scratch:
         if to == "huggingface":
-            for warning in save_huggingface(scratch, *open_stored(source), source):
+            network, tokenizer = open_stored(source)
+            for warning in save_huggingface(scratch, network, tokenizer, source):
                 console.warn(f"{source}: {warning}")
+            if isinstance(network, CtcModel) and network.config.decoding:
+                console.warn(f"{source}: the beam search that it keeps is not exported")
         elif isinstance(model := open_any(source), HybridModel):
             save_kaldi(scratch, portable(model, source))
         else:

@@ -11,8 +11,9 @@ from typing import Any
 import torch
 
 from sayhear.arguments import PathLike
+from sayhear.decode.settings import SearchConfig
 from sayhear.errors import SayhearError
-from sayhear.inference.hybrid import HybridRecognizer
+from sayhear.inference.hybrid import DecodingConfig, HybridRecognizer
 from sayhear.inference.recognizer import Recognizer
 from sayhear.inference.stored_voice import StoredVoice
 from sayhear.inference.voice import Voice
@@ -21,6 +22,7 @@ from sayhear.nn.device import choose_device
 from sayhear.text.reading.lexicon import read_lexicon
 from sayhear.workflows.hybrid import recognizer_for
 from sayhear.workflows.models import as_recogniser, open_any, open_vocoder, open_voice, wrong_kind
+from sayhear.workflows.search import flag, search_for
 
 
 @dataclass(frozen=True)
@@ -32,16 +34,27 @@ class Companions:
     graph: PathLike | None = None
     decoding: Mapping[str, Any] | None = None
     look_ahead: float | None = None  # in milliseconds
+    lm: PathLike | None = None
 
     @property
     def given(self) -> list[str]:
-        named = [name for name in ("vocoder", "lexicon", "graph", "look_ahead") if getattr(self, name) is not None]
+        named = [
+            name for name in ("vocoder", "lexicon", "lm", "graph", "look_ahead") if getattr(self, name) is not None
+        ]
         return [*named, *(self.decoding or {})]
 
     def allow_only(self, source: object, kind: str, *names: str) -> None:
-        allowed = {*names, *((self.decoding or {}) if "graph" in names else ())}
-        if foreign := [f"--{name.replace('_', '-')}" for name in self.given if name not in allowed]:
+        """A setting that no model knows is left for the decoder, if there is one, to suggest a better name."""
+        unknown = (self.decoding or {}).keys() - DecodingConfig.model_fields.keys() - SearchConfig.model_fields.keys()
+        allowed = {*names, *(unknown if "beam" in names else ())}
+        if foreign := [flag(name) for name in self.given if name not in allowed]:
             raise SayhearError(f"{source}: is {kind}, which takes no {' or '.join(foreign)}; leave it out")
+
+    def refuse_for_stream(self, *others: str) -> None:
+        """With a graph, the model is Kaldi's, which is refused a stream in its own words."""
+        searching = [*(name for name in self.given if name in ("lm", *SearchConfig.model_fields)), *others]
+        if searching and self.graph is None:
+            raise SayhearError(f"--stream decodes greedily, and takes no {flag(searching[0])}; leave one of them out")
 
 
 def _voice(source: PathLike, stored: StoredVoice, device: torch.device, given: Companions) -> Voice:
@@ -67,13 +80,14 @@ def load(source: PathLike, device_name: str | None, given: Companions) -> Recogn
     if isinstance(model, StoredVoice):
         return _voice(source, model, device, given)
     if isinstance(model, HybridModel):
-        given.allow_only(source, "a Kaldi model", "graph")
+        given.allow_only(source, "a Kaldi model", "graph", *DecodingConfig.model_fields)
         return recognizer_for(model.to(device), source, given.graph, given.decoding or {})
     if not isinstance(model, tuple):
         raise wrong_kind(source, model, "a voice or a recogniser")
-    given.allow_only(source, "a CTC recogniser", "look_ahead")
+    given.allow_only(source, "a CTC recogniser", "look_ahead", "lm", *SearchConfig.model_fields)
     network, tokenizer = as_recogniser(source, model)
-    return Recognizer(network.to(device), tokenizer, given.look_ahead)
+    search = search_for(source, tokenizer, network.config.decoding, given.lm, given.decoding or {})
+    return Recognizer(network.to(device), tokenizer, given.look_ahead, search)
 
 
 def load_recognizer(source: PathLike, device_name: str | None, given: Companions) -> Recognizer | HybridRecognizer:

@@ -10,6 +10,7 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from sayhear.formats.keys import Section
 from sayhear.formats.nemo.conformer import read_conformer
+from sayhear.formats.nemo.decoding import read_search
 from sayhear.formats.nemo.jasper import read_jasper
 from sayhear.formats.nemo.wav2vec import read_transformer, read_waveform
 from sayhear.models.conformer import ConformerConfig
@@ -122,18 +123,9 @@ def read_mel(section: Section, model_rate: int | None, before_2_5: bool) -> MelC
     return config
 
 
-def _read_decoding(model: Section, checkpoint: bool) -> float:
-    """The temperature. Nothing else in this section changes the greedy transcript."""
+def _read_decoding(model: Section, checkpoint: bool) -> dict[str, Any]:
     section = model.section("decoding")
-    strategy = section.take("strategy", str, "greedy")
-    if strategy not in ("greedy", "greedy_batch"):
-        if not checkpoint and strategy not in ("beam", "beam_batch", "pyctcdecode", "flashlight", "wfst"):
-            section.error("strategy", f"'{strategy}' is unknown; use greedy or greedy_batch")
-        section.warn("strategy", f"'{strategy}' is not available, so decoding is greedy")
-    greedy = section.section("greedy")
-    if greedy.values.get("ngram_lm_model") or greedy.values.get("boosting_tree_alpha"):
-        section.warn("greedy", "its language model or boosted phrases are not applied")
-    section.ignore("decoding is greedy", "greedy", "beam", "wfst")
+    search = read_search(section, checkpoint)
     section.ignore(
         "word times and confidences are always given",
         *("preserve_alignments", "compute_timestamps", "ctc_timestamp_type", "confidence_cfg", "batch_dim_index"),
@@ -144,7 +136,7 @@ def _read_decoding(model: Section, checkpoint: bool) -> float:
         section.finish()
     elif temperature != 1:
         section.warn("temperature", "is not applied, just as when NeMo restores this file")
-    return 1.0 if checkpoint else temperature
+    return {"temperature": 1.0 if checkpoint else temperature, "decoding": search}
 
 
 def ctc_part(model: Section) -> Section:
@@ -162,7 +154,7 @@ def read_network(model: Section, *, checkpoint: bool) -> tuple[CtcConfig | None,
         if not owner.given(name):
             owner.error(name, "this section is required; add it")
     before_2_5, rate = _is_before_2_5(model, checkpoint), model.take("sample_rate", PositiveInt)
-    temperature = _read_decoding(ctc, checkpoint)
+    decoding = _read_decoding(ctc, checkpoint)
     features: MelConfig | WaveformConfig | None = None
     encoder: JasperConfig | TransformerConfig | ConformerConfig | None = None
     if section := module(model, "preprocessor", "AudioToMelSpectrogramPreprocessor", _WAVEFORM):
@@ -188,7 +180,7 @@ def read_network(model: Section, *, checkpoint: bool) -> tuple[CtcConfig | None,
     vocabulary = decoder.take("vocabulary", list[Any], fillable=True) or None
     classes = max(decoder.take("num_classes", int, 0, fillable=True), 0)
     decoder.finish()
-    values = {"features": features, "encoder": encoder, "head_init": head_init, "temperature": temperature}
+    values = {"features": features, "encoder": encoder, "head_init": head_init} | decoding
     return model.build(CtcConfig, {}, values) if features and encoder else None, vocabulary, classes
 
 

@@ -1,0 +1,101 @@
+"""`lm`: an ARPA language model from text files and the transcripts of corpora."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from sayhear import console
+from sayhear.data.readers import read_corpus
+from sayhear.data.readers.fairseq import is_fairseq
+from sayhear.data.readers.jsonlines import looks_like_json
+from sayhear.data.readers.kaldi import KALDI_FILES
+from sayhear.data.readers.layouts import layout_of
+from sayhear.data.readers.lines import TextFile, is_decoded
+from sayhear.data.readers.locate import Locator
+from sayhear.decode.arpa import write_arpa
+from sayhear.decode.kneser_ney import estimate
+from sayhear.decode.ngrams import END, START, UNKNOWN
+from sayhear.errors import OptionError, SayhearError
+from sayhear.metrics import scoring_form
+from sayhear.results import LanguageModelResult
+
+_HIGHEST_ORDER = 10
+_MARK = re.compile(f"({'|'.join((START, END, UNKNOWN))})", re.IGNORECASE)
+_ARPA = re.compile(r"^\\data\\\s+ngram", re.MULTILINE)
+
+
+def _plain_text(path: Path) -> TextFile | None:
+    """The file, unless it is a corpus."""
+    if not path.is_file() or (path.name in KALDI_FILES and path.with_name("wav.scp").is_file()):
+        return None
+    start = (file := TextFile(path)).read(1 << 16)
+    if _ARPA.search(start):
+        raise SayhearError(f"{path}: is a language model already; give it to --lm, or give text here")
+    if not start.strip():
+        raise SayhearError(f"{path}: is empty; write one sentence on each line")
+    is_listing = looks_like_json(start) or "\0" in start or is_fairseq(file) or layout_of(file, Locator.beside(path))
+    return None if is_listing else file
+
+
+def _texts(source: str, warnings: list[str]) -> Iterator[str]:
+    if file := _plain_text(Path(source)):
+        warnings += file.warnings()
+        for number, line in file.filled_lines():
+            if not is_decoded(line):
+                raise SayhearError(f"{source}:{number}: is not valid UTF-8; save the file as UTF-8")
+            yield line
+        return
+    from sayhear.workflows.prepared import left_out  # it brings torch, which plain text can do without
+
+    (corpus := read_corpus(source)).require_text()
+    notes = [*corpus.warnings, *left_out(corpus.problems, corpus.name, len(corpus))]
+    if not len(corpus):
+        fix = "correct them, or give the sentences alone, with no header or file names"
+        raise SayhearError("\n".join([f"{source}: reads as a corpus, and none of its clips is usable; {fix}", *notes]))
+    warnings += notes
+    yield from (corpus[row].text or "" for row in range(len(corpus)))
+
+
+def _sentences(text: str, case: bool) -> Iterator[list[str]]:
+    """Text that was prepared for another toolkit may mark its sentences and unknown words."""
+    words: list[str] = []
+    for position, part in enumerate(_MARK.split(text)):
+        if position % 2 == 0:
+            words += scoring_form(part, case=case).split()
+        elif part.lower() == UNKNOWN:
+            words.append(UNKNOWN)
+        else:
+            yield words
+            words = []
+    yield words
+
+
+def build(sources: Sequence[str], out: Path, order: int, case: bool) -> LanguageModelResult:
+    if type(order) is not int or not 1 <= order <= _HIGHEST_ORDER:
+        raise OptionError("order", "--order", f"is {order!r:.40}; give a whole number from 1 to {_HIGHEST_ORDER}")
+    if out.exists() and not (out.is_file() and _ARPA.search(TextFile(out).read(1 << 16))):
+        raise SayhearError(f"{out}: exists and is no language model; give --out a new file, such as words.arpa")
+    warnings: list[str] = []
+    texts = (text for source in sources for text in _texts(source, warnings))
+    if not (model := estimate((words for text in texts for words in _sentences(text, case)), order)):
+        raise SayhearError(
+            "\n".join([*warnings, f"{', '.join(sources)}: holds no words; give sentences, one to a line"])
+        )
+    if len(model.orders) < order:
+        warnings.append(f"no sentence is long enough for {order}-grams, so the order is {len(model.orders)}")
+    if numbers := [word for word in model.words if any(map(str.isdigit, word))]:
+        warnings.append(
+            f"digits are in {console.counted(len(numbers), 'word')}, such as {numbers[0]!r:.30}; "
+            "spell them out, unless the recogniser writes digits"
+        )
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        write_arpa(out, model.words, model.orders)
+    except OSError as error:
+        raise SayhearError(f"{out}: cannot be written ({error.strerror}); give --out another place") from None
+    for warning in warnings:
+        console.warn(warning)
+    counts = [len(grams.words) for grams in model.orders]
+    return LanguageModelResult(out.absolute(), model.sentences, model.running_words, counts[0] - 3, counts, warnings)

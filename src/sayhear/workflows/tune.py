@@ -1,0 +1,80 @@
+"""Choosing a language model's weights by the errors that they leave on a dev set."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from sayhear import console
+from sayhear.audio import AudioError
+from sayhear.data.corpus import Clip, Corpus, Problem
+from sayhear.data.plan import plan_in_order
+from sayhear.errors import SayhearError
+from sayhear.inference.clips import Audio
+from sayhear.inference.recognizer import BATCH_SECONDS, Recognizer, Stretch
+from sayhear.results import Tuning
+from sayhear.workflows.scores import Scores
+from sayhear.workflows.search import flag
+
+# The weights move together too, as a heavier model makes each word dearer and the bonus makes up for it.
+_MOVES: list[dict[str, float]] = [
+    {"lm_weight": 0.4, "word_bonus": 1.6},
+    {"word_bonus": 2.0},
+    {"lm_weight": 0.4},
+    {"unknown_penalty": 4.0},
+]
+_SCALES = (1.0, 0.5, 0.25)
+_MOST_TRIALS = 60
+
+
+def descend(start: Mapping[str, float], errors_with: Callable[[dict[str, float]], int]) -> dict[str, float]:
+    """A pattern search: take any step that leaves fewer errors, and shorten the steps once none does."""
+    best = dict(start)
+    tried = {tuple(best.values()): (fewest := errors_with(best))}
+    for scale in _SCALES:
+        improved = True
+        while improved:
+            improved = False
+            for move, sign in ((move, sign) for move in _MOVES for sign in (1, -1)):
+                trial = {name: round(value + sign * scale * move.get(name, 0), 3) for name, value in best.items()}
+                possible = all(value >= 0 or name == "word_bonus" for name, value in trial.items())
+                if possible and (key := tuple(trial.values())) not in tried and fewest and len(tried) < _MOST_TRIALS:
+                    tried[key] = errors_with(trial)
+                    if tried[key] < fewest:
+                        best, fewest, improved = trial, tried[key], True
+    return best
+
+
+def tune(recognizer: Recognizer, corpus: Corpus, scores: Scores) -> tuple[Recognizer, Tuning]:
+    """The network hears the corpus once; only the search is repeated."""
+    if not (weights := recognizer._weights):
+        raise SayhearError("--tune chooses the weights of a language model; add --lm ARPA")
+    corpus.require_text()
+    problems, heard = list(corpus.problems), list[tuple[Clip, list[Stretch]]]()
+    with console.Progress("hearing the dev set", len(corpus)) as progress:
+        for rows in plan_in_order(np.asarray(corpus.seconds), BATCH_SECONDS, None):
+            clips, sounds = [], list[Audio]()
+            for clip in map(corpus.__getitem__, rows.tolist()):
+                try:
+                    sounds.append(clip.load(recognizer.sample_rate))
+                    clips.append(clip)
+                except AudioError as error:
+                    problems.append(Problem(clip.file, clip.line, error.kind, str(error)))
+            heard += zip(clips, map(list, recognizer._run(sounds, None)), strict=True)
+            progress.update(len(heard))
+    trials: dict[tuple[float, ...], Scores] = {}
+    with console.Progress("tuning", _MOST_TRIALS) as progress:
+
+        def errors_with(trial: dict[str, float]) -> int:
+            own, candidate = trials.setdefault(tuple(trial.values()), scores.afresh()), recognizer._with_weights(trial)
+            for clip, stretches in heard:
+                own.add(clip.id, clip.audio, clip.text or "", candidate._transcript(clip.audio, stretches, None).text)
+            progress.update(len(trials), f"WER {min(each.total.wer for each in trials.values()):.1%}")
+            return own.total.errors
+
+        best = descend(weights, errors_with)
+    result = trials[tuple(best.values())].result(corpus.name, problems, corpus.warnings)
+    options = " ".join(f"{flag(name)} {value:g}" for name, value in best.items())
+    tuning = Tuning(best, options, result.wer, trials[tuple(weights.values())].total.wer, len(trials), result.left_out)
+    return recognizer._with_weights(best), tuning

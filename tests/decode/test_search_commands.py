@@ -1,0 +1,128 @@
+"""`lm`, and the search's options on `evaluate` and `transcribe`."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import tones
+
+import sayhear
+from sayhear.workflows.tune import descend
+
+
+@pytest.fixture(scope="module")
+def arpa(tone_corpus, tmp_path_factory):
+    return sayhear.lm(tone_corpus, tmp_path_factory.mktemp("lm") / "tones.arpa.gz").lm
+
+
+def test_a_corpus_and_its_text_give_one_model(cli, tone_corpus):
+    texts = [json.loads(line)["text"] for line in Path(tone_corpus).read_text(encoding="utf-8").splitlines()]
+    Path("text.txt").write_bytes("".join(f"<s> {text.upper()}. </s>\r\n\r\n" for text in texts).encode("utf-8-sig"))
+    result = cli("lm", "text.txt", "--out", "new/a.arpa", "--order", 2, "--json").json()
+    assert (result["sentences"], result["words"], len(result["ngrams"])) == (60, len(" ".join(texts).split()), 2)
+    assert cli("lm", tone_corpus, "--out", "b.arpa", "--order", 2).status == 0
+    assert Path("new/a.arpa").read_bytes() == Path("b.arpa").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (b"", [], "text.txt: is empty"),
+        (b"...\n", [], "text.txt: holds no words"),
+        ("žluť\n".encode() + b"a \xff\n", [], "text.txt:2: is not valid UTF-8"),
+        (b"audio,text\ngone.wav,hello\n", [], "text.txt: reads as a corpus, and none of its clips is usable"),
+        (b"a b\n", ["--order", 0], "--order: is 0"),
+        (b"a b\n", ["--out", "text.txt"], "text.txt: exists and is no language model"),
+    ],
+)
+def test_lm_refuses(cli, content, options, message):
+    Path("text.txt").write_bytes(content)
+    result = cli("lm", "text.txt", "--out", "a.arpa", *options)
+    assert (result.status, message in result.err, Path("text.txt").read_bytes()) == (2, True, content)
+
+
+def test_the_n_best_start_with_the_transcript(cli, trained, arpa):
+    soundfile.write("clip.wav", tones.say("ab cd"), tones.RATE)
+    [greedy] = cli("transcribe", trained.model, "clip.wav", "--json").json()
+    [found] = cli("transcribe", trained.model, "clip.wav", "--lm", arpa, "--n-best", 3, "--json").json()
+    best, *others = found["alternatives"]
+    assert "alternatives" not in greedy
+    assert found["text"] == best["text"] == greedy["text"] == "ab cd"
+    assert found["words"] == best["words"] == greedy["words"]
+    assert best["score"] >= others[0]["score"] >= others[1]["score"]
+    lines = cli("transcribe", trained.model, "clip.wav", "--lm", arpa, "--n-best", 3).out.splitlines()
+    assert [line.split("\t")[1] for line in lines] == [each["text"] for each in found["alternatives"]]
+
+
+def test_a_long_recording_is_one_search(trained):
+    samples = np.concatenate([tones.say("ab cd ", seed) for seed in range(90)]).astype(np.float32)
+    greedy, searched = (sayhear.load(trained.model, decoding=own).transcribe(samples) for own in (None, {"beam": 4}))
+    assert searched.words[-1].end > 45
+    assert [(word.word, word.start) for word in searched.words] == [(word.word, word.start) for word in greedy.words]
+
+
+def test_tuning_mends_bad_weights_and_names_them(cli, trained, tone_corpus, arpa):
+    command = ("evaluate", trained.model, tone_corpus, "--lm", arpa, "--json")
+    result = cli(*command, "--lm-weight", 3, "--word-bonus", -6, "--beam", 4, "--tune", tone_corpus).json()
+    assert result["wer"] == result["tuning"]["wer"] < result["tuning"]["wer_before"]
+    assert cli(*command, "--beam", 4, *result["tuning"]["options"].split()).json()["wer"] == result["wer"]
+
+
+def test_the_descent_finds_a_minimum_within_bounds():
+    def errors(weights):
+        return 1 + round(100 * abs(weights["lm_weight"] + 1) + 10 * abs(weights["word_bonus"] - 4))
+
+    assert descend({"lm_weight": 0.4, "word_bonus": 1.0}, errors) == pytest.approx(
+        {"lm_weight": 0, "word_bonus": 4}, abs=0.25
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("evaluate --beam 4 --stream", "--stream decodes greedily"),
+        ("transcribe --beam 4 --stream", "--stream decodes greedily"),
+        ("evaluate --n-best 2", "--n-best"),
+        ("transcribe --n-best 2 --format srt", "--n-best"),
+        ("transcribe --n-best 9 --beam 4", "widen the beam"),
+        ("transcribe --lm-weight 1", "add --lm ARPA"),
+        ("transcribe --boost-weight 1", "add --boost PHRASE"),
+        ("transcribe --boost xyz", "cannot write the 'x'"),
+        ("transcribe --beam 0", "--beam: should be greater"),
+        ("transcribe --max-active 5", "takes no --max-active"),
+        ("transcribe --lm none.arpa", "none.arpa: no such file"),
+        ("evaluate --tune DATA", "add --lm ARPA"),
+    ],
+)
+def test_no_option_is_ignored(cli, trained, tone_corpus, options, message):
+    command, *rest = (tone_corpus if word == "DATA" else word for word in options.split())
+    data = tone_corpus if command == "evaluate" else Path(tone_corpus).with_name("0.wav")
+    result = cli(command, trained.model, data, *rest)
+    assert result.status == 2
+    assert message in result.err
+
+
+def test_a_model_keeps_its_search_and_works_without_its_files(cli, trained, arpa):
+    shutil.copytree(trained.model, "model")
+    description = json.loads(Path("model/model.json").read_text())
+    description["model"]["decoding"] = {"lm": shutil.copy(arpa, "kept.gz"), "n_best": 2}
+    Path("model/model.json").write_text(json.dumps(description))
+    soundfile.write("clip.wav", tones.say("ab"), tones.RATE)
+    assert len(cli("transcribe", "model", "clip.wav", "--json").json()[0]["alternatives"]) == 2
+    assert "a stream decodes greedily" in cli("transcribe", "model", "clip.wav", "--stream").err
+    Path("kept.gz").unlink()
+    result = cli("transcribe", "model", "clip.wav")
+    assert (result.out, "decoding is greedy" in result.err) == ("ab\n", True)
+
+
+def test_the_manuals_example_runs(cli, trained, tone_corpus):
+    page = (Path(__file__).parents[2] / "docs/language-models.md").read_text(encoding="utf-8")
+    shutil.copytree(trained.model, "runs/a")
+    Path("sentences.txt").write_text("ab cd\ndab\n")
+    soundfile.write("clip.wav", tones.say("ab cd"), tones.RATE)
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], names := {})
+    assert names["heard"].alternatives[0].text == "ab cd"
