@@ -14,6 +14,7 @@ import signal
 import sys
 import tempfile
 import time
+import traceback
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
@@ -29,7 +30,11 @@ def run(arguments, seconds=math.inf):
     """Whether it finished before it was killed."""
     if not (child := os.fork()):
         with Path("log").open("w") as log, contextlib.redirect_stdout(log), contextlib.redirect_stderr(log):
-            status = cli.main(arguments)
+            try:
+                status = cli.main(arguments)
+            except Exception:
+                traceback.print_exc()
+                status = 1
         os._exit(status)
     deadline = time.monotonic() + seconds
     while not (ended := os.waitpid(child, os.WNOHANG))[0]:

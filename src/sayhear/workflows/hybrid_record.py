@@ -41,7 +41,7 @@ class Record(BaseModel):
 
     @classmethod
     def of(cls, job: HybridJob) -> Record:
-        sample = [batch for _, batch in job.seen or ()]
+        sample = [batch for _, batch in job.seen.batches()] if job.seen else []
         ivectors = [batch.ivectors for batch in sample if batch.ivectors is not None]
         return cls(
             epochs=job.config.epochs,
