@@ -30,12 +30,10 @@ def chart(title: str, series: Mapping[str, Points], percent: bool = False) -> st
     if not lines:
         return ""
     values = np.concatenate([own[:, 1] for own in lines.values()])
-    last, low, usual = (
-        max(float(own[-1, 0]) for own in lines.values()) or 1.0,
-        min(float(values.min()), 0.0),
-        np.percentile(values, 95),
-    )
-    high = max(min(float(values.max()), low + 2 * float(usual - low)), *(float(own[-1, 1]) for own in lines.values()))
+    last = max(float(own[-1, 0]) for own in lines.values()) or 1.0
+    low, usual = min(float(values.min()), 0.0), np.percentile(values, 95)
+    ceiling = min(low + 2 * float(usual - low), 1.0 if percent else math.inf)
+    high = max(min(float(values.max()), ceiling), *(float(own[-1, 1]) for own in lines.values()))
     high = high if high - low > 1e-30 else low + 1
 
     def x(step: float) -> float:

@@ -10,11 +10,11 @@ from pathlib import Path
 import soundfile
 from pydantic import BaseModel, Field, ValidationError
 
-from sayhear.audio import Samples, resample
+from sayhear.audio import Samples
 from sayhear.files import write_bytes
 
-NOTES = "notes.json"
-_RATE, _LONGEST_SECONDS = 16000, 30
+NOTES, SOUND_RATE = "notes.json", 16000
+_LONGEST_SECONDS = 30
 
 
 class Example(BaseModel):
@@ -32,21 +32,24 @@ class Notes(BaseModel):
     about: str = ""
     step: int = 0
     finished: bool = False
-    metrics: dict[str, float] = Field(default_factory=dict)
+    metrics: dict[str, float] = Field(default_factory=dict)  # of the finished model
     alarms: list[str] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)
     skipped: list[tuple[int, list[str]]] = Field(default_factory=list)
     worst: list[Example] = Field(default_factory=list)
 
 
-def as_sound(samples: Samples, rate: int) -> str:
-    clip = resample(samples[: _LONGEST_SECONDS * rate], rate, _RATE).clip(-1, 1)
-    soundfile.write(content := io.BytesIO(), clip, _RATE, format="MP3")
+def as_sound(samples: Samples) -> str:
+    """Nothing where libsndfile was built without MP3."""
+    if not soundfile.check_format("MP3"):
+        return ""
+    clip = samples[: _LONGEST_SECONDS * SOUND_RATE].clip(-1, 1)
+    soundfile.write(content := io.BytesIO(), clip, SOUND_RATE, format="MP3")
     return base64.b64encode(content.getvalue()).decode()
 
 
 def read_notes(run: Path) -> Notes:
-    """They can all be made again, so a damaged file is no reason to stop."""
+    """Training needs none of them, so a damaged file is no reason to stop."""
     try:
         return Notes.model_validate(json.loads((run / NOTES).read_bytes()))
     except (OSError, ValueError, ValidationError):

@@ -71,9 +71,10 @@ class CtcTask(Task[Batch]):
         total, count = self._summed_loss(log_probs, batch)
         if not position.logged:
             return Loss(total, count, {})
-        lengths, likeliest = self._frames(batch), log_probs.detach().argmax(2).cpu()
-        blanks = sum(int((row[:own] == self.model.blank).sum()) for row, own in zip(likeliest, lengths, strict=True))
-        return Loss(total, count, {**self._errors(log_probs, batch)[0], "blanks": blanks, "frames": sum(lengths)})
+        tallies = {**self._errors(log_probs, batch)[0], **self._blanks(log_probs, batch)}
+        if self._per in ("clip", "batch"):  # such a loss grows with the clips, so it hides how well the model does
+            tallies |= {"summed_loss": total.item(), "tokens": sum(len(self._ids(clip) or ()) for clip in batch.clips)}
+        return Loss(total, count, tallies)
 
     def evaluate(self, batch: Batch) -> Tallies:
         log_probs, _ = self.model(*batch.on(self.model.device))
@@ -85,6 +86,7 @@ class CtcTask(Task[Batch]):
     def figures(self, tallies: Tallies) -> dict[str, float]:
         figures = {"loss": tallies["loss"] / tallies["count"]} if tallies.get("count") else {}
         figures |= {"blank_share": tallies.get("blanks", 0) / tallies["frames"]} if tallies.get("frames") else {}
+        figures |= {"token_loss": tallies["summed_loss"] / tallies["tokens"]} if tallies.get("tokens") else {}
         return figures | error_figures(tallies)
 
     def save(self, folder: Path) -> None:
@@ -123,6 +125,13 @@ class CtcTask(Task[Batch]):
         ]
         count = {"token": sum(sizes), "batch": batch.share}.get(self._per, sum(ids is not None for ids in targets))
         return (losses * losses.new_tensor(weights)).sum(), count  # a matrix product could be cast to 16 bits
+
+    def _blanks(self, log_probs: Tensor, batch: Batch) -> Tallies:
+        frames, blank = self._frames(batch), (log_probs.detach().argmax(2) == self.model.blank).cpu()
+        return {
+            "blanks": sum(int(row[:own].sum()) for row, own in zip(blank, frames, strict=True)),
+            "frames": sum(frames),
+        }
 
     def _errors(self, log_probs: Tensor, batch: Batch) -> tuple[Tallies, list[Example]]:
         counts, examples, scores = ErrorCounts(), [], log_probs.detach().cpu().numpy()

@@ -29,6 +29,7 @@ from sayhear.tasks.voice_samples import Samples, SamplesConfig
 from sayhear.text.reading.reader import Reader
 
 UNNAMED = "unnamed"  # the speaker of clips that name none
+_END_TOKENS, _TOKENS_TO_JUDGE_BY = 2, 10
 
 
 class FlowTrainingConfig(Config):
@@ -51,10 +52,14 @@ def does_not_fit(tokens: int, frames: int) -> str:
 
 
 def _crowding(durations: Tensor, tokens: Tensor) -> dict[str, float]:
-    """The frames beyond the one that each token must have, and those of them that the longest tenth of tokens takes."""
-    spare = (durations - 1).clamp(min=0).sort(1, descending=True).values
-    longest = torch.arange(spare.shape[1], device=spare.device) < tokens[:, None] / 10
-    return {"spare": float(spare.sum()), "longest": float((spare * longest).sum())}
+    """The frames beyond the one that each token must have, and those of them that the longest tenth of tokens takes.
+
+    The tokens at a clip's ends do not count, as its silence rightly goes to them.
+    """
+    place, inner = torch.arange(durations.shape[1], device=durations.device), tokens[:, None] - 2 * _END_TOKENS
+    counted = (place >= _END_TOKENS) & (place < _END_TOKENS + inner) & (inner >= _TOKENS_TO_JUDGE_BY)
+    spare = ((durations - 1).clamp(min=0) * counted).sort(1, descending=True).values
+    return {"spare": float(spare.sum()), "longest": float((spare * (place < inner / 10)).sum())}
 
 
 class TtsTask(Task[Batch]):
@@ -158,9 +163,8 @@ class TtsTask(Task[Batch]):
         found, tallies = self._measure(inputs, self._guide(inputs, position))
         # One loss is a mean over frames and the other over tokens, and the trainer divides by frames alone.
         total = found.negative_log + self._frames_per_token * found.duration_error
-        return Loss(
-            total, tallies["frames"], tallies | (_crowding(found.durations, inputs.tokens) if position.logged else {})
-        )
+        tallies |= _crowding(found.durations, inputs.tokens) if position.logged else {}
+        return Loss(total, tallies["frames"], tallies)
 
     def evaluate(self, batch: Batch) -> Tallies:
         if (inputs := self._inputs(batch)) is None:

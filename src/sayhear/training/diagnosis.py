@@ -5,7 +5,9 @@ Every rule waits for more evidence than a healthy run's bad patches give.
 
 from __future__ import annotations
 
+import math
 import statistics
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -15,109 +17,193 @@ from sayhear.training.checkpoints import Score
 from sayhear.training.schedules import Schedule
 from sayhear.training.sync import Turn
 
-_STEPS_IN_A_WINDOW, _LINES_IN_A_ROW, _LEAST_STEPS, _PATIENT_STEPS = 20, 5, 200, 3000
-_VALUES_WATCHED, _LEAST_WEIGHT, _LEAST_MOVEMENT, _USUAL_STEPS = 512, 0.02, 0.005, 1000
-_LEAST_WAITING_SECONDS, _MOST_WAITING_SHARE = 10.0, 0.5
-_VALIDATIONS_WORSE, _LOW_ERROR_RATE = 3, 0.05
-# Figures that a task reports, with the value above which it has learned nothing yet.
-_STUCK = {
-    "blank_share": (
-        0.995,
-        "the model still writes only blanks, so every transcript is empty. Check that the texts belong to their audio "
-        "(`sayhear check`), lower the rate or lengthen its warm-up if the loss is flat, and else train for longer",
-    ),
-    "longest_tokens_share": (
-        0.9,
-        "the voice's alignment does not form: a few tokens take nearly all frames, so it will not speak clearly. Trim "
-        "silences (data.trim_silence), check that the texts belong to their audio, and start with flow.guide=3",
-    ),
-}
+Alarms = dict[str, str]  # a warning for each kind of trouble
+
+_STEPS_IN_A_WINDOW = 20
+
+
+def _far_above(loss: float, level: float) -> bool:
+    """Three times as high. Near and below zero a ratio says nothing, so it must also be 2 higher."""
+    return loss > level + 2 * max(abs(level), 1)
+
+
+class _Divergence:
+    """The mean loss of two windows in a row is far above the lowest before them."""
+
+    # A run may blow up at once, so its first steps stand in for a window. So few are noisy, and get more leeway.
+    _FIRST_STEPS, _LEEWAY = 3, 3
+
+    def __init__(self) -> None:
+        self._losses, self._latest, self._lowest = list[float](), list[float](), math.inf
+        self._lowest_per_token, self._only_longer_clips = math.inf, False
+
+    def note_line(self, figures: Mapping[str, float]) -> None:
+        """A loss per clip also rises when the clips get longer, as they do from one bucket to the next."""
+        if (loss := figures.get("token_loss")) is not None:
+            self._lowest_per_token = min(self._lowest_per_token, loss)
+            self._only_longer_clips = not _far_above(loss, self._lowest_per_token)
+
+    def check(self, losses: Sequence[float]) -> Alarms:
+        self._losses += losses
+        if len(self._losses) < _STEPS_IN_A_WINDOW:
+            return {}
+        if not self._latest:
+            self._latest.append(self._LEEWAY * abs(statistics.median(self._losses[: self._FIRST_STEPS])))
+        self._latest.append(statistics.fmean(self._losses))
+        self._losses.clear()
+        if len(self._latest) > 2:
+            self._lowest = min(self._lowest, self._latest.pop(0))
+        if self._only_longer_clips or not _far_above(min(self._latest), self._lowest):
+            return {}
+        return {
+            "divergence": f"training is diverging: the loss has risen to {self._latest[-1]:.3g}, from "
+            f"{self._lowest:.3g} or less. Lower optimizer.lr or set trainer.clip_norm, and give --out a new folder"
+        }
+
+
+class _LowRate:
+    """Judged once, near the highest rate: at that pace, not even the tensor that moves most would get anywhere."""
+
+    _VALUES_WATCHED = 512  # of each tensor
+    _LEAST_SIZE = 0.02  # so that tensors which start at zero have one
+    _LEAST_CHANGE = 0.005  # of a tensor's size, in the whole run
+    _USUAL_STEPS = 1000  # a shorter run is judged as if it had these, as the rate is not to blame for its length
+
+    def __init__(self, model: nn.Module) -> None:
+        self._weights = [weight for weight in model.parameters() if weight.numel()]
+        self._before, self._since, self._judged = list[Tensor](), 0, False
+
+    def _sample(self) -> list[Tensor]:
+        strides = (max(weight.numel() // self._VALUES_WATCHED, 1) for weight in self._weights)
+        return [own.detach().flatten()[::stride].clone() for own, stride in zip(self._weights, strides, strict=True)]
+
+    def _largest_change(self) -> float:
+        squares = [
+            (new - old).square().mean() / old.square().mean().clamp(min=self._LEAST_SIZE**2)
+            for old, new in zip(self._before, self._sample(), strict=True)
+        ]
+        return float(torch.stack(squares).max().sqrt())
+
+    def check(self, step: int, lr: float, schedule: Schedule) -> Alarms:
+        if not self._before and schedule.rate(step - 1) >= schedule.peak / 2:
+            self._before, self._since = self._sample(), step
+        if self._judged or not self._before or (steps := step - self._since) < _STEPS_IN_A_WINDOW:
+            return {}
+        change, self._judged = self._largest_change(), True
+        if not (in_the_run := change / steps * max(schedule.total, self._USUAL_STEPS)) < self._LEAST_CHANGE:
+            return {}
+        # This would let the weights change by their own size.
+        factor = f" about {10 ** math.ceil(-math.log10(in_the_run)):,} times" if in_the_run else ""
+        return {
+            "low rate": f"the learning rate ({lr:.2g}) is too low to move the weights: in {steps} steps no layer "
+            f"changed by more than {change:.1g} of its size. Raise optimizer.lr{factor}, and give --out a new folder"
+        }
+
+
+class _SlowLoader:
+    """Most of the time goes on waiting for batches. The first ones do not count, as workers and caches are cold."""
+
+    _COLD_STEPS, _LEAST_SECONDS, _MOST_SHARE = 5, 10.0, 0.5
+
+    def __init__(self, device_name: str) -> None:
+        self._device_name, self._steps, self._waited, self._seconds = device_name, 0, 0.0, 0.0
+
+    def check(self, waited: float, seconds: float) -> Alarms:
+        self._steps += 1
+        if self._steps > self._COLD_STEPS:
+            self._waited, self._seconds = self._waited + waited, self._seconds + seconds
+        starved = self._waited > max(self._LEAST_SECONDS, self._MOST_SHARE * self._seconds)
+        if not starved or self._steps < self._COLD_STEPS + _STEPS_IN_A_WINDOW:
+            return {}
+        return {
+            "loader": f"the {self._device_name} waits for its data {self._waited / self._seconds:.0%} of the time. "
+            "Raise data.workers or data.cache_megabytes, augment less, or write shards with `sayhear pack`"
+        }
+
+
+class _NothingLearned:
+    """A task's own figures show, line after line, a state that every new model starts in and should have left."""
+
+    _LINES_IN_A_ROW, _LEAST_STEPS, _USUAL_STEPS, _STEPS_AFTER_WARMUP = 10, 200, 500, 3000
+    # Figures that must all be above these values, and the warning.
+    _SIGNS = (
+        (
+            "blanks",
+            {"blank_share": 0.95, "cer": 0.9},
+            "the model still writes almost only blanks, so its transcripts are all but empty. Check that the texts "
+            "belong to their audio, and try another optimizer.lr if the loss is flat, or more --steps if it falls",
+        ),
+        (
+            "alignment",
+            {"longest_tokens_share": 0.6},
+            "the voice's alignment does not form: a few tokens take most of the frames, so it will not speak clearly. "
+            "Check that the texts belong to their audio, and start anew with data.trim_silence=true and flow.guide=3",
+        ),
+    )
+
+    def __init__(self) -> None:
+        self._lines = Counter[str]()
+
+    def _due(self, schedule: Schedule) -> float:
+        """Halfway, or sooner in a long run. A short one has until near its end."""
+        long = min(schedule.total / 2, schedule.warmup + self._STEPS_AFTER_WARMUP)
+        return max(long, min(0.9 * schedule.total, self._USUAL_STEPS), self._LEAST_STEPS)
+
+    def check(self, step: int, figures: Mapping[str, float], schedule: Schedule) -> Alarms:
+        found = {}
+        for kind, limits, warning in self._SIGNS:
+            if not limits.keys() <= figures.keys():
+                continue
+            shows = all(figures[name] > limit for name, limit in limits.items())
+            self._lines[kind] = self._lines[kind] + 1 if shows else 0
+            if self._lines[kind] >= self._LINES_IN_A_ROW and step >= self._due(schedule):
+                found[kind] = warning
+        return found
 
 
 class Diagnosis:
+    """The rules that follow a run step by step. They start afresh when it is resumed."""
+
     def __init__(self, model: nn.Module, device_name: str) -> None:
-        self._weights = [weight for weight in model.parameters() if weight.numel()]
-        self._device_name = device_name
-        self._losses, self._windows = list[float](), list[float]()
-        self._waited = self._trained = 0.0
-        self._stuck_lines = dict.fromkeys(_STUCK, 0)
-        self._watched: tuple[int, list[Tensor]] | None = None
-        self._moves = False
+        self._divergence, self._rate = _Divergence(), _LowRate(model)
+        self._loader, self._learning = _SlowLoader(device_name), _NothingLearned()
 
-    def _sample(self) -> list[Tensor]:
-        return [w.detach().flatten()[:: max(w.numel() // _VALUES_WATCHED, 1)].clone() for w in self._weights]
+    def after_turn(self, step: int, turn: Turn, schedule: Schedule, seconds: float) -> Alarms:
+        return (
+            self._divergence.check(turn.losses)
+            | self._rate.check(step, turn.figures["lr"], schedule)
+            | self._loader.check(turn.waiting_seconds, seconds)
+        )
 
-    def _diverging(self) -> dict[str, str]:
-        if len(self._losses) >= _STEPS_IN_A_WINDOW:
-            self._windows += [] if self._windows else [statistics.median(self._losses[:3])]
-            self._windows.append(statistics.fmean(self._losses))
-            self._losses = []
-            (first, *earlier), now = self._windows[:-2] or [0], min(self._windows[-2:])
-            level = min(earlier or [first])
-            if len(self._windows) > 2 and now > max(
-                level + 2 * max(abs(level), 1), first + 3 * abs(first) * (not earlier)
-            ):
-                return {
-                    "divergence": f"training is diverging: the loss has risen from {level:.3g} to {now:.3g}. Lower "
-                    "optimizer.lr, lengthen the warm-up or set trainer.clip_norm, and give --out a new folder"
-                }
-        return {}
-
-    def _unmoved(self, step: int, lr: float, schedule: Schedule) -> dict[str, str]:
-        """Judged once, near the highest rate, by the tensor that moves most."""
-        if self._moves or (self._watched is None and schedule.rate(step - 1) < schedule.peak / 2):
-            return {}
-        if self._watched is None:
-            self._watched = step, self._sample()
-        if (steps := step - self._watched[0]) < _STEPS_IN_A_WINDOW:
-            return {}
-        pairs = zip(self._watched[1], self._sample(), strict=True)
-        moves = [(new - old).square().mean() / old.square().mean().clamp(min=_LEAST_WEIGHT**2) for old, new in pairs]
-        moved, self._moves = float(torch.stack(moves).max().sqrt()), True
-        if moved / steps * max(schedule.total, _USUAL_STEPS) >= _LEAST_MOVEMENT:
-            return {}
-        return {
-            "low rate": f"the learning rate ({lr:.2g}) is too low to move the weights: in {steps} steps no layer changed "
-            f"by more than {moved:.1g} of its size. Raise optimizer.lr a hundredfold, and give --out a new folder"
-        }
-
-    def after_turn(self, step: int, turn: Turn, schedule: Schedule, seconds: float) -> dict[str, str]:
-        self._losses += turn.losses
-        self._waited, self._trained = self._waited + turn.waiting_seconds, self._trained + seconds
-        found = self._diverging() | self._unmoved(step, turn.figures["lr"], schedule)
-        if self._waited > max(_LEAST_WAITING_SECONDS, _MOST_WAITING_SHARE * self._trained):
-            found["loader"] = (
-                f"the {self._device_name} waits for its data {self._waited / self._trained:.0%} of the time. Raise "
-                "data.workers or data.cache_megabytes, augment less, or write shards with `sayhear pack`"
-            )
-        return found
-
-    def after_line(self, step: int, figures: Mapping[str, float], schedule: Schedule) -> dict[str, str]:
-        found, overdue = {}, step >= max(min(schedule.total / 2, schedule.warmup + _PATIENT_STEPS), _LEAST_STEPS)
-        for name, (limit, warning) in _STUCK.items():
-            self._stuck_lines[name] = self._stuck_lines[name] + 1 if figures.get(name, 0) > limit else 0
-            if overdue and self._stuck_lines[name] >= _LINES_IN_A_ROW:
-                found[name] = warning
-        return found
+    def after_line(self, step: int, figures: Mapping[str, float], schedule: Schedule) -> Alarms:
+        self._divergence.note_line(figures)
+        return self._learning.check(step, figures, schedule)
 
 
-def overfitting(history: Sequence[Score]) -> dict[str, str]:
+_VALIDATIONS_WORSE, _WORSE_BY, _LEAST_LOSS = 3, 0.15, 0.3
+_LOW_ERROR_RATE, _FEWER_ERRORS = 0.05, 0.95
+
+
+def overfitting(history: Sequence[Score]) -> Alarms:
     """From all validations so far, each with the `train_loss` of its time."""
     scored = [score for score in history if {"loss", "train_loss"} <= score.figures.keys()]
     earlier, latest = scored[:-_VALIDATIONS_WORSE], [score.figures for score in scored[-_VALIDATIONS_WORSE:]]
     if not earlier:
         return {}
     best = min(earlier, key=lambda score: score.figures["loss"])
-    loss, now = best.figures["loss"], latest[-1]
-    margin = 0.15 * max(abs(loss), 0.3)
-    worse = all(own["loss"] > loss + margin for own in latest) and now["train_loss"] < best.figures["train_loss"]
-    # A recogniser's loss often rises while its errors still fall.
-    errors = min(score.figures.get("cer", 1) for score in earlier)
-    stalled = "cer" not in now or min(own.get("cer", 1) for own in latest) > max(0.95 * errors, _LOW_ERROR_RATE)
-    if not (worse and stalled and now["loss"] - now["train_loss"] > 2 * margin):
+    lowest, now = best.figures["loss"], latest[-1]
+    margin = _WORSE_BY * max(abs(lowest), _LEAST_LOSS)
+    validates_worse = all(own["loss"] > lowest + margin for own in latest)
+    trains_better = now["train_loss"] < min(best.figures["train_loss"], now["loss"] - 2 * margin)
+    # A recogniser's loss often rises while its errors still fall, or are few.
+    errors_before = min(score.figures.get("cer", math.inf) for score in earlier)
+    hears_well = any(
+        own["cer"] <= max(_FEWER_ERRORS * errors_before, _LOW_ERROR_RATE) for own in latest if "cer" in own
+    )
+    if not (validates_worse and trains_better) or hears_well:
         return {}
     return {
         "overfitting": f"the model is overfitting: since step {best.step:,} its training loss has fallen, but its "
-        f"validation loss has risen from {loss:.3g} to {now['loss']:.3g}. Add data, augmentation or dropout, or train "
-        "for less long; trainer.final_weights=best keeps the best checkpoint"
+        f"validation loss has risen from {lowest:.3g} to {now['loss']:.3g}. Add data, augmentation or dropout, or "
+        "give fewer --steps; trainer.final_weights=best keeps the checkpoint that validated best"
     }
