@@ -117,7 +117,10 @@ def dump(tree: Mapping[str, Any]) -> str:
             return {key: escaped(item) for key, item in value.items()}
         if isinstance(value, list):
             return [escaped(item) for item in value]
-        return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+        if not isinstance(value, str):
+            return value
+        spelt = value.encode(errors="backslashreplace").decode()  # a path need not be UTF-8, but YAML must
+        return re.sub(r"(\\*)\$\{", r"\1\1\\${", spelt)
 
     return OmegaConf.to_yaml(escaped(tree))
 

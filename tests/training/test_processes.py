@@ -6,8 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import small_runs
+import soundfile
+import tones
 import torch
 from safetensors.torch import load_file
 
@@ -111,11 +114,24 @@ def test_one_process_s_bad_step_is_skipped_by_all_and_its_error_stops_all(train,
     assert all(tensor.isfinite().all() for tensor in load_file("run/checkpoints/last-00000005.safetensors").values())
 
 
-def test_a_signal_to_any_process_saves_the_run(train, monkeypatch):
-    stop = "import os; os.kill(os.getpid(), 15); return found"
+def test_signals_to_any_process_save_the_run(train, monkeypatch):
+    stop = "import os; os.kill(os.getpid(), 15); os.kill(os.getpid(), 15); return found"
     in_helpers(monkeypatch, FAULTY.replace('return type(found)(found.total * float("nan"), found.count, {})', stop))
     ran = train("ctc", "run", 9, "trainer.devices=2")
     assert ran.status == 128 + signal.SIGTERM and "Stopped at step 3" in ran.err
+
+
+def test_shared_norms_outlast_clips_that_one_process_cannot_use(train):
+    padded = np.concatenate([np.zeros(24000), tones.say("a"), np.zeros(24000)])
+    for row in range(0, 60, 4):
+        soundfile.write(f"tones/{row}.wav", padded, tones.RATE)
+    too_long = {"duration": len(padded) / tones.RATE, "text": "abcd " * 10}
+    tones.edit_rows(Path("tones/list.jsonl"), dict.fromkeys(range(0, 60, 4), too_long))
+    keys = ["~model.encoder", "model.encoder={kind: separable_conv, width: 16}", "~data.batch_seconds"]
+    keys += ["data.batch_size=2", "hold_out.share=0"]
+    ran = train("voice", "run", 30, *keys, "trainer.devices=2")
+    assert ran.status == 0 and "and their batch norms" in ran.err, ran.err
+    assert Path("run/problems.jsonl").read_text().count("text-does-not-fit") == 15
 
 
 def test_frozen_layers_stay_as_they_are(train):

@@ -128,12 +128,42 @@ def test_a_run_cannot_go_on_from_another_optimizers_state(train):
     assert ran.status == 2 and "was trained with Muon" in ran.err
 
 
-def test_a_last_validation_that_broke_off_is_made_up_for(train, monkeypatch):
+@pytest.mark.parametrize("keys", ["trainer.validations=1", "trainer.validate_every_steps=2"])
+def test_a_validation_that_broke_off_is_made_up_for(train, monkeypatch, keys):
     def lost(*arguments):
         raise Stuck("another process has ended")
 
-    wanted = train("ctc", "whole", 3, "trainer.validations=1").json()["metrics"]
+    wanted = train("ctc", "whole", 3, keys).json()["metrics"]["loss"]
     with monkeypatch.context() as patch:
         patch.setattr(loop, "validate_together", lost)
-        assert train("ctc", "cut", 3, "trainer.validations=1").status == 2
-    assert train("ctc", "cut", 3, "trainer.validations=1").json()["metrics"] == wanted
+        assert train("ctc", "cut", 3, keys).status == 2
+    assert train("ctc", "cut", 3, keys).json()["metrics"]["loss"] == wanted
+    whole, cut = (Path(out, "metrics.jsonl").read_text().count("valid_loss") for out in ("whole", "cut"))
+    assert cut == whole
+
+
+def test_a_validation_batch_that_does_not_fit_is_split(train, monkeypatch):
+    keys, real = ["--valid", "tones/list.jsonl"], CtcTask.evaluate
+    wanted = train("ctc", "roomy", 1, *keys).json()["metrics"]
+
+    def evaluate(task, batch):
+        return real(task, batch) if len(batch.clips) < 3 else torch.empty(2**60, dtype=torch.uint8)
+
+    monkeypatch.setattr(CtcTask, "evaluate", evaluate)
+    assert train("ctc", "tight", 1, *keys).json()["metrics"] == pytest.approx(wanted, rel=1e-4)
+
+
+def test_a_damaged_best_checkpoint_gives_way_to_the_last(train, monkeypatch):
+    scores = iter([0.1, 0.5])
+    monkeypatch.setattr(loop, "validate_together", lambda *arguments: {"cer": next(scores)})
+    assert train("ctc", "run", 2, "trainer.final_weights=best").json()["metrics"]["cer"] == 0.1
+    Path("run/checkpoints/best-00000001.safetensors").write_bytes(b"")
+    ran = train("ctc", "run", 2, "trainer.final_weights=best")
+    assert "goes on without it" in ran.err and ran.json()["metrics"]["cer"] == 0.5
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_corpus_may_lie_under_a_name_that_is_not_utf8(train, cli):
+    Path("tones").rename(folder := os.fsdecode(b"caf\xe9"))
+    line = [word.replace("tones/", f"{folder}/") for word in small_runs.command("ctc", "run", 1)]
+    assert cli(*line).status == 0

@@ -131,6 +131,10 @@ class Task(ABC, Generic[B]):
         """Ready the averaged model for a job's updates, alike in every job. Returns figures to log."""
         return {}
 
+    def can_run(self, batch: B) -> bool:
+        """False if `loss` would leave all of it out, and so not run the model."""
+        return True
+
     def begin_step(self, batches: Sequence[B], add_up: AddUp = list) -> None:
         """See all of this process's batches of a step before the loss of any is taken."""
         return

@@ -124,6 +124,9 @@ class TtsTask(Task[Batch]):
         vectors = self._vectors([batch.clips[index] for index in fitting])
         return _Inputs(ids.to(device), tokens.to(device), mel, frames, vectors)
 
+    def can_run(self, batch: Batch) -> bool:
+        return bool(self._fitting(batch))
+
     def begin_step(self, batches: Sequence[Batch], add_up: AddUp = list) -> None:
         frames = tokens = 0.0
         for batch in batches:

@@ -44,6 +44,7 @@ class State(BaseModel):
     first_loss: float | None = None
     parts: list[int] = Field(default_factory=list)  # the steps whose weights are kept to be combined
     combined: Score | None = None
+    unscored: bool = False  # a validation at this step has broken off
     history: list[Score] = Field(default_factory=list)  # the latest validations
     alarms: dict[str, str] = Field(default_factory=dict)
     skipped: list[tuple[int, list[str]]] = Field(default_factory=list)  # the latest such steps, with their clips

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 
+from sayhear.data.loader import AudioBatch
+from sayhear.tasks.base import Batch, Task
 from sayhear.training.feed import Rows, TrainFeed, with_clips
 from sayhear.training.messages import Stuck
 from sayhear.training.peers import Peers
 from sayhear.training.step import Piece
+
+_SECONDS_TO_CHOOSE_FROM = 60.0
 
 
 @dataclass(frozen=True)
@@ -32,8 +37,15 @@ def hands(batches: int, usual: int, rank: int, size: int, split_all: bool) -> li
     return [Hand(index, part, len(range(index, size, batches)))]
 
 
-def pieces(feed: TrainFeed, first_step: int, peers: Peers, split_all: bool) -> Generator[list[Piece]]:
-    """This process's pieces of each step, without end. It reads no other clips."""
+def pieces(
+    feed: TrainFeed, task: Task[Batch], first_step: int, peers: Peers, split_all: bool
+) -> Generator[list[Piece]]:
+    """This process's pieces of each step, without end. It reads no other clips for them."""
+    stand_in = functools.cache(lambda: _stand_in(feed, task))
+
+    def batch_of(audio: AudioBatch | None) -> Batch | None:
+        batch = None if audio is None else with_clips(feed.dataset, audio)
+        return batch if batch and (not peers.shares_norms or task.can_run(batch)) else None
 
     def planned() -> Iterator[tuple[Rows, int]]:
         batches = feed.planned(first_step)
@@ -46,7 +58,7 @@ def pieces(feed: TrainFeed, first_step: int, peers: Peers, split_all: bool) -> G
     with closing(feed.loader.stream(planned())) as stream:
         for step in itertools.count(first_step):
             found = [
-                (hand, (audio := next(stream)) and with_clips(feed.dataset, audio))
+                (hand, batch_of(next(stream)))
                 for hand in hands(feed.batches_in(step), feed.accumulate, peers.rank, peers.size, split_all)
             ]
             # Every process must make as many passes as the first if they share norms, and pad a split batch alike.
@@ -59,11 +71,13 @@ def pieces(feed: TrainFeed, first_step: int, peers: Peers, split_all: bool) -> G
                     share = len(batch.clips) / sum(clips for clips, _ in shapes)
                     own.append(Piece(replace(batch, audio=audio, share=share), hand.index, hand.part))
                 elif peers.shares_norms:
-                    own.append(_stand_in(feed))
-            yield own + [_stand_in(feed) for _ in range((len(sizes[0]) - len(own)) * peers.shares_norms)]
+                    own.append(stand_in())
+            yield own + [stand_in() for _ in range((len(sizes[0]) - len(own)) * peers.shares_norms)]
 
 
-def _stand_in(feed: TrainFeed) -> Piece:
-    if (batch := next(feed.sample(0), None) or feed.largest()) is None:
+def _stand_in(feed: TrainFeed, task: Task[Batch]) -> Piece:
+    if (batch := next(filter(task.can_run, feed.sample(_SECONDS_TO_CHOOSE_FROM)), None)) is None:
         raise Stuck("no clip can be read; restore them")
+    while half := next(filter(task.can_run, batch.halves()), None):
+        batch = half
     return Piece(batch, 0, counted=False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import zlib
 from collections.abc import Generator, Iterator
 from contextlib import closing
 
@@ -103,6 +104,11 @@ class ValidFeed:
             self._plan += [rows[plan[index]] for index in picks.tolist()]
         self.clips = sum(map(len, self._plan))
         self.seconds = sum(float(dataset.corpus.seconds[rows].sum()) for rows in self._plan)
+
+    @property
+    def layout(self) -> int:
+        """A checksum of which clips lie in which batch."""
+        return zlib.crc32(b"|".join(rows.tobytes() for rows in self._plan))
 
     def batches(self, rank: int = 0, size: int = 1) -> Iterator[tuple[int, Batch]]:
         with closing(self.loader.stream((rows, None) for rows in self._plan[rank::size])) as stream:

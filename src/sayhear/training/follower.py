@@ -26,7 +26,7 @@ def follow_orders(job: AnyJob, scored: Mapping[str, Scored[Any] | None], peers: 
             order = peers.listen()
             if "begin" in order:
                 restore(order["tensors"], model, optimizer)
-                try_largest(job, order["total"] - order["begin"])
+                try_largest(job, order["total"] - order["begin"] + 1)
                 steps = stack.enter_context(closing(steps_from(job, order["begin"], peers)))
             elif "position" in order:
                 position = Position(**order["position"])

@@ -11,11 +11,14 @@ from types import FrameType
 
 @contextmanager
 def stop_requests() -> Iterator[list[int]]:
-    """Yield a list that receives the number of the first such signal. A second one stops at once."""
+    """Yield a list that receives the number of the first such signal.
+
+    Ctrl-C after that stops at once. SIGTERM does not, as a scheduler and torchrun may each send one.
+    """
     received: list[int] = []
 
     def note(number: int, frame: FrameType | None) -> None:
-        if received:
+        if received and number == signal.SIGINT:
             raise KeyboardInterrupt
         received.append(number)
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -12,6 +14,7 @@ from sayhear.errors import SayhearError
 from sayhear.inference.weights import non_finite
 from sayhear.training.checkpoints import Checkpoints, Kind, Score, State
 from sayhear.training.job import AnyJob
+from sayhear.training.memory import out_of_memory
 from sayhear.training.rounds import copied
 from sayhear.training.sync import AFTER_DIVERGING
 
@@ -62,21 +65,31 @@ class Keeper:
 
     def save(self, kind: Kind, state: State) -> None:
         """A last checkpoint also brings the run's model up to date."""
-        stays = f"the run stays as it was saved at step {self._saved_step}"
         if broken := non_finite(self._model.state_dict()):
             raise SayhearError(
-                f"{self._run}: training has diverged ({broken[0]} is not finite), so {stays}; {AFTER_DIVERGING}"
+                f"{self._run}: training has diverged ({broken[0]} is not finite), so the run stays as it was saved at "
+                f"step {self._saved_step}; {AFTER_DIVERGING}"
             )
+        self.checkpoints.save(kind, state)
+        if kind == "last":
+            self._saved_step = state.step
+            self.publish(state)
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """A fault that leaves no chance to save says how much is safe."""
         try:
-            self.checkpoints.save(kind, state)
-            if kind == "last":
-                self._saved_step, stays = state.step, f"the run is saved at step {state.step}"
-                self.publish(state)
-        except OSError as error:
-            fix = "free some space or mend the disk, and repeat the command"
-            raise SayhearError(
-                f"{self._run}: cannot be written ({error.strerror or error}), but {stays}; {fix}"
-            ) from None
+            yield
+        except (OSError, MemoryError, RuntimeError) as error:
+            if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):
+                where, fix = error.filename or self._run, "free some space or mend the disk"
+                fault = f"{where}: {error.strerror or error}"
+            elif out_of_memory(error):
+                fault, fix = f"{self._run}: the memory has run out", "free some, or use a larger device"
+            else:
+                raise
+            stays = f"The run stays as it was saved at step {self._saved_step}"
+            raise SayhearError(f"{fault}. {stays}; {fix}, and repeat the command") from None
 
     def _chosen(self, state: State) -> Score | None:
         """An earlier checkpoint, if the model is to have its weights and not the last ones."""
@@ -97,7 +110,12 @@ class Keeper:
             return dict(combined.figures)
         if chosen := self._chosen(state):
             last = copied(self._model.state_dict())
-            self._model.load_state_dict(self.checkpoints.weights("best", chosen.step))
+            try:
+                self._model.load_state_dict(self.checkpoints.weights("best", chosen.step))
+            except SayhearError as error:
+                console.warn(f"{error}. The run goes on without it.")
+                state.best.remove(chosen)
+                return self.publish(state, keep)
         self._job.task.save(self._run / "model")
         if chosen and keep:
             console.say(f"The model has the weights of step {chosen.step}, which validated best.")

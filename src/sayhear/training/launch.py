@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import os
+import re
 import socket
 import sys
 import threading
@@ -41,11 +42,13 @@ def _failure() -> str | None:
 
 @contextmanager
 def lost_contact() -> Iterator[None]:
-    """Around an exchange, whose own errors speak only of sockets."""
+    """Around an exchange, whose own errors, but for a GPU's, speak only of sockets."""
     try:
         yield
-    except RuntimeError:
-        raise Stuck(_failure() or f"another process has ended, or its machine has. {_RESUME}") from None
+    except RuntimeError as error:
+        lost = "another process has ended, or its machine has"
+        cause = f"an exchange has failed ({str(error)[:500]})" if re.search("NCCL|CUDA", str(error)) else lost
+        raise Stuck(_failure() or f"{cause}. {_RESUME}") from None
 
 
 def _watch(store: Store, rank: int, size: int, done: threading.Event) -> None:
@@ -94,7 +97,9 @@ def process_group(meeting: tuple[str, int, int] | None = None) -> Iterator[None]
         fix = "check torchrun's endpoint, and name the network interface in GLOO_SOCKET_IFNAME"
         raise SayhearError(f"the processes cannot reach one another ({str(error)[:200]}); {fix}") from None
     _stores.append(own)
-    threading.Thread(target=_watch, args=(own, rank, size, done := threading.Event()), daemon=True).start()
+    done = threading.Event()
+    if not meeting:  # on one machine, a process that ends closes its connections
+        threading.Thread(target=_watch, args=(own, rank, size, done), daemon=True).start()
     try:
         yield
     except (Exception, Interrupted) as error:
@@ -107,6 +112,6 @@ def process_group(meeting: tuple[str, int, int] | None = None) -> Iterator[None]
             raise SayhearError(str(error)) from None
         raise
     finally:
+        dist.destroy_process_group()  # which may itself wait for a machine that has vanished
         done.set()
         _stores.clear()
-        dist.destroy_process_group()

@@ -66,7 +66,7 @@ class Trainer:
         self._keeper = Keeper(job, run, self._optimizer)
         self._diagnosis = Diagnosis(self._model, "CPU" if job.precision.device_type == "cpu" else "GPU")
         self.state: State = self._keeper.resume()
-        self._saved_at, self.paused = time.monotonic(), False
+        self._saved_at, self.paused, self._began = time.monotonic(), False, False
         self._validation_timed = False
         self._losses: list[float] = []
         self._figures: dict[str, float] = {}
@@ -101,6 +101,15 @@ class Trainer:
 
         The task's model is then the one in `run/model`; this returns its figures.
         """
+        with self._keeper.explaining():
+            try:
+                return self._fit(started, last_round)
+            except Stuck as cause:
+                if self._began:
+                    self._save()
+                raise SayhearError(f"{self._run}: {cause}") from None
+
+    def _fit(self, started: float, last_round: float) -> dict[str, float]:
         state, config, job = self.state, self._config, self._job
         steps, finished = job.step_limit(state), self.finished
         if finished:
@@ -113,34 +122,23 @@ class Trainer:
             job.train.preload()
             state.train_seconds += time.monotonic() - began
         if not finished:
-            try:
-                try_largest(job, (steps or math.inf) - state.step)
-            except Stuck as cause:
-                raise SayhearError(f"{self._run}: {cause}") from None
+            try_largest(job, (steps or math.inf) - state.step)
         self._pause_at = started + 60 * (config.pause_after_minutes or math.inf)
         # Preparation counts against a time limit, but a large corpus must not leave no time to train.
         preparing = min(time.monotonic() - started, 0.1 * (60 * (config.minutes or math.inf) - state.spent_seconds))
         self._length = RunLength(steps, config.minutes, state.spent_seconds + preparing * (not finished))
-        if not finished:
-            self._log = MetricsLog(self._run, config, state.step)
+        if not finished or state.unscored:
+            self._log, self._began = MetricsLog(self._run, config, state.step), True
             with closing(self._log):
-                if config.validate_every_rounds and state.latest is None:
+                if state.unscored or (config.validate_every_rounds and state.latest is None):
                     self._validate_and_save()
                 else:
                     self._on_save(state)
-                if state.rounds < last_round:
-                    try:
-                        self._train(last_round)
-                    except Stuck as cause:
-                        self._save()
-                        raise SayhearError(f"{self._run}: {cause}") from None
+                if state.rounds < last_round and not (finished or self._keeper.out_of_patience(state)):
+                    self._train(last_round)
             if state.step and not state.audio_seconds and state.rounds < last_round:
                 why = "no step changed the model, as each was skipped; see the messages above for why"
                 self._raise_alarms({"no update": why})
-        elif job.valid and not job.plan and (state.latest is None or state.latest.step != state.step):
-            with closing(log := MetricsLog(self._run, config, state.step)):  # its last validation broke off
-                self._log = log
-                self._validate_and_save()
         combined = state.combined is not None and state.combined.step == state.step
         if config.combine and not combined and not self.paused and state.rounds < last_round:
             self._combine()
@@ -207,9 +205,10 @@ class Trainer:
 
     def _validate_and_save(self) -> None:
         started = time.monotonic()
+        self.state.unscored = True
         self._validate()
-        self._save()
-        self._job.task.illustrate(self._run, self.state.step, self.state.step / self._job.train.steps_per_epoch)
+        self.state.unscored = False
+        self._save(illustrated=True)
         self._length.closing_seconds, self._validation_timed = 1.2 * (time.monotonic() - started), True
 
     def _note(self, turn: Turn, seconds: float, total: int) -> None:
@@ -304,9 +303,11 @@ class Trainer:
         self._raise_alarms(overfitting(state.history))
         self._keeper.rank(state)
 
-    def _save(self) -> None:
+    def _save(self, illustrated: bool = False) -> None:
         self.state.spent_seconds = self._length.spent_seconds
         self._keeper.save("last", self.state)
+        if illustrated:
+            self._job.task.illustrate(self._run, self.state.step, self.state.step / self._job.train.steps_per_epoch)
         self._on_save(self.state)
         self._saved_at = time.monotonic()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import torch
 
@@ -18,6 +19,16 @@ def out_of_memory(error: BaseException) -> bool:
     return known or (isinstance(error, RuntimeError) and any(sign in str(error) for sign in _SIGNS))
 
 
+def halves_of(batch: B) -> Sequence[B]:
+    """Of a batch that has not fitted."""
+    if not (halves := batch.halves()):
+        raise Stuck(
+            f"{batch.names[0]} ({batch.seconds:.1f} s) does not fit the memory even alone; leave such clips out "
+            "with max_seconds, or free some memory"
+        )
+    return halves
+
+
 class Room:
     """What one process has found out about the batches that fit its device."""
 
@@ -30,11 +41,7 @@ class Room:
 
     def overflowed(self, batch: B) -> None:
         """Batches of this size are split from now on."""
-        if not batch.halves():
-            raise Stuck(
-                f"{batch.names[0]} ({batch.seconds:.1f} s) does not fit the memory even alone; leave such clips out "
-                "with data.max_seconds, or free some memory"
-            )
+        halves_of(batch)
         if self._too_large == math.inf:
             console.warn(
                 f"a batch of {batch.seconds:.0f} s does not fit the memory, so such batches are split and their "

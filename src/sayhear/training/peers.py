@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
+import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,6 +13,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from sayhear.data.corpus import Problem
 from sayhear.nn.batch_norm import BatchNorm
 from sayhear.training.launch import lost_contact
 from sayhear.training.messages import Message, pack, unpack
@@ -63,6 +66,9 @@ class Group(Peers):
     def __init__(self, device: torch.device, shares_norms: bool) -> None:
         self.rank, self.size, self.shares_norms = dist.get_rank(), dist.get_world_size(), shares_norms
         self.signals: list[int] = []
+        # Clips that this process has skipped travel with the next gathering, and the first process is told of each.
+        self.problems: list[Problem] = []
+        self.on_problem: Callable[[Problem], None] = lambda problem: None
         self._on_devices = None
         if device.type == "cuda" and dist.is_nccl_available():
             torch.cuda.set_device(device)
@@ -95,12 +101,16 @@ class Group(Peers):
         return sums
 
     def gather(self, value: Any) -> list[Any]:
-        content = json.dumps(value).encode()
+        content = json.dumps([value, list(map(dataclasses.asdict, self.problems))]).encode()
+        self.problems.clear()
         with lost_contact():
             dist.all_reduce(size := torch.tensor([len(content)]), dist.ReduceOp.MAX)
             own = torch.frombuffer(bytearray(content.ljust(int(size))), dtype=torch.uint8)
             dist.all_gather(found := [torch.empty_like(own) for _ in range(self.size)], own)
-        return [json.loads(one.numpy().tobytes()) for one in found]
+        values, problems = zip(*(json.loads(one.numpy().tobytes()) for one in found), strict=True)
+        for fields in itertools.chain(*problems):
+            self.on_problem(Problem(**fields))
+        return list(values)
 
     def add_gradients(self, weights: Sequence[Tensor]) -> None:
         """A weight that no process has used, as a frozen or dropped layer's, is not sent and keeps no gradient."""

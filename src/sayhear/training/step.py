@@ -87,7 +87,8 @@ class Passes:
     def _run(self, pieces: Sequence[Piece], loss_scale: float) -> tuple[float, float, Counter[str]]:
         totals, count, tallies = [torch.zeros(())], 0.0, Counter[str]()
         for turn, piece in enumerate(pieces):
-            for half, batch in enumerate(self._room.parts(piece.batch)):
+            parts = [piece.batch] if self._peers.shares_norms else self._room.parts(piece.batch)
+            for half, batch in enumerate(parts):
                 self._current = batch
                 seed_torch(*self._key, piece.index, *((piece.part, half) if piece.part or half else ()))
                 # Processes that share their batch norms must also drop the same layers.
@@ -114,7 +115,8 @@ class Passes:
             self.undo()  # out here, as the error holds on to the failed pass's tensors
             if self._peers.shares_norms:
                 raise Stuck(
-                    "a batch does not fit the memory, and cannot be split while batch norms are shared; shrink it"
+                    "a batch does not fit the memory, and cannot be split while batch norms are shared; "
+                    "set trainer.sync_batch_norm=false"
                 )
             self._room.overflowed(self._current)
 

@@ -99,7 +99,7 @@ def steps_from(job: AnyJob, step: int, peers: Peers) -> Generator[list[Any]]:
         return job.train.visit(Share(0, step, _WITHOUT_END, False))
     assert isinstance(job.train, TrainFeed)
     # With shared norms, that makes the update that of one process.
-    return pieces(job.train, step, peers, split_all=peers.shares_norms and job.config.replicas == 1)
+    return pieces(job.train, job.task, step, peers, split_all=peers.shares_norms and job.config.replicas == 1)
 
 
 def every_step(job: AnyJob, optimizer: torch.optim.Optimizer, state: State, team: Peers) -> Generator[Turn, int]:

@@ -7,9 +7,20 @@ from collections import Counter, defaultdict
 
 import torch
 
-from sayhear.tasks.base import B, Task, worst_of
+from sayhear.tasks.base import B, Tallies, Task, worst_of
 from sayhear.training.job import Scored
+from sayhear.training.memory import halves_of, out_of_memory
 from sayhear.training.peers import ALONE, Peers
+
+
+def _tallied(task: Task[B], batch: B) -> list[Tallies]:
+    """In parts, if it does not fit the memory."""
+    try:
+        return [task.evaluate(batch)]
+    except (MemoryError, RuntimeError) as error:
+        if not out_of_memory(error):
+            raise
+    return [tallies for half in halves_of(batch) for tallies in _tallied(task, half)]
 
 
 @torch.no_grad()
@@ -20,7 +31,9 @@ def validate(task: Task[B], feed: Scored[B], peers: Peers = ALONE) -> dict[str, 
     """
     was_training, task.worst = task.model.training, []
     task.model.eval()
-    own = [(source, dict(task.evaluate(batch))) for source, batch in feed.batches(peers.rank, peers.size)]
+    own = [
+        (source, tallies) for source, batch in feed.batches(peers.rank, peers.size) for tallies in _tallied(task, batch)
+    ]
     task.model.train(was_training)
     overall, by_source = Counter[str](), defaultdict[int, Counter[str]](Counter)
     for source, tallies in own:

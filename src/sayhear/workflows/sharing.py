@@ -16,13 +16,14 @@ import torch
 import torch.distributed as dist
 
 from sayhear import console
+from sayhear.data.corpus import Problem
 from sayhear.errors import Interrupted, SayhearError
 from sayhear.nn.batch_norm import BatchNorm
 from sayhear.nn.device import choose_device, cores, tuned_for_training
 from sayhear.recipe import differences, recipe_class
 from sayhear.results import TrainResult
+from sayhear.training.feed import ValidFeed
 from sayhear.training.follower import follow_orders
-from sayhear.training.job import AnyJob
 from sayhear.training.launch import launched, process_group
 from sayhear.training.messages import Message
 from sayhear.training.optimizers import build_optimizer
@@ -38,7 +39,12 @@ from sayhear.workflows.recipes import AnyRecipe, LoadedRecipe
 def on_device(loaded: AnyRecipe, process: int) -> AnyRecipe:
     """Unless the recipe names one GPU, the processes of a machine take its GPUs in turn."""
     trainer = loaded.recipe.trainer
-    if (device := choose_device(trainer.device)).type != "cuda" or device.index is not None:
+    if (device := choose_device(trainer.device)).type != "cuda":
+        return loaded
+    gpus = torch.cuda.device_count() if device.index is None else 1
+    if process >= gpus and not trainer.averaging:
+        raise SayhearError(f"each process needs a GPU of its own, and {device} offers {gpus} here; start no more")
+    if device.index is not None:
         return loaded
     trainer = trainer.model_copy(update={"device": f"cuda:{process % torch.cuda.device_count()}"})
     return dataclasses.replace(loaded, recipe=loaded.recipe.model_copy(update={"trainer": trainer}))
@@ -55,8 +61,6 @@ def _local_processes(loaded: AnyRecipe) -> int:
             raise SayhearError(f"data.parse_line cannot be handed to other processes; {fix}")
         return 1
     if averaging is None:
-        if device.type == "cuda" and trainer.devices > gpus:
-            raise SayhearError(f"trainer.devices is {trainer.devices}, but {device} offers {gpus}; lower it")
         return trainer.devices
     room = gpus if device.type == "cuda" else max(cores() // threads_of_a_job(averaging), 1)
     return min(asked or room, averaging.jobs_final)
@@ -110,16 +114,16 @@ def helpers_of(loaded: AnyRecipe) -> Iterator[list[Link]]:
             yield links
 
 
-def _prepare_quietly(loaded: AnyRecipe) -> Prepared:
+def _prepare_quietly(loaded: AnyRecipe, on_skip: Callable[[Problem], None]) -> Prepared:
     with redirect_stderr(io.StringIO()):  # the leader says all of this too
-        return prepare(loaded, lambda problem: console.warn(f"skipped {problem.message}"))
+        return prepare(loaded, on_skip)
 
 
 def serve(loaded: AnyRecipe, leader: Link, stopped: Callable[[], object] = bool) -> Message:
     """Run the jobs that `leader` hands over, until it tells the run's result."""
     try:
         with tuned_for_training(), job_threads(loaded.recipe.trainer.averaging):
-            prepared = _prepare_quietly(loaded)
+            prepared = _prepare_quietly(loaded, lambda problem: console.warn(f"skipped {problem.message}"))
             job, optimizer = prepared.job, build_optimizer(prepared.job.optimizer, prepared.job.task.model)
             answer: Message = {"identity": run_folder.identity(loaded.recipe, prepared)}
             while True:
@@ -137,14 +141,17 @@ def serve(loaded: AnyRecipe, leader: Link, stopped: Callable[[], object] = bool)
         raise
 
 
-def peers_of(job: AnyJob, identity: dict[str, Any]) -> Group:
+def peers_of(prepared: Prepared, identity: dict[str, Any]) -> Group:
     """Meet the other processes that share each step, once all have prepared the run."""
-    config, model = job.config, job.task.model
+    config, model = (job := prepared.job).config, job.task.model
     splits = config.accumulate * config.replicas < dist.get_world_size()
     wanted = splits if config.sync_batch_norm is None else config.sync_batch_norm
     has_norms = any(isinstance(module, BatchNorm) for module in model.modules())
     peers = Group(next(model.parameters()).device, wanted and has_norms)
-    first, *others = peers.gather(identity)
+    settled: dict[str, Any] = {"shared batch norms": peers.shares_norms, "precision": job.precision.name}
+    for name, feed in (("validation", job.valid), ("test", prepared.test)):
+        settled[f"the {name} batches"] = feed.layout if isinstance(feed, ValidFeed) else None
+    first, *others = peers.gather(identity | settled)
     for rank, other in enumerate(others, 1):
         if changed := differences(first, other):
             raise SayhearError(f"process {rank} differs in {', '.join(changed)}; give all the same recipe and data")
@@ -153,8 +160,9 @@ def peers_of(job: AnyJob, identity: dict[str, Any]) -> Group:
 
 def _share_steps(loaded: AnyRecipe) -> Message:
     with tuned_for_training():
-        prepared = _prepare_quietly(loaded)
-        peers = peers_of(prepared.job, run_folder.identity(loaded.recipe, prepared))
+        prepared = _prepare_quietly(loaded, (problems := list[Problem]()).append)
+        peers = peers_of(prepared, run_folder.identity(loaded.recipe, prepared))
+        peers.problems = problems
         order = follow_orders(prepared.job, prepared.job.scored | {"test": prepared.test}, peers)
     if "stopped" in order:
         raise Interrupted("Stopped.", order["stopped"])

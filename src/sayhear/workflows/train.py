@@ -17,7 +17,7 @@ from sayhear.training.checkpoints import State
 from sayhear.training.launch import launched, process_group
 from sayhear.training.loop import Trainer
 from sayhear.training.messages import Stuck
-from sayhear.training.peers import ALONE
+from sayhear.training.peers import ALONE, Group
 from sayhear.training.rounds import job_threads
 from sayhear.training.speed import steps_in_time
 from sayhear.training.team import Link, Team
@@ -98,7 +98,12 @@ def dry_run(loaded: AnyRecipe, stages: Stages = Stages()) -> DryRun:
 
 
 def _lead(loaded: AnyRecipe, started: float, stages: Stages, helpers: list[Link]) -> TrainResult:
+    named: set[Problem] = set()
+
     def on_skip(problem: Problem) -> None:
+        if problem in named:  # by another process
+            return
+        named.add(problem)
         warnings.append(f"skipped {problem.message}")
         console.warn(warnings[-1])
         run_folder.add_problem(folder, problem)
@@ -120,8 +125,9 @@ def _lead(loaded: AnyRecipe, started: float, stages: Stages, helpers: list[Link]
     with run_folder.enter(folder, identity):
         console.say(f"The run is in {folder}.")
         shared = not job.plan and (launched() or job.config.devices > 1)
-        peers = sharing.peers_of(job, identity) if shared else ALONE
-        if peers.size > 1:
+        peers = sharing.peers_of(prepared, identity) if shared else ALONE
+        if isinstance(peers, Group):
+            peers.on_problem = on_skip
             console.say(f"{peers.size} processes share each step{', and their batch norms' * peers.shares_norms}.")
         reporter = Reporter(folder, job, recipe.name, about, warnings)
         trainer = Trainer(job, folder, team := Team(helpers, identity), on_save, peers)
