@@ -101,7 +101,7 @@ def test_twenty_updates_move_the_weights_as_nnet3_train_does(nnet3, corpus, xcon
     )
     settings = ["data.alignments=ali", "data.egs=egs", "trainer.max_change=0.2", "optimizer.lr=0.004", *ours]
     job = prepare(load_recipe("tdnn", Options(data="data", init="exp/0.mdl", device="cpu"), settings), print).job
-    model, [(_, batch)] = job.task.model.train(), job.valid
+    model, [(_, batch)] = job.task.model.train(), job.valid.batches()
     first = torch.cat([weight.detach().flatten() for weight in model.parameters()])
     optimizer = build_optimizer(job.optimizer, model)
     job.task.begin_job(1, 0.004)
