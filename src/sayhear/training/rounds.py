@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,13 +48,17 @@ def threads_of_a_job(config: AveragingConfig) -> int:
 
 
 @contextmanager
-def job_threads(config: AveragingConfig | None) -> Iterator[None]:
+def with_threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()
-    torch.set_num_threads(threads_of_a_job(config) if config else before)
+    torch.set_num_threads(count)
     try:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def job_threads(config: AveragingConfig | None) -> AbstractContextManager[None]:
+    return with_threads(threads_of_a_job(config) if config else torch.get_num_threads())
 
 
 def copied(tensors: Tensors) -> Tensors:

@@ -51,6 +51,11 @@ class Piece:
     counted: bool = True  # if not, it is run only because shared batch norms need every process
 
 
+def as_pieces(batches: Sequence[Any]) -> list[Piece]:
+    """A process that is alone has whole batches."""
+    return [own if isinstance(own, Piece) else Piece(own, index) for index, own in enumerate(batches)]
+
+
 @dataclass(frozen=True)
 class Setting:
     """Where an update is computed."""
@@ -134,7 +139,7 @@ def update(
 ) -> Update:
     """Accumulate over `batches` or `Piece`s, and step. If anything is not finite, the model stays as it was."""
     weights = [weight for group in optimizer.param_groups for weight in group["params"]]
-    pieces = [own if isinstance(own, Piece) else Piece(own, index) for index, own in enumerate(batches)]
+    pieces = as_pieces(batches)
     peers, counted = (setting := setting or Setting()).peers, [piece.batch for piece in pieces if piece.counted]
     seed_torch(seed, position.step)
     task.begin_step(counted, peers.add_up)

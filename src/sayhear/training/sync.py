@@ -22,7 +22,7 @@ from sayhear.training.job import AnyJob
 from sayhear.training.messages import Stuck
 from sayhear.training.peers import ALONE, Peers
 from sayhear.training.precision import LossScale
-from sayhear.training.step import Passes, Piece, Setting, update
+from sayhear.training.step import Passes, Piece, Setting, as_pieces, update
 
 MOST_FAILED_STEPS_IN_A_ROW = 20
 AFTER_DIVERGING = "lower the rate and give --out a new folder"
@@ -74,7 +74,7 @@ def take_step(
             )
     else:
         turn.failed_in_a_row += 1
-        own = [one.batch if isinstance(one, Piece) else one for one in batches if getattr(one, "counted", True)]
+        own = [piece.batch for piece in as_pieces(batches) if piece.counted]
         names = [name for found in peers.gather([name for batch in own for name in batch.names]) for name in found]
         if names and not peers.rank:
             turn.skipped.append((step, names[:_NAMES_SHOWN]))

@@ -31,14 +31,13 @@ def validate(task: Task[B], feed: Scored[B], peers: Peers = ALONE) -> dict[str, 
     """
     was_training, task.worst = task.model.training, []
     task.model.eval()
-    own = [
-        (source, tallies) for source, batch in feed.batches(peers.rank, peers.size) for tallies in _tallied(task, batch)
-    ]
+    own = defaultdict[int, Counter[str]](Counter)
+    for source, batch in feed.batches(peers.rank, peers.size):
+        for tallies in _tallied(task, batch):
+            own[source].update(tallies)
     task.model.train(was_training)
     overall, by_source = Counter[str](), defaultdict[int, Counter[str]](Counter)
-    for source, tallies in own:
-        by_source[source].update(tallies)
-    gathered, by_source = peers.gather((list(by_source.items()), task.worst)), defaultdict(Counter)
+    gathered = peers.gather((list(own.items()), task.worst))
     for source, tallies in (pair for pairs, _ in gathered for pair in pairs):
         overall.update(tallies)
         by_source[source].update(tallies)

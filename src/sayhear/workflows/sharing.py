@@ -28,7 +28,7 @@ from sayhear.training.launch import launched, process_group
 from sayhear.training.messages import Message
 from sayhear.training.optimizers import build_optimizer
 from sayhear.training.peers import Group
-from sayhear.training.rounds import job_threads, run_jobs, threads_of_a_job
+from sayhear.training.rounds import job_threads, run_jobs, threads_of_a_job, with_threads
 from sayhear.training.team import LOST, Link, Pipes, Rank, local_helpers, receive, send
 from sayhear.workflows import run_folder
 from sayhear.workflows.prepare import prepare
@@ -72,9 +72,8 @@ def _start(loaded: AnyRecipe, process: int) -> Message:
 
 @contextmanager
 def _local_group(loaded: AnyRecipe, size: int) -> Iterator[None]:
-    before = torch.get_num_threads()
     with tempfile.TemporaryDirectory() as folder, local_helpers(__name__, size - 1) as links:
-        meeting, threads = f"{folder}/meeting", max(before // size, 1)
+        meeting, threads = f"{folder}/meeting", max(torch.get_num_threads() // size, 1)
         try:
             for process, link in enumerate(links, 1):
                 send(link, _start(loaded, process) | {"meeting": (meeting, process, size), "threads": threads})
@@ -82,12 +81,8 @@ def _local_group(loaded: AnyRecipe, size: int) -> Iterator[None]:
                 receive(link)
         except LOST:
             raise SayhearError("a process has ended as it started, perhaps for lack of memory; use fewer") from None
-        torch.set_num_threads(threads)
-        try:
-            with process_group((meeting, 0, size)):
-                yield
-        finally:
-            torch.set_num_threads(before)
+        with with_threads(threads), process_group((meeting, 0, size)):
+            yield
 
 
 @contextmanager
