@@ -5,7 +5,10 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from sayhear.api import check, demo, evaluate, export, import_model, lm, load, pack, report, train
+from sayhear.api.corpora import check, lm, pack
+from sayhear.api.models import export, import_model, load
+from sayhear.api.runs import demo, report, train
+from sayhear.api.scoring import evaluate
 from sayhear.errors import SayhearError
 from sayhear.results import (
     Alternative,

@@ -14,10 +14,11 @@ import numpy as np
 import numpy.typing as npt
 
 from sayhear.errors import SayhearError
+from sayhear.extras import install_command
 
 Samples = npt.NDArray[np.float32]
 
-MEDIA_FIX = 'install the media extra: pip install ".[media]"'
+MEDIA_FIX = install_command("media")
 
 
 class AudioError(SayhearError):

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import yaml
 
 from sayhear import console
+from sayhear.extras import install_command
 from sayhear.files import write_bytes
 from sayhear.schema import Config
 
@@ -35,9 +36,7 @@ class WandbLog:
         try:
             import wandb
         except ImportError:
-            console.warn(
-                "nothing is sent to Weights & Biases, as wandb is missing; install sayhear with the extra [wandb]"
-            )
+            console.warn(f"nothing is sent to Weights & Biases, as wandb is missing; {install_command('wandb')}")
             return
         if not (path := run / "wandb-id").is_file():
             write_bytes(path, uuid.uuid4().hex.encode())

@@ -1,0 +1,52 @@
+"""Models in and out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sayhear.arguments import PathLike
+
+if TYPE_CHECKING:
+    pass
+
+
+def load(
+    model: PathLike,
+    *,
+    device: str | None = None,
+    vocoder: PathLike | None = None,
+    lexicon: PathLike | None = None,
+    lm: PathLike | None = None,
+    graph: PathLike | None = None,
+    decoding: Mapping[str, Any] | None = None,
+    look_ahead_ms: float | None = None,
+) -> Any:
+    """A `Recognizer`, a `HybridRecognizer` or a `Voice`, whichever the model is. The device is a GPU if there is one.
+
+    `model` is a model or run folder, a `.nemo` file, a Kaldi model, a fairseq or Coqui checkpoint, or a Hugging Face
+    folder or name. A voice may be given a HiFi-GAN `vocoder`, and a `lexicon` file that adds to its own. A Kaldi model
+    needs a `graph` to find words, and takes `decoding` settings such as {"beam": 12}. A Conformer that was trained with
+    several look-aheads uses its first, or `look_ahead_ms`. A CTC model decodes with a beam search if it is given an
+    ARPA file as `lm`, or `decoding` settings such as {"beam": 32, "boost": ["Ada Lovelace"], "n_best": 5}.
+    """
+    from sayhear.workflows import load as workflow
+
+    return workflow.load(model, device, workflow.Companions(vocoder, lexicon, graph, decoding, look_ahead_ms, lm))
+
+
+def import_model(source: PathLike, out: PathLike) -> Path:
+    """Write any model, a pre-trained one too, as a model folder, which must be new or empty."""
+    from sayhear.workflows import export as workflow
+
+    workflow.import_model(source, Path(out))
+    return Path(out).absolute()
+
+
+def export(model: PathLike, to: str, out: PathLike) -> Path:
+    """Write a model in another tool's format, "huggingface" or "kaldi", into a new or empty folder."""
+    from sayhear.workflows import export as workflow
+
+    workflow.export(model, to, Path(out))
+    return Path(out).absolute()

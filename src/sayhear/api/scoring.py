@@ -1,0 +1,86 @@
+"""Scores of recognisers and voices."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from sayhear.api.corpora import corpus_of
+from sayhear.arguments import Data, PathLike
+from sayhear.errors import SayhearError
+from sayhear.results import Evaluation
+
+if TYPE_CHECKING:
+    from sayhear.inference.hybrid import HybridRecognizer
+    from sayhear.inference.recognizer import Recognizer
+    from sayhear.inference.voice import Voice
+
+
+def evaluate(
+    model: PathLike | Recognizer | HybridRecognizer | Voice,
+    data: Data,
+    *,
+    judge: PathLike | Recognizer | HybridRecognizer | None = None,
+    vocoder: PathLike | None = None,
+    speaker: str | None = None,
+    lm: PathLike | None = None,
+    tune: Data | None = None,
+    graph: PathLike | None = None,
+    decoding: Mapping[str, Any] | None = None,
+    log_likelihoods: PathLike | None = None,
+    stream: bool = False,
+    look_ahead_ms: float | None = None,
+    case: bool = False,
+    punctuation: bool = False,
+    worst: int = 10,
+    device: str | None = None,
+) -> Evaluation:
+    """WER and CER, with the `worst` utterances. Case and punctuation count only if asked for.
+
+    A voice speaks the corpus's texts to the recogniser `judge`, and the result is a `VoiceEvaluation`.
+    A Kaldi model takes `graph` and `decoding` as in `load`, and can write its `log_likelihoods` as an archive.
+    A CTC model takes `lm` and `decoding` as in `load`. The language model's weights can first be chosen on the dev set
+    `tune`, and the result is then a `TunedEvaluation`.
+    With `stream`, a recogniser hears each clip as a live stream.
+    """
+    from sayhear.inference.hybrid import HybridRecognizer
+    from sayhear.inference.voice import Voice
+    from sayhear.workflows import evaluate as workflow
+    from sayhear.workflows import hybrid
+    from sayhear.workflows import load as loading
+    from sayhear.workflows.scores import Scores
+
+    scores, search = Scores(case, punctuation, worst), loading.Companions(graph=graph, decoding=decoding, lm=lm)
+    if "n_best" in (decoding or {}):
+        raise SayhearError("only the best text is scored; leave --n-best out, or give it to `sayhear transcribe`")
+    if stream:
+        search.refuse_for_stream(*["tune"] * (tune is not None))
+    search = search if stream else replace(search, look_ahead=look_ahead_ms)
+    judge_to_load = isinstance(judge, str | os.PathLike)  # the graph is then the judge's
+    if isinstance(model, str | os.PathLike):
+        model = loading.load(model, device, replace(loading.Companions() if judge_to_load else search, vocoder=vocoder))
+    elif device is not None or vocoder is not None or (search.given and not judge_to_load):
+        raise SayhearError(
+            "the model is already loaded; give its device, vocoder, lm, graph, decoding or look-ahead to sayhear.load"
+        )
+    if log_likelihoods is not None and not isinstance(model, HybridRecognizer):
+        raise SayhearError("--log-likelihoods are those of a Kaldi model, and this is none; leave it out")
+    if tune is not None and isinstance(model, Voice | HybridRecognizer):
+        raise SayhearError("--tune is for a CTC recogniser, and this is none; leave it out")
+    if stream and isinstance(model, Voice | HybridRecognizer):
+        raise SayhearError("--stream is for a CTC recogniser, and this is none; leave it out")
+    if isinstance(model, Voice):
+        if judge is None or isinstance(judge, Voice):
+            raise SayhearError("a voice is scored by a recogniser that listens to it; add --judge RECOGNISER")
+        if isinstance(judge, str | os.PathLike):
+            judge = loading.load_recognizer(judge, device, search)
+        return workflow.evaluate_voice(model, judge, corpus_of(data), speaker, scores)
+    if judge is not None or speaker is not None:
+        raise SayhearError("--judge and --speaker are for scoring a voice, and this is a recogniser; leave them out")
+    if isinstance(model, HybridRecognizer):
+        return hybrid.evaluate(model, data, scores, log_likelihoods)
+    if tune is not None:
+        return workflow.evaluate_tuned(model, corpus_of(data), corpus_of(tune), scores)
+    return workflow.evaluate(model, corpus_of(data), scores, stream, look_ahead_ms)

@@ -1,0 +1,75 @@
+"""`sayhear evaluate`."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from sayhear import console
+from sayhear.api.scoring import evaluate
+from sayhear.cli.options import (
+    DATA,
+    MODEL,
+    add_device,
+    add_graph,
+    add_live,
+    add_search,
+    add_voice,
+    decoding_of,
+)
+from sayhear.cli.output import SOME_FAILED, show
+from sayhear.results import TunedEvaluation, VoiceEvaluation
+
+SUMMARY = "measure WER and CER of a recogniser or a voice"
+
+
+def declare(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=MODEL)
+    parser.add_argument("data", nargs="+", metavar="DATA", help=DATA)
+    parser.add_argument("--judge", metavar="MODEL", help="for a voice: the recogniser that listens to it")
+    add_voice(parser)
+    parser.add_argument("--case", action="store_true", help="count differences in letter case")
+    parser.add_argument("--punctuation", action="store_true", help="count differences in punctuation")
+    parser.add_argument("--worst", type=int, default=10, metavar="N", help="utterances to show (default: 10)")
+    add_device(parser)
+    add_live(parser, "hear each clip as a live stream")
+    add_search(parser).add_argument(
+        "--tune", action="append", metavar="DEV", help="first choose the language model's weights on this corpus"
+    )
+    add_graph(parser).add_argument("--log-likelihoods", metavar="ARK", help="also write them to this archive")
+
+
+def run(options: Namespace) -> int:
+    result = evaluate(
+        options.model,
+        options.data,
+        judge=options.judge,
+        vocoder=options.vocoder,
+        speaker=options.speaker,
+        lm=options.lm,
+        tune=options.tune,
+        graph=options.graph,
+        decoding=decoding_of(options),
+        log_likelihoods=options.log_likelihoods,
+        stream=options.stream,
+        look_ahead_ms=options.look_ahead,
+        case=options.case,
+        punctuation=options.punctuation,
+        worst=options.worst,
+        device=options.device,
+    )
+    lines = [
+        f"WER {result.wer:.2%}  CER {result.cer:.2%}",
+        f"{result.errors:,} errors in {result.words:,} words of {result.utterances:,} utterances: "
+        f"{result.substitutions:,} substitutions, {result.deletions:,} deletions, {result.insertions:,} insertions",
+    ]
+    if isinstance(result, VoiceEvaluation):
+        lines[0] += f"  (the real recordings: WER {result.recordings.wer:.2%}  CER {result.recordings.cer:.2%})"
+    left_out = result.left_out
+    if isinstance(result, TunedEvaluation):
+        tuning, left_out = result.tuning, left_out + result.tuning.left_out
+        lines.append(f"Tuned: {tuning.options} (dev WER {tuning.wer:.2%}, from {tuning.wer_before:.2%})")
+    for worst in result.worst:
+        entry = [f"{worst.id}: {worst.errors} errors", f"  said:  {worst.reference}", f"  heard: {worst.hypothesis}"]
+        lines += ["", *map(console.one_line, entry)]
+    show(options, result.to_json(), *lines)
+    return SOME_FAILED if left_out else 0

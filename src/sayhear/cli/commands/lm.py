@@ -1,0 +1,26 @@
+"""`sayhear lm`."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from sayhear import console
+from sayhear.api.corpora import lm
+from sayhear.cli.output import show
+
+SUMMARY = "build an n-gram language model from text"
+
+
+def declare(parser: ArgumentParser) -> None:
+    parser.add_argument("text", nargs="+", metavar="TEXT", help="a file with a sentence on each line, or a corpus")
+    parser.add_argument("--out", required=True, metavar="ARPA", help="the file to write; gzipped if it ends in .gz")
+    parser.add_argument("--order", type=int, default=3, metavar="N", help="the longest n-grams (default: 3)")
+    parser.add_argument("--case", action="store_true", help="keep letter case (default: lower it)")
+
+
+def run(options: Namespace) -> int:
+    result = lm(options.text, options.out, order=options.order, case=options.case)
+    counts = ", ".join(console.counted(count, f"{length}-gram") for length, count in enumerate(result.ngrams, 1))
+    read = f"{console.counted(result.words, 'word')} in {console.counted(result.sentences, 'sentence')}"
+    show(options, result.to_json(), f"{read} gave {counts}.", f"Language model: {result.lm}")
+    return 0

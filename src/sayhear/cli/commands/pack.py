@@ -1,0 +1,29 @@
+"""`sayhear pack`."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from sayhear import console
+from sayhear.api.corpora import pack
+from sayhear.cli.options import (
+    DATA,
+)
+from sayhear.cli.output import SOME_FAILED, show
+
+SUMMARY = "write a corpus as tar shards"
+
+
+def declare(parser: ArgumentParser) -> None:
+    parser.add_argument("data", nargs="+", metavar="DATA", help=DATA)
+    parser.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
+    parser.add_argument("--shards", type=int, metavar="N", help="how many tar files (default: by the hours of audio)")
+
+
+def run(options: Namespace) -> int:
+    result = pack(options.data, options.out, shards=options.shards)
+    for note in [*result.warnings, *map(str, result.problems)]:
+        console.warn(note)
+    clips = f"{result.clips:,} clips ({console.clock(result.seconds)})"
+    show(options, result.to_json(), f"Packed {clips} into {result.shards} shards in {result.folder}")
+    return SOME_FAILED if any(problem.kind != "wrong-duration" for problem in result.problems) else 0
