@@ -1,13 +1,11 @@
-"""CPU seconds and WER for training a TDNN on AN4, with `sayhear nnet3` or with Kaldi's own programs.
+"""Training a TDNN on AN4, with `sayhear nnet3` or with Kaldi's own programs, and its WER.
 
-    python benchmarks/kaldi_training_speed.py RECIPE sayhear [NNET3-FLAGS...]
-    python benchmarks/kaldi_training_speed.py RECIPE kaldi
-
-RECIPE holds data/train, data/test, exp/tri1_ali, exp/tri1/graph and, in exp/tdnn, configs/ and lda.mat.
-Kaldi's programs must be on the PATH. Its time leaves out the input transform and the script's own work.
+The recipe folder holds data/train, data/test, exp/tri1_ali, exp/tri1/graph and, in exp/tdnn, configs/ and lda.mat.
+Kaldi's time leaves out the input transform and its script's own work.
 """
 
-import json
+import contextlib
+import itertools
 import os
 import resource
 import shutil
@@ -19,15 +17,17 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import sayhear
+from sayhear import cli
 from sayhear.training.averaging import AveragingConfig, RoundPlan, Visits
 from sayhear.training.dropout_schedule import Curve
+from side_by_side.meter import Meter
 
 DROPOUT = "0,0@0.20,0.1@0.50,0"
 FLAGS = f"""--use-gpu=no --trainer.num-epochs=4 --trainer.samples-per-iter=20000 --trainer.dropout-schedule={DROPOUT}
 --trainer.optimization.num-jobs-final=2 --trainer.optimization.minibatch-size=256
 --trainer.optimization.initial-effective-lrate=0.0015 --trainer.optimization.final-effective-lrate=0.00015
 --trainer.num-jobs-compute-prior=1 --trainer.prior-subset-size=10000 --cleanup.preserve-model-interval=10
---feat-dir=data/train --ali-dir=exp/tri1_ali --lang=data/lang --dir=out --json"""
+--feat-dir=data/train --ali-dir=exp/tri1_ali --lang=data/lang --dir=out"""
 GET_EGS = "nnet3-get-egs --num-pdfs=480 --left-context=13 --right-context=9 --num-frames=8"
 PREPARATION = f"""
 apply-cmvn --utt2spk=ark:data/train/utt2spk scp:data/train/cmvn.scp scp:data/train/feats.scp ark,scp:f.ark,f.scp
@@ -78,29 +78,36 @@ def with_kaldi():
         "matrix-sum-rows ark:- ark:- | vector-sum ark:- priors.vec",
         "nnet3-am-init exp/tri1_ali/final.mdl combined.raw - | nnet3-am-adjust-priors - priors.vec out/final.mdl",
     )
-    return {}
 
 
-def with_sayhear(more):
+def with_sayhear(seed):
+    subprocess.run([sys.executable, "-m", "sayhear", "nnet3", *FLAGS.split(), f"--trainer.srand={seed}"], check=True)
+
+
+def train(meter, seed):
     shutil.copytree("exp/tdnn/configs", "out/configs", copy_function=shutil.copyfile)
-    command = [sys.executable, "-m", "sayhear", "nnet3", *FLAGS.split(), *more]
-    return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)["metrics"]
+    Path("out/cmvn_opts").touch()
+    epoch_seconds = sum(map(int, Path("data/train/utt2num_frames").read_text().split()[1::2])) / 100
+    if meter.counting:  # in this process, and so with one job
+        flags = FLAGS.replace("epochs=4", "epochs=1").replace("jobs-final=2", "jobs-final=1")
+        assert cli.main(["nnet3", *flags.split()]) == 0
+        return epoch_seconds, {}
+    started, before = time.monotonic(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    with_kaldi() if meter.settings.tool == "kaldi" else with_sayhear(seed)
+    figures = {"seconds": time.monotonic() - started}
+    figures["cpu_seconds"] = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+    figures["wer"] = sayhear.evaluate("out/final.mdl", "data/test", graph="exp/tri1/graph").wer
+    return 4 * epoch_seconds, figures
 
 
-def main(recipe, tool, *more):
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in ("data", "exp"):
-            Path(scratch, name).symlink_to(Path(recipe, name).resolve())
-        os.chdir(scratch)
-        Path("out").mkdir()
-        Path("out/cmvn_opts").touch()
-        started = time.monotonic()
-        figures = with_kaldi() if tool == "kaldi" else with_sayhear(more)
-        figures |= {"seconds": time.monotonic() - started}
-        figures["cpu_seconds"] = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        figures["wer"] = sayhear.evaluate("out/final.mdl", "data/test", graph="exp/tri1/graph").wer
-        print(json.dumps(figures))
+def main():
+    meter = Meter()
+    for seed in itertools.count():
+        with tempfile.TemporaryDirectory(dir=".") as scratch, contextlib.chdir(scratch):
+            for name in ("data", "exp"):
+                Path(name).symlink_to(Path(meter.settings.recipe, name))
+            audio_seconds, figures = train(meter, seed)
+        meter.did(audio_seconds, **figures)
 
 
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+main()

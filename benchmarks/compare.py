@@ -1,0 +1,52 @@
+"""Run sayhear beside NeMo, transformers, Coqui and Kaldi, in turns, and print how their speeds compare.
+
+    python benchmarks/compare.py [WORK ...] [--device cuda] [--rounds N] [--json FILE]
+
+Each peer is installed on first use, in an environment of its own. docs/speed.md has the method.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+from side_by_side import peers, table
+from side_by_side.contest import contest
+from side_by_side.peak import matrix_peak
+from side_by_side.works import WORKS, Setup
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("works", nargs="*", metavar="WORK", help=f"default: all of {', '.join(WORKS)}")
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--rounds", type=int, default=5, help="turns for each tool (default: 5)")
+    parser.add_argument("--inputs", type=Path, default=ROOT.parent / "shared", help="the corpora and configs")
+    parser.add_argument("--peers", type=Path, default=ROOT / ".peers", help="where the peers are installed")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every turn's figures here")
+    options = parser.parse_args()
+    if unknown := [name for name in options.works if name not in WORKS]:
+        parser.error(f"'{unknown[0]}' is no work; choose from: {', '.join(WORKS)}")
+    if options.rounds < 1:
+        parser.error("--rounds must be 1 or more")
+
+    peak, results = matrix_peak(options.device), {}
+    print(f"A float32 matrix product reaches {peak / 1e9:,.0f} GFLOP/s here.\n\n{table.HEAD}", flush=True)
+    for name in options.works or WORKS:
+        with tempfile.TemporaryDirectory() as scratch:
+            work = WORKS[name](Setup(options.inputs.resolve(), Path(scratch), options.device))
+            if work.peer == "Kaldi" and options.device != "cpu":
+                print(f"{name} is left out: it is compared in CPU seconds, with Kaldi's CPU build", file=sys.stderr)
+                continue
+            peer = peers.installed(work.peer, options.peers.resolve())
+            results[name] = contest(work, peer, options.device, options.rounds, Path(scratch))
+        print("\n".join(table.rows(work, results[name], peak)), flush=True)
+        if options.json:
+            options.json.write_text(json.dumps({"peak_flops": peak, "works": results}, indent=1))
+
+
+if __name__ == "__main__":
+    main()

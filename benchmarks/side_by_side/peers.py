@@ -1,0 +1,53 @@
+"""Installs each peer in an environment of its own, with the torch that sayhear runs on."""
+
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+_PACKAGES = {
+    "NeMo": ["nemo_toolkit[asr]==3.0.0"],
+    "transformers": ["transformers==5.27.*", "accelerate", "soundfile"],
+    "Coqui": ["coqui-tts==0.28.0", "torchaudio", "torchcodec", "six"],
+}
+_CONDA = ("micromamba", "mamba", "conda")
+
+
+@dataclass(frozen=True)
+class Peer:
+    python: str
+    programs: Path
+
+
+def _run(*command: object) -> None:
+    if subprocess.run(list(map(str, command)), stdout=sys.stderr).returncode:
+        sys.exit(f"A peer could not be installed; see the messages above from {command[0]}.")
+
+
+def _install(name: str, folder: Path) -> None:
+    if name == "Kaldi":
+        if not (conda := next(filter(shutil.which, _CONDA), None)):
+            sys.exit(f"Kaldi comes from conda-forge; install one of {', '.join(_CONDA)}.")
+        _run(conda, "create", "-y", "-p", folder, "--override-channels", "-c", "conda-forge", "kaldi=*=cpu*")
+        return
+    _run(sys.executable, "-m", "venv", folder)
+    same_torch = f"torch=={torch.__version__.split('+')[0]}"
+    for packages in ([], _PACKAGES[name]):  # torch first, or a peer would choose its own build
+        _run(folder / "bin/pip", "install", "--quiet", same_torch, *packages)
+    if name == "Coqui" and torch.version.cuda is None:
+        for library in folder.glob("lib/*/site-packages/torchaudio/**/*.so"):  # they load only beside a CUDA build
+            library.unlink()
+
+
+def installed(name: str, home: Path) -> Peer:
+    folder = home / name.lower()
+    if name == "Coqui" and not shutil.which("espeak-ng"):
+        sys.exit("Coqui needs the espeak-ng program; install your system's package of that name.")
+    if not (done := folder / "installed").exists():
+        print(f"Installing {name} in {folder}", file=sys.stderr)
+        _install(name, folder)
+        done.touch()
+    return Peer(sys.executable if name == "Kaldi" else str(folder / "bin/python"), folder / "bin")
