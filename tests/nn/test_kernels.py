@@ -5,21 +5,28 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sayhear.nn.conv import conv, plain_conv, pointwise
+from sayhear.nn.conv import conv, plain_conv, pointwise, same_length
 from sayhear.nn.dropout import dropout
+from sayhear.nn.image_conv import image_conv
+from sayhear.nn.padding import masked_relu_
+from sayhear.nn.winograd import KERNELS, winograd
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
 
 
 def assert_same(x, weight, *arguments):
+    assert_alike(conv, plain_conv, (x, weight), *arguments)
+
+
+def assert_alike(quick, reference, tensors, *arguments):
     results = []
-    for kernel, dtype in ((conv, torch.float32), (plain_conv, torch.float64)):
-        inputs = [tensor.to(dtype).detach().requires_grad_() for tensor in (x, weight)]
+    for kernel, dtype in ((quick, torch.float32), (reference, torch.float64)):
+        inputs = [tensor.to(dtype).detach().requires_grad_() for tensor in tensors]
         y = kernel(*inputs, *arguments)
         pull = torch.linspace(-1, 2, y.numel(), device=y.device).sin().view(y.shape)
         results.append([y, *torch.autograd.grad(y, inputs, pull.to(dtype))])
     for fast, plain in zip(*results, strict=True):
-        tolerance = 1e-2 if x.is_cuda else 1e-4  # cuDNN may use TF32
+        tolerance = 1e-2 if fast.is_cuda else 1e-4  # cuDNN may use TF32
         torch.testing.assert_close(fast.double(), plain, atol=tolerance * max(plain.abs().max().item(), 1), rtol=0)
 
 
@@ -49,6 +56,49 @@ def test_depthwise_matches_at_quartznet_size(kernel, dilation):
     torch.manual_seed(0)
     reach = dilation * (kernel // 2)
     assert_same(torch.randn(2, 151, 256), torch.randn(256, 1, kernel), (reach, reach), 1, dilation, 256)
+
+
+def with_bias(x, weight, bias):
+    return plain_conv(x, weight, (weight.shape[2] // 2,) * 2) + bias
+
+
+@settings(max_examples=60)
+@given(batch=st.integers(1, 3), frames=st.integers(1, 26), width=st.integers(1, 5), kernel=st.sampled_from(KERNELS))
+def test_winograds_convolution_matches_at_every_place_in_a_tile(batch, frames, width, kernel):
+    torch.manual_seed(frames)
+    tensors = torch.randn(batch, frames, width), torch.randn(3, width, kernel), torch.randn(3)
+    assert_alike(winograd, with_bias, tensors)
+
+
+def test_a_large_layer_trains_through_winograds_convolution(monkeypatch):
+    monkeypatch.setattr("sayhear.nn.conv._convolving_is_quicker", lambda: False)
+    torch.manual_seed(0)
+    tensors = torch.randn(3, 101, 192), torch.randn(384, 192, 5, requires_grad=True), torch.randn(384)
+    assert "Winograd" in same_length(*tensors).grad_fn.name()
+    assert_alike(same_length, with_bias, tensors)
+
+
+@given(
+    size=st.tuples(st.integers(3, 12), st.integers(3, 12)),
+    kernel=st.tuples(st.integers(1, 3), st.integers(1, 3)),
+    stride=st.tuples(st.integers(1, 2), st.integers(1, 3)),
+    padding=st.tuples(st.integers(0, 1), st.integers(0, 2)),
+    values_at_once=st.sampled_from([1, 2**21]),
+)
+def test_an_image_convolutions_own_gradients_match(size, kernel, stride, padding, values_at_once):
+    torch.manual_seed(0)
+    tensors = torch.randn(3, *size, 64).permute(0, 3, 1, 2), torch.randn(5, 64, *kernel), torch.randn(5)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("sayhear.nn.image_conv._product_is_quicker", lambda: True)
+        patch.setattr("sayhear.nn.image_conv._WINDOW_VALUES_AT_ONCE", values_at_once)
+        assert_alike(image_conv, torch.nn.functional.conv2d, tensors, stride, padding)
+
+
+@pytest.mark.parametrize("made", [lambda x: 2 * x, lambda x: (2 * x).view(2, 9, 4)], ids=["own", "view"])
+def test_a_masked_relu_passes_no_gradient_to_the_padding(made):
+    torch.manual_seed(0)
+    mask = (torch.rand(2, 9, 1) < 0.6).float()
+    assert_alike(lambda x: masked_relu_(made(x), mask), lambda x: (2 * x * mask).relu(), [torch.randn(2, 9, 4)])
 
 
 @pytest.mark.parametrize("rate", [0.05, 0.3, 0.9])

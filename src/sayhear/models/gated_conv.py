@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
+from sayhear.nn.compiled import Compilable
 from sayhear.nn.conv import KernelSize, TimeConv
 from sayhear.nn.dropout import Dropout, Rate
 from sayhear.nn.padding import frame_mask, strided_lengths
@@ -51,7 +52,7 @@ class _Stem(nn.Module):
         return x
 
 
-class _Block(nn.Module):
+class _Block(Compilable):
     def __init__(self, config: GatedConvConfig) -> None:
         super().__init__()
         self.dropout = Dropout(config.dropout)

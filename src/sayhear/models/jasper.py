@@ -13,10 +13,11 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from sayhear.nn.batch_norm import BatchNorm
+from sayhear.nn.compiled import Compilable
 from sayhear.nn.conv import KernelSize, TimeConv
 from sayhear.nn.dropout import Dropout, Rate
 from sayhear.nn.init import InitMode, initialize
-from sayhear.nn.padding import frame_mask, strided_lengths
+from sayhear.nn.padding import frame_mask, masked_relu_, strided_lengths
 from sayhear.schema import Config
 
 # Each maps zero to zero, so padding that is zeroed before an activation stays zero.
@@ -181,7 +182,7 @@ class _SqueezeExcite(nn.Module):
         return x if frames.visible is frames.valid else x * frames.valid
 
 
-class _Block(nn.Module):
+class _Block(Compilable):
     def __init__(self, inputs: int, block: BlockConfig, shortcuts: list[tuple[int, int]], config: JasperConfig) -> None:
         """`shortcuts` has the channels of each residual input and its stride to this block's output."""
         super().__init__()
@@ -212,6 +213,8 @@ class _Block(nn.Module):
         return self._activate(x, frames), frames
 
     def _activate(self, x: Tensor, frames: _Frames) -> Tensor:
+        if self.activation == "relu":
+            return self.dropout(masked_relu_(x, frames.visible))
         return self.dropout(ACTIVATIONS[self.activation](x * frames.visible))
 
 

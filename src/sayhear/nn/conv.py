@@ -9,9 +9,12 @@ import torch.nn.functional as F
 from pydantic import AfterValidator, Field
 from torch import Tensor, nn
 
-from sayhear.nn.device import cpu_capabilities
+from sayhear.nn.device import cpu_capabilities, in_float32_on_cpu
+from sayhear.nn.image_conv import image_conv
+from sayhear.nn.winograd import KERNELS, winograd
 
 _LARGE_WEIGHT = 2**16  # values
+_MANY_FRAMES = 300  # from here on, transforming a kernel pays
 
 
 def _odd(kernel: int) -> int:
@@ -42,12 +45,8 @@ def along_width(
 ) -> Tensor:
     """(batch, time, channels) already is a channels-last image one row high, so nothing is copied."""
     image = x.unsqueeze(1).permute(0, 3, 1, 2)
-    y = F.conv2d(image, weight.unsqueeze(2), bias, (1, stride), (0, padding), (1, dilation), groups)
+    y = image_conv(image, weight.unsqueeze(2), bias, (1, stride), (0, padding), (1, dilation), groups)
     return y.permute(0, 2, 3, 1).squeeze(1)
-
-
-def _in_float32(x: Tensor) -> bool:
-    return x.device.type == "cpu" and not torch.is_autocast_enabled("cpu")
 
 
 def _suits_onednn(weight: Tensor) -> bool:
@@ -61,7 +60,7 @@ def _convolving_is_quicker() -> bool:
 
 def pointwise(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear` on (batch, time, channels)."""
-    if _in_float32(x) and _suits_onednn(weight):
+    if in_float32_on_cpu(x) and _suits_onednn(weight):
         return along_width(x.contiguous(), weight[:, :, None], 0, bias=bias)
     return F.linear(x, weight, bias)
 
@@ -107,7 +106,11 @@ def same_length(x: Tensor, weight: Tensor, bias: Tensor, dilation: int = 1, grou
     reach = dilation * (weight.shape[2] - 1)
     if not reach and groups == 1:
         return pointwise(x, weight.squeeze(2), bias)
-    if groups == 1 and _in_float32(x) and not _suits_onednn(weight):
+    if groups == 1 and in_float32_on_cpu(x) and not _suits_onednn(weight):
+        # Only in training, so that a clip's result never depends on which kernel its batch's size chose.
+        large = weight.numel() >= _LARGE_WEIGHT and len(x) * x.shape[1] >= _MANY_FRAMES
+        if large and dilation == 1 and weight.shape[2] in KERNELS and weight.requires_grad and torch.is_grad_enabled():
+            return winograd(x, weight, bias)
         y: Tensor = _ByTaps.apply(x, weight, bias, dilation)  # type: ignore[no-untyped-call]
         return y
     x = F.pad(x, (0, 0, 0, 1)) if reach % 2 else x.contiguous()

@@ -10,7 +10,9 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
+import numpy.typing as npt
 import torch
 
 from sayhear.errors import SayhearError
@@ -22,6 +24,16 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 def cpu_capabilities() -> dict[str, object]:
     """The CPU's name and instruction sets; empty where torch does not tell them."""
     return dict(getattr(torch.cpu, "get_capabilities", dict)())
+
+
+def in_float32_on_cpu(x: torch.Tensor) -> bool:
+    """Where the tuned kernels serve. A compiler is left to find its own."""
+    return x.device.type == "cpu" and not torch.is_autocast_enabled("cpu") and not torch.compiler.is_dynamo_compiling()
+
+
+def sent(values: npt.NDArray[Any] | torch.Tensor, device: torch.device) -> torch.Tensor:
+    """A copy from the host that does not wait for the device to finish its work, as a plain one would."""
+    return torch.as_tensor(values).to(device, non_blocking=True)
 
 
 def choose_device(name: str | None = None) -> torch.device:

@@ -26,7 +26,7 @@ def dropout(x: Tensor, rate: float, training: bool) -> Tensor:
     dropped = min(round(rate * _LEVELS), _LEVELS - 1)
     if not training or dropped == 0:
         return x
-    if x.device.type != "cpu":
+    if x.device.type != "cpu" or torch.compiler.is_compiling():
         return F.dropout(x, rate)
     draws = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw((x.numel() + 3) // 4)
     levels = torch.from_numpy(draws.view(np.int16))[: x.numel()].view(x.shape)

@@ -15,3 +15,11 @@ def frame_mask(lengths: Tensor, frames: int) -> Tensor:
 def strided_lengths(lengths: Tensor, stride: int) -> Tensor:
     """Lengths after a convolution whose padding makes up for its kernel."""
     return lengths if stride == 1 else (lengths + stride - 1) // stride
+
+
+def masked_relu_(x: Tensor, mask: Tensor) -> Tensor:
+    """`relu(x * mask)`, which may overwrite `x`."""
+    if not x.requires_grad or torch.compiler.is_compiling():
+        return (x * mask).relu_()
+    x.detach().mul_(mask)  # a ReLU passes no gradient where it gives zero, so the mask needs no backward pass
+    return x.relu() if x._is_view() else x.relu_()  # changing a view would cost copies in the backward pass

@@ -10,6 +10,7 @@ import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor
 
+from sayhear.nn.device import sent
 from sayhear.schema import Config
 
 Spans = npt.NDArray[np.bool_]
@@ -52,9 +53,9 @@ def hide(
 ) -> Tensor:
     """(batch, frames, width) features with the frames in `times` set to `fill` or zero, and some channels zeroed."""
     batch, _, width = features.shape
-    hidden = torch.from_numpy(times).to(features.device)[:, :, None]
+    hidden = sent(times, features.device)[:, :, None]
     features = torch.where(hidden, 0.0 if fill is None else fill, features)
     if config.channel_prob:
         channels = draw_spans([width] * batch, width, config.channel_prob, config.channel_span, 0, rng)
-        features = features.masked_fill(torch.from_numpy(channels).to(features.device)[:, None], 0.0)
+        features = features.masked_fill(sent(channels, features.device)[:, None], 0.0)
     return features

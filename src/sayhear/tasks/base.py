@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from sayhear.data.corpus import Clip
 from sayhear.data.loader import AudioBatch
 from sayhear.metrics import ErrorCounts
+from sayhear.nn.device import sent
 from sayhear.nn.dropout import Scheduled
 
 # Counts that add up over batches and ranks. Only `Task.figures` knows what they mean.
@@ -79,7 +80,7 @@ class Batch:
 
     def on(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """The zero-padded (batch, samples) audio and its lengths."""
-        return torch.from_numpy(self.audio.samples).to(device), torch.from_numpy(self.audio.lengths).to(device)
+        return sent(self.audio.samples, device), sent(self.audio.lengths, device)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from sayhear.decode.greedy import greedy_tokens
 from sayhear.inference.folder import save_model
 from sayhear.metrics import ErrorCounts, count_errors
 from sayhear.models.ctc import CtcModel
+from sayhear.nn.device import sent
 from sayhear.nn.span_mask import MaskingConfig, hide, step_rng, time_spans
 from sayhear.nn.spec_augment import SpecAugmentConfig, spec_augment
 from sayhear.schema import Config
@@ -114,9 +115,8 @@ class CtcTask(Task[Batch]):
     def _summed_loss(self, log_probs: Tensor, batch: Batch) -> tuple[Tensor, float]:
         targets = [self._ids(clip) for clip in batch.clips]
         sizes = [len(ids or ()) for ids in targets]
-        tokens = torch.tensor(
-            [token for ids in targets for token in ids or ()], dtype=torch.long, device=log_probs.device
-        )
+        tokens = torch.tensor([token for ids in targets for token in ids or ()], dtype=torch.long)
+        tokens = sent(tokens, log_probs.device)
         # Speeding a clip up can leave too few frames for its text. It then adds nothing to this one step.
         lengths = torch.tensor(self._frames(batch)), torch.tensor(sizes)
         losses = F.ctc_loss(log_probs.transpose(0, 1), tokens, *lengths, self.model.blank, "none", zero_infinity=True)
@@ -124,7 +124,8 @@ class CtcTask(Task[Batch]):
             0.0 if ids is None else 1 / max(len(ids), 1) if self._per == "clip_token" else 1.0 for ids in targets
         ]
         count = {"token": sum(sizes), "batch": batch.share}.get(self._per, sum(ids is not None for ids in targets))
-        return (losses * losses.new_tensor(weights)).sum(), count  # a matrix product could be cast to 16 bits
+        # A matrix product could be cast to 16 bits.
+        return (losses * sent(torch.tensor(weights), losses.device)).sum(), count
 
     def _blanks(self, log_probs: Tensor, batch: Batch) -> Tallies:
         frames, blank = self._frames(batch), (log_probs.detach().argmax(2) == self.model.blank).cpu()

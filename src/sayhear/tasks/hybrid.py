@@ -21,6 +21,7 @@ from sayhear.models.nnet3.learning import Learner, Part
 from sayhear.models.nnet3.learning.activations import BatchNorm
 from sayhear.models.nnet3.learning.base import Learning, Updatable
 from sayhear.models.nnet3.network import OUTPUT
+from sayhear.nn.device import sent
 from sayhear.nn.dropout import Scheduled
 from sayhear.schema import Config
 from sayhear.tasks.base import Loss, Position, Tallies, Task
@@ -82,16 +83,16 @@ class HybridTask(Task[Chunks]):
     def _run(self, batch: Chunks, network: Network | None = None) -> Tensor:
         device, own, margin = self.model.device, batch.labelled, self.config.gradient_margin
         before, after = self.model.network.context
-        inputs = torch.from_numpy(batch.inputs).to(device)
-        ivectors = None if batch.ivectors is None else torch.from_numpy(batch.ivectors).to(device)
+        inputs = sent(batch.inputs, device)
+        ivectors = None if batch.ivectors is None else sent(batch.ivectors, device)
         learned = range(own.start - before - margin, own[-1] + after + margin + 1)
         return (network or self.model.network).forward(inputs, ivectors, own, learned)
 
     def _targets(self, batch: Chunks) -> tuple[Tensor | None, Tensor, Tensor]:
         """The classes, their values, and 1 for each label that is real."""
         device = self.model.device
-        classes = None if batch.classes is None else torch.from_numpy(batch.classes).to(device)
-        return classes, torch.from_numpy(batch.values).to(device), torch.from_numpy(batch.real).to(device).float()
+        classes = None if batch.classes is None else sent(batch.classes, device)
+        return classes, sent(batch.values, device), sent(batch.real, device).float()
 
     def _measure(self, batch: Chunks, tally: bool) -> Loss:
         outputs, (classes, values, real) = self._run(batch), self._targets(batch)

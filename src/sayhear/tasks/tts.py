@@ -22,6 +22,7 @@ from sayhear.inference.voice import Voice
 from sayhear.inference.voice_folder import save_voice
 from sayhear.metrics import ErrorCounts, count_errors
 from sayhear.models.glow_tts import GlowTts, Likelihood
+from sayhear.nn.device import sent
 from sayhear.schema import Config
 from sayhear.tasks.base import AddUp, Batch, Loss, Position, Tallies, Task, error_figures
 from sayhear.tasks.flat_start import FlatStart, Utterances
@@ -122,7 +123,7 @@ class TtsTask(Task[Batch]):
         ids = pad_sequence([torch.tensor(own) for own in fitting.values()], batch_first=True)
         tokens = torch.tensor([len(own) for own in fitting.values()])
         vectors = self._vectors([batch.clips[index] for index in fitting])
-        return _Inputs(ids.to(device), tokens.to(device), mel, frames, vectors)
+        return _Inputs(sent(ids, device), sent(tokens, device), mel, frames, vectors)
 
     def can_run(self, batch: Batch) -> bool:
         return bool(self._fitting(batch))
@@ -158,7 +159,8 @@ class TtsTask(Task[Batch]):
         found = self.model.likelihood(inputs.ids, inputs.tokens, inputs.mel, inputs.frames, inputs.speaker, guide)
         sums = {"likelihood": found.negative_log, "duration": found.duration_error, "frames": inputs.frames.sum()}
         sums |= {"tokens": inputs.tokens.sum()}
-        return found, {name: float(value.detach()) for name, value in sums.items()}
+        values = torch.stack([value.detach().double() for value in sums.values()]).tolist()  # one wait for the device
+        return found, dict(zip(sums, values, strict=True))
 
     def loss(self, batch: Batch, position: Position) -> Loss:
         if (inputs := self._inputs(batch)) is None:

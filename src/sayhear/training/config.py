@@ -77,6 +77,7 @@ class TrainerConfig(Config):
     precision: PrecisionName = "float32"
     force_precision: bool = False  # also where the device is slow at it
     loss_scale: LossScaleConfig = LossScaleConfig()  # for fp16
+    compile: bool = False  # the repeated layers, with torch.compile
 
     validations: PositiveInt = 10  # spread evenly over the run, unless one of the next three is given
     validate_every_steps: PositiveInt | None = None
@@ -114,6 +115,8 @@ class TrainerConfig(Config):
             raise ValueError("force_precision needs a precision to insist on; set precision to bf16 or fp16")
         if self.loss_scale != LossScaleConfig() and self.precision not in ("fp16", "auto"):
             raise ValueError(f"a loss scale has no effect in {self.precision}; remove it or set precision to fp16")
+        if self.compile and self.dropout_schedule:
+            raise ValueError("every rate of a dropout schedule would be compiled anew; remove compile or the schedule")
         if self.validate_every_rounds and not self.averaging:
             raise ValueError("there are rounds only with averaging; remove validate_every_rounds")
         if self.averaging and (self.replicas > 1 or self.sync_batch_norm):

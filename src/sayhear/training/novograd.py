@@ -8,6 +8,10 @@ import torch
 from torch import Tensor
 
 
+def _stacked(states: list[dict[str, Tensor]], name: str) -> Tensor:
+    return torch.stack([state[name] for state in states])
+
+
 class NovoGrad(torch.optim.Optimizer):
     def __init__(
         self,
@@ -32,23 +36,33 @@ class NovoGrad(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            for weight in group["params"]:
-                if weight.grad is not None:
-                    self._update(weight, weight.grad, group["lr"])
+            if weights := [weight for weight in group["params"] if weight.grad is not None]:
+                self._update(weights, group["lr"])
 
-    def _update(self, weight: Tensor, grad: Tensor, lr: float) -> None:
-        if not (state := self.state[weight]):
-            state.update(momentum=torch.zeros_like(weight), square=weight.new_zeros(()), peak=weight.new_zeros(()))
-        square = torch.linalg.vector_norm(grad).square()
-        square = torch.where(state["square"] == 0, square, square.lerp(state["square"], self.betas[1]))
-        state["square"] = square
+    def _gains(self, gradients: list[Tensor], states: list[dict[str, Tensor]]) -> Tensor:
+        """What each gradient is multiplied by: one over the root of its running squared norm."""
+        squares, before = torch.stack(torch._foreach_norm(gradients)).square(), _stacked(states, "square")
+        squares = torch.where(before == 0, squares, squares.lerp(before, self.betas[1]))
+        torch._foreach_copy_([state["square"] for state in states], squares.unbind())
         if self.amsgrad:
-            square = state["peak"] = torch.maximum(state["peak"], square)
-        momentum = state["momentum"].mul_(self.betas[0]).addcmul_(grad, self.gain / (square.sqrt() + self.eps))
+            squares = torch.maximum(_stacked(states, "peak"), squares)
+            torch._foreach_copy_([state["peak"] for state in states], squares.unbind())
+        return self.gain / (squares.sqrt() + self.eps)
+
+    def _update(self, weights: list[Tensor], lr: float) -> None:
+        """All tensors go through each operation together, which spares a GPU thousands of launches."""
+        states, gradients = [self.state[weight] for weight in weights], [w.grad for w in weights if w.grad is not None]
+        for weight, state in zip(weights, states, strict=True):
+            if not state:
+                state.update(momentum=torch.zeros_like(weight), square=weight.new_zeros(()), peak=weight.new_zeros(()))
+        momenta = [state["momentum"] for state in states]
+        torch._foreach_mul_(momenta, self.betas[0])
+        torch._foreach_addcmul_(momenta, gradients, self._gains(gradients, states).unbind())
         if self.weight_decay:
-            momentum.add_(weight, alpha=self.gain * self.weight_decay)
+            torch._foreach_add_(momenta, weights, alpha=self.gain * self.weight_decay)
         if self.luc:
-            rate = (self.luc_trust * weight.norm() / (momentum.norm() + self.luc_eps)).clamp(max=lr)
-            weight.addcmul_(momentum, rate, value=-1)
+            sizes, lengths = (torch.stack(torch._foreach_norm(tensors)) for tensors in (weights, momenta))
+            rates = (self.luc_trust * sizes / (lengths + self.luc_eps)).clamp(max=lr)
+            torch._foreach_addcmul_(weights, momenta, rates.unbind(), value=-1)
         else:
-            weight.sub_(momentum, alpha=lr)
+            torch._foreach_sub_(weights, momenta, alpha=lr)

@@ -76,18 +76,25 @@ def seed_torch(*key: int) -> None:
         torch.cuda.manual_seed_all(seed)
 
 
+def _copy_all(targets: list[torch.Tensor], sources: list[torch.Tensor]) -> None:
+    """In one launch for each type, where a model may have hundreds."""
+    for dtype in {own.dtype for own in sources}:
+        torch._foreach_copy_(*([own for own in tensors if own.dtype == dtype] for tensors in (targets, sources)))
+
+
 class Passes:
     """Forward and backward over this process's pieces of one step."""
 
     def __init__(self, task: Task[Any], position: Position, seed: int, precision: Precision, setting: Setting) -> None:
         self._task, self._position, self._key = task, position, (seed, position.step)
         self._precision, self._peers, self._room = precision, setting.peers, setting.room
-        self._statistics = [(buffer, buffer.clone()) for buffer in task.model.buffers()]
+        self._buffers = list(task.model.buffers())
+        self._before = [torch.empty_like(buffer) for buffer in self._buffers]
+        _copy_all(self._before, self._buffers)
 
     def undo(self) -> None:
         self._task.forget()
-        for buffer, before in self._statistics:
-            buffer.copy_(before)
+        _copy_all(self._buffers, self._before)
 
     def _run(self, pieces: Sequence[Piece], loss_scale: float) -> tuple[float, float, Counter[str]]:
         totals, count, tallies = [torch.zeros(())], 0.0, Counter[str]()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sayhear.models.conformer.config import ConformerConfig, Context
@@ -31,6 +32,11 @@ def _visible(queries: int, keys: int, lead: int, context: Context, device: torch
     if context.left is not None:
         visible &= key >= since - context.left
     return visible if context.right is None else visible & (key <= since + context.right)
+
+
+def _fuses(query: Tensor) -> bool:
+    """A CPU's fused attention gives no gradient for the scores of the distances, and takes no dropout."""
+    return query.device.type != "cpu"
 
 
 class Attention(nn.Module):
@@ -69,8 +75,14 @@ class Attention(nn.Module):
         scores = by_distance.as_strided(
             (*by_distance.shape[:3], keys), skewed, by_distance.storage_offset() + queries - 1
         )
-        scores = (self._split((query + self.content_bias) * scale) @ self._split(key).mT).add_(scores).add_(hidden)
-        return (self.attention_dropout(scores.softmax(3)) @ self._split(value)).transpose(1, 2).flatten(2)
+        query, key, value = self._split(query + self.content_bias), self._split(key), self._split(value)
+        if _fuses(query) and not self.attention_dropout.per_frame:
+            rate = self.attention_dropout.rate * self.training
+            mixed = F.scaled_dot_product_attention(query, key, value, scores + hidden.to(scores.dtype), rate)
+        else:
+            scores = ((query * scale) @ key.mT).add_(scores).add_(hidden)
+            mixed = self.attention_dropout(scores.softmax(3)) @ value
+        return mixed.transpose(1, 2).flatten(2)
 
     def forward(self, x: Tensor, context: Context, timeline: Timeline) -> Tensor:
         """`x` with what it attends to added."""

@@ -13,12 +13,13 @@ from sayhear.models.conformer.config import ConformerConfig, Context
 from sayhear.models.conformer.subsampling import Subsampling
 from sayhear.models.conformer.timeline import Step, Timeline
 from sayhear.nn.batch_norm import BatchNorm
+from sayhear.nn.compiled import Compilable
 from sayhear.nn.conv import Pointwise, along_width, conv
 from sayhear.nn.dropout import BATCH_DRAWS, Dropout
 from sayhear.nn.padding import frame_mask
 
 
-class _FeedForward(nn.Module):
+class _FeedForward(Compilable):
     def __init__(self, config: ConformerConfig) -> None:
         super().__init__()
         width, inner = config.width, config.inner_width or 4 * config.width

@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from sayhear.models.glow_tts.layers import Conv, Depth, Width
+from sayhear.nn.compiled import Compilable
 from sayhear.nn.conv import KernelSize
 from sayhear.nn.dropout import Dropout, Rate
 from sayhear.nn.padding import frame_mask
@@ -39,7 +40,7 @@ class FlowConfig(Config):
         return self.blocks * self.layers * 2 * self.width**2 * (self.kernel + 1)
 
 
-class _Coupling(nn.Module):
+class _Coupling(Compilable):
     """From half of the channels, a shift and a log-scale for the other half, by gated convolutions."""
 
     def __init__(self, config: FlowConfig, channels: int, speaker_width: int) -> None:

@@ -10,6 +10,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from sayhear.nn.compiled import Compilable
 from sayhear.nn.conv import Pointwise, along_width
 from sayhear.nn.dropout import BATCH_DRAWS, Dropout, Rate
 from sayhear.nn.padding import frame_mask
@@ -79,7 +80,7 @@ class _Positions(nn.Module):
         return F.gelu(along_width(x, weight, weight.shape[2] // 2, 1, self.groups, self.bias)[:, : x.shape[1]])
 
 
-class _Layer(nn.Module):
+class _Layer(Compilable):
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
         self.dropout = Dropout(config.dropout)
