@@ -2,6 +2,7 @@
 
 import functools
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -37,8 +38,9 @@ def hear(model, samples=4000):
 @pytest.mark.parametrize("family", RECOGNISERS)
 def test_a_training_pass_never_waits_for_the_device(family, monkeypatch):
     """The meta device holds no values, so reading one fails. It also takes the branches that a GPU would."""
-    monkeypatch.setattr(torch, "autocast", lambda *given, **named: nullcontext())  # which knows no such device
-    monkeypatch.setattr(torch, "is_autocast_enabled", lambda *given: False)
+    without_autocast = {"autocast": lambda *given, **named: nullcontext(), "is_autocast_enabled": lambda kind: False}
+    for module in ("nn.mel", "models.ctc", "models.wav2vec2.extractor"):  # autocast knows no such device
+        monkeypatch.setattr(f"sayhear.{module}.torch", SimpleNamespace(**vars(torch) | without_autocast))
     on_cpu = hear(model := RECOGNISERS[family]())
     outputs, gradients = outputs_and_gradients(model.to("meta"), hear)
     assert outputs.shape == on_cpu.shape

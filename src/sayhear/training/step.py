@@ -79,7 +79,8 @@ def seed_torch(*key: int) -> None:
 def _copy_all(targets: list[torch.Tensor], sources: list[torch.Tensor]) -> None:
     """In one launch for each type, where a model may have hundreds."""
     for dtype in {own.dtype for own in sources}:
-        torch._foreach_copy_(*([own for own in tensors if own.dtype == dtype] for tensors in (targets, sources)))
+        into, given = ([own for own in tensors if own.dtype == dtype] for tensors in (targets, sources))
+        torch._foreach_copy_(into, given)
 
 
 class Passes:
