@@ -9,6 +9,7 @@ from side_by_side.meter import Meter
 meter = Meter()
 config = OmegaConf.load(meter.settings.config).model
 config.train_ds.manifest_filepath = meter.settings.data
+config.train_ds.drop_last = False
 config.train_ds.shuffle = config.train_ds.use_semi_sorted_batching = meter.settings.bucketing
 
 
