@@ -121,6 +121,41 @@ def test_signals_to_any_process_save_the_run(train, monkeypatch):
     assert ran.status == 128 + signal.SIGTERM and "Stopped at step 3" in ran.err
 
 
+def test_a_process_that_ends_before_it_has_joined_keeps_nobody_waiting(train, monkeypatch):
+    with monkeypatch.context() as patch:
+        in_helpers(patch, "import os, torch\ntorch.distributed.init_process_group = lambda *_, **__: os._exit(1)")
+        ran = train("ctc", "run", 2, "trainer.devices=2")
+    assert ran.status == 2 and "a process has ended as it started" in ran.err
+    assert train("ctc", "run", 2, "trainer.devices=2").status == 0
+
+
+TWO_JOBS = "trainer.averaging={jobs_initial: 2, jobs_final: 2, steps: 1, processes: 2}"
+UNREADABLE = """
+from sayhear.audio import AudioError
+from sayhear.data.loader import Loader
+real = Loader._decode
+def decode(loader, row):
+    if row % 2:
+        raise AudioError("the disk of this machine is worn")
+    return real(loader, row)
+Loader._decode = decode
+"""
+
+
+def test_the_clips_that_a_helper_of_averaging_skips_are_recorded(train, monkeypatch):
+    in_helpers(monkeypatch, UNREADABLE)
+    ran = train("ctc", "run", 4, TWO_JOBS)
+    problems = [json.loads(line) for line in Path("run/problems.jsonl").read_text().splitlines()]
+    assert problems and {own["kind"] for own in problems} == {"unreadable-audio"}
+    assert len(problems) == ran.err.count("is worn") == str(ran.json()["warnings"]).count("is worn")
+
+
+def test_a_helper_of_averaging_with_other_data_is_named_with_what_differs(train, monkeypatch):
+    in_helpers(monkeypatch, "from sayhear.data.corpus import Corpus\nCorpus.fingerprint = lambda corpus: 'other'")
+    ran = train("ctc", "run", 4, TWO_JOBS)
+    assert ran.status == 2 and "process 1 differs in the training corpus" in ran.err
+
+
 def test_shared_norms_outlast_clips_that_one_process_cannot_use(train):
     padded = np.concatenate([np.zeros(24000), tones.say("a"), np.zeros(24000)])
     for row in range(0, 60, 4):

@@ -65,7 +65,7 @@ def test_a_step_that_is_not_finite_changes_neither_weights_nor_statistics(tone_c
 def test_a_time_limit_holds_when_the_machine_slows_down(monkeypatch):
     now = [0.0]
     monkeypatch.setattr("sayhear.training.length.time.monotonic", lambda: now[0])
-    length, step, shares = RunLength(None, minutes=1, spent_seconds=0), 0, []
+    length, step, shares = RunLength(TrainerConfig(minutes=1)), 0, []
     length.closing_seconds = 2
     while step < (total := length.total(step)):
         shares.append(step / total)

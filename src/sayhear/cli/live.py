@@ -14,6 +14,7 @@ from sayhear.results import StreamInfo, StreamResult, Transcript
 from sayhear.workflows.live import STANDARD_INPUT, LiveOptions, stream_audio
 from sayhear.workflows.live_stop import Stop
 from sayhear.workflows.load import Companions, load_recognizer
+from sayhear.workflows.search import flag
 
 _LIVE_ONLY = ("end_silence", "rate", "channels", "encoding")
 
@@ -39,7 +40,7 @@ class _Lines:
     def _extend(self, text: str, end: str) -> None:
         if len(text) > len(self._shown) or end:
             new = (self._prefix if not self._shown else "") + text[len(self._shown) :]
-            print(console.printable(new.replace("\n", "\\n")), end=end, flush=True)
+            print(console.printable(console.one_line(new)), end=end, flush=True)
             self._shown = "" if end else text
 
     def show(self, result: StreamResult) -> None:
@@ -64,7 +65,7 @@ class _Events:
 
 
 def refuse_without_stream(options: Namespace) -> None:
-    given = [f"--{name.replace('_', '-')}" for name in _LIVE_ONLY if getattr(options, name) is not None]
+    given = [flag(name) for name in _LIVE_ONLY if getattr(options, name) is not None]
     given += ["--format jsonl"] * (options.format == "jsonl") + ["standard input"] * (STANDARD_INPUT in options.audio)
     if given:
         raise SayhearError(f"{given[0]} is for live audio; add --stream")

@@ -30,6 +30,11 @@ _SEARCH = {
 }
 
 
+def _add_each(group: _ArgumentGroup, options: dict[str, tuple[str, str]]) -> None:
+    for name, (metavar, meaning) in options.items():
+        group.add_argument(f"--{name.replace('_', '-')}", metavar=metavar, help=meaning)
+
+
 def add_device(parser: ArgumentParser) -> None:
     parser.add_argument("--device", metavar="D", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
 
@@ -41,8 +46,7 @@ def add_dry_run(parser: ArgumentParser) -> None:
 def add_graph(parser: ArgumentParser) -> _ArgumentGroup:
     group = parser.add_argument_group("for a Kaldi model")
     group.add_argument("--graph", metavar="DIR", help="the folder with HCLG.fst and words.txt")
-    for name, (metavar, meaning) in _GRAPH.items():
-        group.add_argument(f"--{name.replace('_', '-')}", metavar=metavar, help=meaning)
+    _add_each(group, _GRAPH)
     return group
 
 
@@ -50,8 +54,7 @@ def add_search(parser: ArgumentParser) -> _ArgumentGroup:
     group = parser.add_argument_group("for a beam search with a CTC model, which any of these starts")
     group.add_argument("--lm", metavar="ARPA", help="an n-gram language model, plain or gzipped")
     group.add_argument("--boost", action="append", metavar="PHRASE", help="favour this phrase; may be repeated")
-    for name, (metavar, meaning) in _SEARCH.items():
-        group.add_argument(f"--{name.replace('_', '-')}", metavar=metavar, help=meaning)
+    _add_each(group, _SEARCH)
     return group
 
 

@@ -2,31 +2,21 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from sayhear.files import write_bytes
 from sayhear.reporting.examples import voice_samples, worst_clips
 from sayhear.reporting.figures import curves, summary
 from sayhear.reporting.markup import plain, table, text
 from sayhear.reporting.notes import Notes, read_notes
+from sayhear.training.logs import METRICS, read_log
 
 REPORT = "report.html"
 _ROWS_SHOWN = 200
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; media-src data:"
 _LEFT_OUT = ": left out "  # in the warnings whose first line counts such clips
-
-
-def _lines(path: Path) -> Iterator[dict[str, Any]]:
-    with suppress(FileNotFoundError), path.open("rb") as file:
-        for line in file:
-            with suppress(ValueError):  # a line that a crash cut short
-                if isinstance(found := json.loads(line), dict):
-                    yield found
 
 
 def _paragraphs(kind: str, messages: Sequence[str]) -> str:
@@ -38,7 +28,7 @@ def _problems(path: Path) -> str:
     # A list may be both trained and validated on, and a clip with a wrong duration is used.
     problems = dict.fromkeys(
         (f"{own.get('file')}:{own.get('line')}", str(own.get("kind")), str(own.get("message")))
-        for own in _lines(path)
+        for own in read_log(path)
         if own.get("kind") != "wrong-duration"
     )
     kinds, rows = Counter[str](), []
@@ -66,7 +56,7 @@ def _recipe(path: Path) -> str:
 
 
 def write_report(run: Path) -> Path:
-    notes, lines = read_notes(run), list(_lines(run / "metrics.jsonl"))
+    notes, lines = read_notes(run), list(read_log(run / METRICS))
     sections = {
         "What needs attention": _paragraphs("alarm", notes.alarms),
         "Curves": curves(lines),

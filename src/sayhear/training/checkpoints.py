@@ -50,6 +50,11 @@ class State(BaseModel):
     skipped: list[tuple[int, list[str]]] = Field(default_factory=list)  # the latest such steps, with their clips
 
 
+def last_checkpoints(run: Path) -> list[Path]:
+    """Those that a run can go on from, the newest last."""
+    return sorted(run.glob("checkpoints/last-*.safetensors"))
+
+
 def _checksum(tensors: Tensors, state: str) -> str:
     """A file whose bytes have changed on the disk would otherwise still load."""
     found = zlib.crc32(state.encode())
@@ -68,6 +73,10 @@ def snapshot(model: nn.Module, optimizer: torch.optim.Optimizer | None = None) -
     for index, entry in optimizer.state_dict()["state"].items() if optimizer else ():
         tensors |= {f"optimizer.{index}.{key}": value for key, value in entry.items() if value is not None}
     return tensors
+
+
+def copied(tensors: Tensors) -> Tensors:
+    return {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
 
 
 def restore(tensors: Tensors, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
@@ -125,7 +134,7 @@ class Checkpoints:
 
     @staticmethod
     def _of_another_run(origin: Path) -> list[Path]:
-        found = [origin] if origin.is_file() else sorted(origin.glob("checkpoints/last-*.safetensors"))
+        found = [origin] if origin.is_file() else last_checkpoints(origin)
         if not found or not found[0].match("last-*.safetensors"):
             raise SayhearError(
                 f"{origin}: is neither a run with a checkpoint nor one of its last-*.safetensors, so nothing can "

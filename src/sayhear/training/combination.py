@@ -9,9 +9,8 @@ from typing import Any
 import torch
 
 from sayhear import console
-from sayhear.training.checkpoints import Checkpoints, State, Tensors
+from sayhear.training.checkpoints import Checkpoints, State, Tensors, copied
 from sayhear.training.job import AnyJob
-from sayhear.training.rounds import copied
 from sayhear.training.validation import validate
 
 _SPAN = 0.25  # the last share of a run from which models are taken, where Kaldi's rule does not apply

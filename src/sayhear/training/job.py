@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import Any, Generic, Protocol, TypeVar
 
 from sayhear.tasks.base import B, Task
@@ -95,9 +95,13 @@ class Job(Generic[F, S]):
         )
         return sum(done) / visits.per_epoch
 
-    def schedule_for(self, total: int) -> Schedule:
-        timed = self.config.minutes is not None
-        return Schedule.of(self.schedule, self.optimizer.lr, total, timed, self.train.steps_per_epoch)
+    @cached_property
+    def schedule_for(self) -> Callable[[int], Schedule]:
+        """Takes the run's total of steps, which changes only under a time limit."""
+        timed, epoch_steps = self.config.minutes is not None, self.train.steps_per_epoch
+        return lru_cache(1)(
+            partial(Schedule.of, self.schedule, self.optimizer.lr, timed=timed, epoch_steps=epoch_steps)
+        )
 
     def rate_in(self, own: Round, step: int, total: int) -> float:
         """A job's rate. Averaging divides its progress by the number of jobs, which this makes up for."""

@@ -12,10 +12,9 @@ import torch
 from sayhear import console
 from sayhear.errors import SayhearError
 from sayhear.inference.weights import non_finite
-from sayhear.training.checkpoints import Checkpoints, Kind, Score, State
+from sayhear.training.checkpoints import Checkpoints, Kind, Score, State, copied, last_checkpoints
 from sayhear.training.job import AnyJob
 from sayhear.training.memory import out_of_memory
-from sayhear.training.rounds import copied
 from sayhear.training.sync import AFTER_DIVERGING
 
 
@@ -31,7 +30,7 @@ class Keeper:
             console.warn(f"early stopping has no effect, as {why}")
 
     def resume(self) -> State:
-        origin, new = self._config.resume_from, not any(self._run.glob("checkpoints/last-*.safetensors"))
+        origin, new = self._config.resume_from, not last_checkpoints(self._run)
         self._saved_step = (state := self.checkpoints.resume(Path(origin) if origin else None)).step
         if origin and new:  # from here on the run does without the other, even if it has no step left to take
             self.save("last", state)

@@ -9,11 +9,12 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import torch.distributed as dist
-from torch._C._distributed_c10d import FileStore, PrefixStore, Store
+from torch._C._distributed_c10d import FileStore, HashStore, PrefixStore, Store
 from torch.distributed.rendezvous import rendezvous
 
 from sayhear import console
@@ -23,6 +24,7 @@ from sayhear.training.messages import Stuck
 _LONGEST_WAIT = datetime.timedelta(days=30)  # a process may have long to wait; one that is gone shows by its silence
 _BEAT_SECONDS, _SILENCE_SECONDS, _GRACE_SECONDS = 1.0, 30.0, 15.0
 _FAILURE, _RESUME = "failure", "The same command again resumes the run"
+ENDED_AT_THE_START = "a process has ended as it started, perhaps for lack of memory; use fewer"
 _stores: list[Store] = []  # that of the group which this process is in
 
 
@@ -80,9 +82,34 @@ def _watch(store: Store, rank: int, size: int, done: threading.Event) -> None:
             os._exit(2)
 
 
+def _join_unless(gone: Callable[[], bool], join: Callable[[], None]) -> None:
+    """Joining waits for every process, even for one that has ended, so it is left to a thread that can be given up."""
+    faults: list[Exception] = []
+
+    def run() -> None:
+        try:
+            join()
+        except Exception as error:
+            faults.append(error)
+
+    (thread := threading.Thread(target=run, daemon=True)).start()
+    while thread.is_alive() and not gone():
+        thread.join(0.1)
+    thread.join(_BEAT_SECONDS)
+    if not thread.is_alive() and not faults:
+        return
+    # torch names a group by a count of attempts, which must start anew for this process to meet any others.
+    dist.init_process_group("gloo", store=HashStore(), rank=0, world_size=1)
+    dist.destroy_process_group()
+    raise SayhearError(ENDED_AT_THE_START) if gone() else faults[0]
+
+
 @contextmanager
-def process_group(meeting: tuple[str, int, int] | None = None) -> Iterator[None]:
-    """torchrun's, or with a file to meet in, this process's rank and the number of all, one on this machine alone."""
+def process_group(meeting: tuple[str, int, int] | None = None, gone: Callable[[], bool] = bool) -> Iterator[None]:
+    """torchrun's, or with a file to meet in, this process's rank and the number of all, one on this machine alone.
+
+    For that one, `gone` tells whether another of its processes has ended.
+    """
     store: Store
     try:
         if meeting:
@@ -92,7 +119,11 @@ def process_group(meeting: tuple[str, int, int] | None = None) -> Iterator[None]
             store, rank, size = next(rendezvous("env://"))
         # torchrun keeps its store when it starts the processes again.
         own = PrefixStore(f"sayhear {os.environ.get('TORCHELASTIC_RESTART_COUNT', '')}", store)
-        dist.init_process_group("gloo", store=own, rank=rank, world_size=size, timeout=_LONGEST_WAIT)
+        join = partial(dist.init_process_group, "gloo", store=own, rank=rank, world_size=size, timeout=_LONGEST_WAIT)
+        if meeting:
+            _join_unless(gone, join)
+        else:
+            join()
     except (RuntimeError, ValueError) as error:
         fix = "check torchrun's endpoint, and name the network interface in GLOO_SOCKET_IFNAME"
         raise SayhearError(f"the processes cannot reach one another ({str(error)[:200]}); {fix}") from None

@@ -4,26 +4,41 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from sayhear.files import write_bytes
 from sayhear.training.config import TrainerConfig
 from sayhear.training.weights_and_biases import WandbLog
 
+METRICS = "metrics.jsonl"
+
+Line = dict[str, Any]
+
+
+def read_log(path: Path) -> Iterator[Line]:
+    """The lines of a run's .jsonl file, if it is there, without any that a crash cut short."""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        for text in file:
+            with suppress(ValueError):
+                if isinstance(line := json.loads(text), dict):
+                    yield line
+
+
+def rewrite_log(path: Path, kept: Iterable[Line]) -> None:
+    if path.exists():
+        write_bytes(path, "".join(f"{json.dumps(line)}\n" for line in kept).encode())
+
 
 class MetricsLog:
     def __init__(self, run: Path, config: TrainerConfig, resumed_step: int) -> None:
         """Lines past `resumed_step` are from steps that were lost and will be taken again, so they go."""
-        path = run / "metrics.jsonl"
-        if path.exists():
-            kept = []
-            for line in path.read_bytes().splitlines():
-                with suppress(ValueError, KeyError, TypeError):  # a line that a crash cut short
-                    if json.loads(line)["step"] <= resumed_step:
-                        kept.append(line + b"\n")
-            write_bytes(path, b"".join(kept))
+        lines = read_log(path := run / METRICS)
+        rewrite_log(
+            path, (line for line in lines if isinstance(line.get("step"), int) and line["step"] <= resumed_step)
+        )
         self._file = path.open("a", encoding="utf-8", buffering=1)
         self._board = None
         self._wandb = config.wandb and WandbLog(config.wandb, run)

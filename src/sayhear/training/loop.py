@@ -5,43 +5,27 @@ from __future__ import annotations
 import math
 import shlex
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
 from sayhear import console
 from sayhear.errors import Interrupted, SayhearError
-from sayhear.training.checkpoints import Score, State
+from sayhear.training.checkpoints import Score, State, copied
 from sayhear.training.combination import combine, is_part
-from sayhear.training.config import VALIDATIONS_REMEMBERED
-from sayhear.training.diagnosis import Diagnosis, overfitting
 from sayhear.training.interrupts import stop_requests
 from sayhear.training.job import AnyJob
+from sayhear.training.journal import Journal
 from sayhear.training.keeper import Keeper
 from sayhear.training.length import RunLength
-from sayhear.training.logs import MetricsLog
 from sayhear.training.messages import Stuck
 from sayhear.training.optimizers import build_optimizer
 from sayhear.training.peers import ALONE, Peers
 from sayhear.training.precision import LossScale
-from sayhear.training.rounds import copied, every_round
-from sayhear.training.sync import Turn, every_step, try_largest
+from sayhear.training.rounds import every_round
+from sayhear.training.sync import every_step, try_largest
 from sayhear.training.team import Team
 from sayhear.training.validation import validate_together
-
-_SKIPPED_KEPT = 50
-_SHOWN = {"loss": "loss {:.3f}", "wer": "WER {:.1%}", "cer": "CER {:.1%}"}
-_SHOWN |= {"accuracy": "accuracy {:.1%}", "chance": "chance {:.1%}", "perplexity": "perplexity {:.0f}"}
-
-
-def _shown(figures: dict[str, float]) -> str:
-    """The main figures. One that is named as in `wer_2` is that of one of several corpora."""
-    shown = []
-    for name, value in figures.items():
-        kind, _, source = name.partition("_")
-        if kind in _SHOWN:
-            shown.append(_SHOWN[kind].format(value).replace(" ", f"_{source} " if source else " "))
-    return "  ".join(shown)
 
 
 def _passed(every: int | None, before: int, now: int) -> bool:
@@ -64,12 +48,8 @@ class Trainer:
         self._team, self._peers, self._on_save = team or Team(), peers, on_save or (lambda state: None)
         self._optimizer = build_optimizer(job.optimizer, self._model)
         self._keeper = Keeper(job, run, self._optimizer)
-        self._diagnosis = Diagnosis(self._model, "CPU" if job.precision.device_type == "cpu" else "GPU")
         self.state: State = self._keeper.resume()
-        self._saved_at, self.paused, self._began = time.monotonic(), False, False
-        self._validation_timed = False
-        self._losses: list[float] = []
-        self._figures: dict[str, float] = {}
+        self._length, self._saved_at, self.paused = RunLength(job.config), time.monotonic(), False
         if not job.precision.needs_scaling:
             self.state.loss_scale = None
         elif self.state.loss_scale is None:
@@ -105,8 +85,6 @@ class Trainer:
             try:
                 return self._fit(started, last_round)
             except Stuck as cause:
-                if self._began:
-                    self._save()
                 raise SayhearError(f"{self._run}: {cause}") from None
 
     def _fit(self, started: float, last_round: float) -> dict[str, float]:
@@ -123,28 +101,32 @@ class Trainer:
             state.train_seconds += time.monotonic() - began
         if not finished:
             try_largest(job, (steps or math.inf) - state.step)
-        self._pause_at = started + 60 * (config.pause_after_minutes or math.inf)
-        # Preparation counts against a time limit, but a large corpus must not leave no time to train.
-        preparing = min(time.monotonic() - started, 0.1 * (60 * (config.minutes or math.inf) - state.spent_seconds))
-        self._length = RunLength(steps, config.minutes, state.spent_seconds + preparing * (not finished))
+        self._length.begin(started, steps, state.spent_seconds, finished)
         if not finished or state.unscored:
-            self._log, self._began = MetricsLog(self._run, config, state.step), True
-            with closing(self._log):
-                if state.unscored or (config.validate_every_rounds and state.latest is None):
-                    self._validate_and_save()
-                else:
-                    self._on_save(state)
-                if state.rounds < last_round and not (finished or self._keeper.out_of_patience(state)):
-                    self._train(last_round)
-            if state.step and not state.audio_seconds and state.rounds < last_round:
-                why = "no step changed the model, as each was skipped; see the messages above for why"
-                self._raise_alarms({"no update": why})
+            with closing(Journal(job, self._run, state)) as journal:
+                try:
+                    self._sit(journal, 0 if finished else last_round)
+                except Stuck:
+                    self._save()
+                    raise
+                if state.step and not state.audio_seconds and state.rounds < last_round:
+                    why = "no step changed the model, as each was skipped; see the messages above for why"
+                    journal.raise_alarms({"no update": why})
         combined = state.combined is not None and state.combined.step == state.step
         if config.combine and not combined and not self.paused and state.rounds < last_round:
             self._combine()
         return self._keeper.publish(state, keep=True)
 
-    def _train(self, last_round: float) -> None:
+    def _sit(self, journal: Journal, last_round: float) -> None:
+        state = self.state
+        if state.unscored or (self._config.validate_every_rounds and state.latest is None):
+            self._validate_and_save(journal)
+        else:
+            self._on_save(state)
+        if state.rounds < last_round and not self._keeper.out_of_patience(state):
+            self._train(journal, last_round)
+
+    def _train(self, journal: Journal, last_round: float) -> None:
         state, job = self.state, self._job
         self._model.train()
         total = self._total(at_least=state.step + 1)
@@ -159,7 +141,7 @@ class Trainer:
                 next(turns)
                 while True:
                     before, started = state.step, time.monotonic()
-                    self._note(turns.send(total), time.monotonic() - started, total)
+                    journal.note_turn(turns.send(total), time.monotonic() - started, total)
                     total = self._total(at_least=state.step)
                     previous_share, share = share, max(share, state.step / total)
                     self._keep_part(previous_share, share)
@@ -167,22 +149,22 @@ class Trainer:
                         break
 
                     stop = signals[0] if signals else self._peers.stop_signal
-                    self.paused = time.monotonic() > self._pause_at
+                    self.paused = self._length.pause_due
                     if job.plan or state.step == 1 or state.step % self._config.log_every_steps == 0:
-                        self._write_figures()
+                        journal.write_line(total)
                     if state.step > before and self._validation_due(before, previous_share, share):
-                        self._validate_and_save()
+                        self._validate_and_save(journal)
                     elif stop or self.paused or self._save_due(before):
                         self._save()
                     if self._ends_here(stop):
                         return
                     left = (time.monotonic() - began) * (1 - share) / max(share - first_share, 1e-9)
-                    progress.update(share, f"step {state.step}  {_shown(self._figures)}", left)
+                    progress.update(share, journal.status, left)
 
-            self._write_figures()
+            journal.write_line(total)
             if state.step != self._length.steps:
                 state.finished_minutes = self._config.minutes
-            self._validate_and_save()
+            self._validate_and_save(journal)
 
     def _ends_here(self, stop_signal: int) -> bool:
         """Before its last step, once all is saved."""
@@ -199,68 +181,25 @@ class Trainer:
 
     def _total(self, at_least: int) -> int:
         state, valid = self.state, self._job.valid
-        if valid and not self._validation_timed:  # until then, take it for a third of training's cost
-            self._length.closing_seconds = valid.seconds * state.train_seconds / max(state.audio_seconds, 1) / 3
-        return max(self._length.total(state.step), at_least)
+        # Until a validation has been timed, its audio is taken to cost a third of what it would in training.
+        guess = valid.seconds * state.train_seconds / max(state.audio_seconds, 1) / 3 if valid else 0.0
+        return max(self._length.total(state.step, guess), at_least)
 
-    def _validate_and_save(self) -> None:
-        started = time.monotonic()
-        self.state.unscored = True
-        self._validate()
-        self.state.unscored = False
+    def _validate_and_save(self, journal: Journal) -> None:
+        started, state = time.monotonic(), self.state
+        state.unscored = True
+        if self._job.valid is not None or self._job.seen is not None:
+            journal.note_validation(self._score("valid"))
+            self._keeper.rank(state)
+        state.unscored = False
         self._save(illustrated=True)
-        self._length.closing_seconds, self._validation_timed = 1.2 * (time.monotonic() - started), True
-
-    def _note(self, turn: Turn, seconds: float, total: int) -> None:
-        state = self.state
-        state.train_seconds += seconds
-        state.audio_seconds += turn.audio_seconds
-        state.skipped = [*state.skipped, *turn.skipped][-_SKIPPED_KEPT:]
-        self._schedule = self._job.schedule_for(total)
-        if turn.losses:
-            self._raise_alarms(self._diagnosis.after_turn(state.step, turn, self._schedule, seconds))
-            self._losses += turn.losses
-            self._latest_turn = turn
-            turn.figures |= {"iteration_seconds": seconds} if self._job.plan else {}
-        if turn.overflows and state.loss_scale:
-            self._log.write(state.step, {"overflow": turn.overflows, "loss_scale": state.loss_scale.value})
+        self._length.closing_seconds = 1.2 * (time.monotonic() - started)
 
     def _keep_part(self, previous_share: float, share: float) -> None:
         state = self.state
         if state.step not in state.parts and is_part(self._job, state, previous_share, share):
             state.parts.append(state.step)
             self._keeper.save("part", state)
-
-    def _raise_alarms(self, alarms: Mapping[str, str]) -> None:
-        for kind in [kind for kind in alarms if kind not in self.state.alarms]:
-            self.state.alarms[kind] = f"step {self.state.step}: {alarms[kind]}"
-            console.warn(self.state.alarms[kind])
-
-    def _write_figures(self) -> None:
-        """Log the mean loss since the last line, and the latest step's other figures."""
-        if not self._losses:
-            return
-        state, last, plan = self.state, self._latest_turn, self._job.plan
-        state.train_loss = sum(self._losses) / len(self._losses)
-        self._losses.clear()
-        figures = self._job.task.figures(last.tallies) | {"loss": state.train_loss}
-        self._figures |= {name: figures[name] for name in ("loss", "wer", "accuracy", "perplexity") if name in figures}
-        self._raise_alarms(
-            self._job.task.alarms(figures) | self._diagnosis.after_line(state.step, figures, self._schedule)
-        )
-        self._log.write(
-            state.step,
-            {
-                "epoch": state.step / self._job.train.steps_per_epoch
-                if plan is None
-                else state.visits / plan.visits.per_epoch,
-                **figures,
-                **last.figures,
-                **({"loss_scale": state.loss_scale.value} if state.loss_scale else {}),
-                "audio_seconds": state.audio_seconds,
-                "train_seconds": state.train_seconds,
-            },
-        )
 
     def _validation_due(self, previous_step: int, previous_share: float, share: float) -> bool:
         config = self._config
@@ -285,23 +224,6 @@ class Trainer:
                     found = validate_together(self._job.task, feed, own, self._peers)
                     figures = {prefix + figure: value for figure, value in found.items()} | figures
         return Score(step=self.state.step, figures=figures)
-
-    def _validate(self) -> None:
-        state = self.state
-        if self._job.valid is None and self._job.seen is None:
-            return
-        state.latest = latest = self._score("valid")
-        named = {name if name.startswith("seen_") else f"valid_{name}": value for name, value in latest.figures.items()}
-        self._log.write(state.step, named)
-        if self._job.valid:
-            rounds = f" (after {console.counted(state.rounds, 'iteration')})" * bool(state.rounds)
-            console.say(f"step {state.step}{rounds}: validation  {_shown(latest.figures)}")
-        trained = {} if state.train_loss is None else {"train_loss": state.train_loss}
-        state.history = [*state.history, Score(step=state.step, figures=latest.figures | trained)][
-            -VALIDATIONS_REMEMBERED:
-        ]
-        self._raise_alarms(overfitting(state.history))
-        self._keeper.rank(state)
 
     def _save(self, illustrated: bool = False) -> None:
         self.state.spent_seconds = self._length.spent_seconds

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,10 +17,9 @@ import torch
 
 from sayhear import console
 from sayhear.inference.weights import non_finite
-from sayhear.nn.device import cores
 from sayhear.tasks.base import Position
-from sayhear.training.averaging import AveragingConfig, Round
-from sayhear.training.checkpoints import State, Tensors, restore, snapshot
+from sayhear.training.averaging import Round
+from sayhear.training.checkpoints import State, Tensors, copied, restore, snapshot
 from sayhear.training.job import AnyJob
 from sayhear.training.messages import Message, Stuck
 from sayhear.training.precision import LossScale
@@ -40,29 +39,6 @@ class _Result:
     turn: Turn
     loss: float  # infinite for a job that diverged
     loss_scale: dict[str, Any] | None
-
-
-def threads_of_a_job(config: AveragingConfig) -> int:
-    """It does not depend on the number of processes, as the rounding of sums depends on it."""
-    return config.threads or max(cores() // config.jobs_final, 1)
-
-
-@contextmanager
-def with_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
-def job_threads(config: AveragingConfig | None) -> AbstractContextManager[None]:
-    return with_threads(threads_of_a_job(config) if config else torch.get_num_threads())
-
-
-def copied(tensors: Tensors) -> Tensors:
-    return {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
 
 
 def mean_of(models: list[Tensors]) -> Tensors:

@@ -8,11 +8,13 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import IO, Protocol
+from functools import partial
+from typing import IO, Any, Protocol
 
 import torch
 import torch.distributed as dist
 
+from sayhear.data.corpus import Problem
 from sayhear.training.messages import Message, Stuck, pack, unpack
 
 LOST = (OSError, EOFError, RuntimeError, pickle.UnpicklingError)
@@ -62,12 +64,24 @@ class Rank:
         return content.numpy().tobytes()
 
 
+class Child(Pipes):
+    """A process that this one has started."""
+
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        assert process.stdin and process.stdout
+        super().__init__(process.stdout, process.stdin)
+        self._process = process
+
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
+
+
 @contextmanager
-def local_helpers(module: str, count: int) -> Iterator[list[Link]]:
+def local_helpers(module: str, count: int) -> Iterator[list[Child]]:
     """Processes that run `module` and talk through their standard input and output, so no port is opened."""
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     with ExitStack() as stack:
-        links: list[Link] = []
+        links = []
         for _ in range(count):
             # In a session of its own it is spared Ctrl-C, which is for the leader to handle.
             process = subprocess.Popen(
@@ -80,15 +94,19 @@ def local_helpers(module: str, count: int) -> Iterator[list[Link]]:
             stack.enter_context(suppress(BrokenPipeError))
             stack.enter_context(process)
             stack.callback(process.kill)
-            assert process.stdin and process.stdout
-            links.append(Pipes(process.stdout, process.stdin))
+            links.append(Child(process))
         yield links
 
 
 class Team:
-    def __init__(self, helpers: Sequence[Link] = (), identity: object = None) -> None:
-        """Each helper first reports the `identity` of the run as it has prepared it."""
-        self._helpers, self._identity, self._greeted = helpers, identity, 0
+    def __init__(
+        self,
+        helpers: Sequence[Link] = (),
+        require_alike: Callable[[int, Any], None] = lambda process, identity: None,
+        on_problem: Callable[[Problem], None] = lambda problem: None,
+    ) -> None:
+        """Each helper first reports the run's identity as it has prepared it, and later the clips that it skips."""
+        self._helpers, self._require_alike, self._on_problem, self._greeted = helpers, require_alike, on_problem, 0
         self.size = 1 + len(helpers)
 
     def _with(self, number: int, action: Callable[[Link], Message | None]) -> Message:
@@ -98,21 +116,22 @@ class Team:
             raise Stuck(
                 f"process {number} has ended, perhaps for lack of memory; repeat the command to go on"
             ) from None
+        for fields in answer.get("problems", ()):
+            self._on_problem(Problem(**fields))
         if "error" in answer:
             raise Stuck(f"process {number} failed: {answer['error']}")
         return answer
 
     def _greet(self, helpers: int) -> None:
         for number in range(self._greeted + 1, helpers + 1):
-            if self._with(number, receive)["identity"] != self._identity:
-                raise Stuck(f"process {number} has another recipe or other data; give all machines the same")
+            self._require_alike(number, self._with(number, receive)["identity"])
             self._greeted = number
 
     def share(self, orders: Sequence[Message], here: Callable[[Message], Message]) -> list[Message]:
         """The answers to all orders. The first is carried out `here`."""
         self._greet(len(orders) - 1)
         for number, order in enumerate(orders[1:], 1):
-            self._with(number, lambda link, order=order: send(link, order))  # type: ignore[misc]
+            self._with(number, partial(send, message=order))
         return [here(orders[0]), *(self._with(number, receive) for number in range(1, len(orders)))]
 
     def dismiss(self, result: Message) -> None:
@@ -120,4 +139,4 @@ class Team:
         with suppress(Stuck):
             self._greet(len(self._helpers))
             for number in range(1, self.size):
-                self._with(number, lambda link: send(link, {"result": result}))
+                self._with(number, partial(send, message={"result": result}))

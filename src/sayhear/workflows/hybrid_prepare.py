@@ -179,8 +179,8 @@ def prepare_hybrid(loaded: LoadedRecipe[HybridRecipe]) -> tuple[Prepared, Hybrid
         data.digest.update(
             source.sample(1000).inputs.tobytes() + repr((info.archives, source.chunks_per_archive)).encode()
         )
-        idle = {"chunks.per_archive": recipe.chunks.per_archive, "hold_out.utterances": recipe.hold_out.utterances}
-        idle |= {"data.transforms": recipe.data.transforms and 1}  # type: ignore[dict-item]
+        idle: dict[str, object] = {"chunks.per_archive": recipe.chunks.per_archive}
+        idle |= {"hold_out.utterances": recipe.hold_out.utterances, "data.transforms": recipe.data.transforms}
         warnings += [
             f"{key}: has no effect, as the egs are already made" for key, value in idle.items() if value is not None
         ]

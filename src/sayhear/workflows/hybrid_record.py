@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from sayhear.errors import SayhearError
 from sayhear.files import write_bytes
+from sayhear.training.checkpoints import last_checkpoints
 from sayhear.workflows.hybrid_prepare import HybridJob
 
 RECORD = "hybrid.json"
@@ -54,7 +55,7 @@ class Record(BaseModel):
 
     def changes(self, folder: Path, fixed_length: bool) -> list[str]:
         """In what it differs from the run that has saved its work in `folder`, if one has."""
-        if not (path := folder / RECORD).is_file() or not any(folder.glob("checkpoints/last-*.safetensors")):
+        if not (path := folder / RECORD).is_file() or not last_checkpoints(folder):
             return []
         try:
             old = Record.model_validate_json(path.read_bytes())

@@ -18,13 +18,14 @@ from sayhear.recipe import HybridRecipe
 from sayhear.tasks.hybrid import HybridTask
 from sayhear.training.checkpoints import State
 from sayhear.training.job import AnyJob
+from sayhear.training.logs import METRICS
 from sayhear.training.loop import Trainer
 from sayhear.workflows import run_folder
 from sayhear.workflows.hybrid_prepare import HybridJob
 from sayhear.workflows.hybrid_record import Record
 
 _MODELS_KEPT = 3  # the newest
-_WEIGHTS, _HISTORY = ("model", "checkpoints"), ("recipe.yaml", "metrics.jsonl", REPORT)
+_WEIGHTS, _HISTORY = ("model", "checkpoints"), ("recipe.yaml", METRICS, REPORT)
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import io
-import signal
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from types import FrameType
 from typing import Any, TypeVar
+
+from sayhear.training.interrupts import on_stop_signals
 
 T = TypeVar("T")
 
@@ -33,15 +33,8 @@ class Stop:
         if self._waiting:
             raise _WaitEnded
 
-    @contextmanager
-    def on_signals(self) -> Iterator[None]:
-        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        previous = {number: signal.signal(number, self._note) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
+    def on_signals(self) -> AbstractContextManager[None]:
+        return on_stop_signals(self._note)
 
     def wait_for(self, call: Callable[[], T]) -> T | None:
         """What a call that may block gives, or None if a signal comes first."""

@@ -25,6 +25,7 @@ from sayhear.formats.nemo.resuming import Command
 from sayhear.inference.folder import read_versioned
 from sayhear.recipe import HybridRecipe, Recipe, VoiceRecipe, recipe_class
 from sayhear.schema import Config, explain
+from sayhear.training.checkpoints import last_checkpoints
 from sayhear.training.config import LENGTH_KEYS
 from sayhear.workflows.run_folder import FORMAT_VERSION, MARKER
 from sayhear.yaml_config import Tree
@@ -176,7 +177,7 @@ def _read(path: Path, source: str) -> tuple[str, Tree]:
 
 def _saved_replicas(run: Path) -> int | None:
     """The `trainer.replicas` of a run that has a checkpoint."""
-    if not any(run.glob("checkpoints/last-*.safetensors")):
+    if not last_checkpoints(run):
         return None
     stored = read_versioned(marker, FORMAT_VERSION) if (marker := run / MARKER).is_file() else {}
     return _count(stored.get("identity", {}).get("trainer"), "replicas") or 1
@@ -216,9 +217,8 @@ def load_recipe(recipe: PathLike, options: Options, overrides: Overrides = ()) -
     findings = Findings(errors=options.mistakes())
     if findings.errors:
         options = dataclasses.replace(options, steps=1, minutes=None, save_every=None)  # to find the rest too
-    own_recipe = (
-        tree.get("task") in ("tts", "hybrid") or "base" in tree
-    )  # a voice has a `model.decoder`, as NeMo's models do
+    # A voice has a `model.decoder`, as NeMo's models do.
+    own_recipe = tree.get("task") in ("tts", "hybrid") or "base" in tree
     from_coqui = is_coqui_config(tree) and not own_recipe
     if foreign := from_coqui or (is_nemo_config(tree) and not own_recipe):
         if tree.get("hydra"):

@@ -18,6 +18,8 @@ from sayhear.errors import SayhearError
 from sayhear.files import write_bytes
 from sayhear.inference.folder import read_versioned
 from sayhear.recipe import BaseRecipe, HybridRecipe, differences
+from sayhear.training.checkpoints import last_checkpoints
+from sayhear.training.logs import METRICS
 from sayhear.workflows.prepared import Prepared
 
 MARKER, PROBLEMS = "run.json", "problems.jsonl"
@@ -48,7 +50,7 @@ _FREE_TO_CHANGE: Any = {
         "averaging": {"processes", "threads"},
     },
 }
-_OWN_NAMES = ("model", "checkpoints", "recipe.yaml", "metrics.jsonl", PROBLEMS)
+_OWN_NAMES = ("model", "checkpoints", "recipe.yaml", METRICS, PROBLEMS)
 _START, _NETWORK = "the starting model", "the network"
 
 
@@ -114,7 +116,7 @@ def _require_own(folder: Path, recipe: BaseRecipe, wanted: dict[str, Any], probl
     """Refuse a folder in which this run cannot go on. A run that has saved nothing yet has nothing to lose."""
     if (stored := _stored(folder, recipe)) is None:
         return
-    if not any(folder.glob("checkpoints/last-*.safetensors")):
+    if not last_checkpoints(folder):
         if (folder / "model").exists():
             raise SayhearError(
                 f"{folder}: holds trained weights, but no last checkpoint to go on from; give --init this folder "

@@ -7,7 +7,7 @@ import io
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, suppress
 from pathlib import Path
 from typing import Any
@@ -24,16 +24,21 @@ from sayhear.recipe import differences, recipe_class
 from sayhear.results import TrainResult
 from sayhear.training.feed import ValidFeed
 from sayhear.training.follower import follow_orders
-from sayhear.training.launch import launched, process_group
-from sayhear.training.messages import Message
+from sayhear.training.launch import ENDED_AT_THE_START, launched, process_group
+from sayhear.training.messages import Message, Stuck
 from sayhear.training.optimizers import build_optimizer
 from sayhear.training.peers import Group
-from sayhear.training.rounds import job_threads, run_jobs, threads_of_a_job, with_threads
+from sayhear.training.rounds import run_jobs
 from sayhear.training.team import LOST, Link, Pipes, Rank, local_helpers, receive, send
+from sayhear.training.threads import job_threads, threads_of_a_job, with_threads
 from sayhear.workflows import run_folder
 from sayhear.workflows.prepare import prepare
 from sayhear.workflows.prepared import Prepared
 from sayhear.workflows.recipes import AnyRecipe, LoadedRecipe
+
+
+def _gpus(device: torch.device) -> int:
+    return torch.cuda.device_count() if device.index is None else 1
 
 
 def on_device(loaded: AnyRecipe, process: int) -> AnyRecipe:
@@ -41,18 +46,16 @@ def on_device(loaded: AnyRecipe, process: int) -> AnyRecipe:
     trainer = loaded.recipe.trainer
     if (device := choose_device(trainer.device)).type != "cuda":
         return loaded
-    gpus = torch.cuda.device_count() if device.index is None else 1
-    if process >= gpus and not trainer.averaging:
+    if process >= (gpus := _gpus(device)) and not trainer.averaging:
         raise SayhearError(f"each process needs a GPU of its own, and {device} offers {gpus} here; start no more")
     if device.index is not None:
         return loaded
-    trainer = trainer.model_copy(update={"device": f"cuda:{process % torch.cuda.device_count()}"})
+    trainer = trainer.model_copy(update={"device": f"cuda:{process % gpus}"})
     return dataclasses.replace(loaded, recipe=loaded.recipe.model_copy(update={"trainer": trainer}))
 
 
 def _local_processes(loaded: AnyRecipe) -> int:
     trainer, device = loaded.recipe.trainer, choose_device(loaded.recipe.trainer.device)
-    gpus = torch.cuda.device_count() if device.index is None else 1
     averaging, asked = trainer.averaging, trainer.devices if trainer.devices > 1 else None
     asked = (averaging and averaging.processes) or asked
     if getattr(loaded.recipe.data, "parse_line", None):  # a function cannot be handed to another process
@@ -62,7 +65,7 @@ def _local_processes(loaded: AnyRecipe) -> int:
         return 1
     if averaging is None:
         return trainer.devices
-    room = gpus if device.type == "cuda" else max(cores() // threads_of_a_job(averaging), 1)
+    room = _gpus(device) if device.type == "cuda" else max(cores() // threads_of_a_job(averaging), 1)
     return min(asked or room, averaging.jobs_final)
 
 
@@ -80,13 +83,13 @@ def _local_group(loaded: AnyRecipe, size: int) -> Iterator[None]:
             for link in links:
                 receive(link)
         except LOST:
-            raise SayhearError("a process has ended as it started, perhaps for lack of memory; use fewer") from None
-        with with_threads(threads), process_group((meeting, 0, size)):
+            raise SayhearError(ENDED_AT_THE_START) from None
+        with with_threads(threads), process_group((meeting, 0, size), lambda: any(link.has_ended() for link in links)):
             yield
 
 
 @contextmanager
-def helpers_of(loaded: AnyRecipe) -> Iterator[list[Link]]:
+def helpers_of(loaded: AnyRecipe) -> Iterator[Sequence[Link]]:
     """For the leading process: those that take jobs of averaging. Those that share steps are in a process group.
 
     Local helpers prepare the run while the leader does.
@@ -118,12 +121,13 @@ def serve(loaded: AnyRecipe, leader: Link, stopped: Callable[[], object] = bool)
     """Run the jobs that `leader` hands over, until it tells the run's result."""
     try:
         with tuned_for_training(), job_threads(loaded.recipe.trainer.averaging):
-            prepared = _prepare_quietly(loaded, lambda problem: console.warn(f"skipped {problem.message}"))
+            prepared = _prepare_quietly(loaded, (problems := list[Problem]()).append)
             job, optimizer = prepared.job, build_optimizer(prepared.job.optimizer, prepared.job.task.model)
             answer: Message = {"identity": run_folder.identity(loaded.recipe, prepared)}
             while True:
                 try:
-                    send(leader, answer)
+                    send(leader, answer | {"problems": list(map(dataclasses.asdict, problems))})
+                    problems.clear()
                     order = receive(leader)
                 except LOST:
                     raise SayhearError("the leading process has ended; its messages say why") from None
@@ -134,6 +138,11 @@ def serve(loaded: AnyRecipe, leader: Link, stopped: Callable[[], object] = bool)
         with suppress(*LOST):
             send(leader, {"error": str(error) or type(error).__name__})
         raise
+
+
+def require_alike(identity: dict[str, Any], process: int, its_own: dict[str, Any]) -> None:
+    if changed := differences(identity, its_own):
+        raise Stuck(f"process {process} differs in {', '.join(changed)}; give all the same recipe and data")
 
 
 def peers_of(prepared: Prepared, identity: dict[str, Any]) -> Group:
@@ -148,8 +157,7 @@ def peers_of(prepared: Prepared, identity: dict[str, Any]) -> Group:
         settled[f"the {name} batches"] = feed.layout if isinstance(feed, ValidFeed) else None
     first, *others = peers.gather(identity | settled)
     for rank, other in enumerate(others, 1):
-        if changed := differences(first, other):
-            raise SayhearError(f"process {rank} differs in {', '.join(changed)}; give all the same recipe and data")
+        require_alike(first, rank, other)
     return peers
 
 
@@ -173,16 +181,20 @@ def follow(loaded: AnyRecipe) -> TrainResult:
 def _help() -> None:
     leader, parent = Pipes(sys.stdin.buffer, os.fdopen(os.dup(1), "wb")), os.getppid()
     os.dup2(2, 1)  # nothing that is printed may get among the messages
+
+    def orphaned() -> bool:
+        return os.getppid() != parent
+
     with suppress(Exception, Interrupted):  # the leader has been told, or is gone
         start = receive(leader)
         loaded = LoadedRecipe(recipe_class(start["recipe"]).model_validate(start["recipe"]), start["source"])
         if "meeting" in start:
             torch.set_num_threads(start["threads"])
             send(leader, {})
-            with process_group(start["meeting"]):
+            with process_group(start["meeting"], orphaned):
                 _share_steps(loaded)
         else:
-            serve(loaded, leader, lambda: os.getppid() != parent)
+            serve(loaded, leader, orphaned)
     os._exit(0)
 
 

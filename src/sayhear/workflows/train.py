@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +20,9 @@ from sayhear.training.launch import launched, process_group
 from sayhear.training.loop import Trainer
 from sayhear.training.messages import Stuck
 from sayhear.training.peers import ALONE, Group
-from sayhear.training.rounds import job_threads
 from sayhear.training.speed import steps_in_time
 from sayhear.training.team import Link, Team
+from sayhear.training.threads import job_threads
 from sayhear.training.validation import validate_together
 from sayhear.workflows import run_folder, sharing
 from sayhear.workflows.hybrid_run import HybridRun, Stages
@@ -97,7 +99,7 @@ def dry_run(loaded: AnyRecipe, stages: Stages = Stages()) -> DryRun:
     )
 
 
-def _lead(loaded: AnyRecipe, started: float, stages: Stages, helpers: list[Link]) -> TrainResult:
+def _lead(loaded: AnyRecipe, started: float, stages: Stages, helpers: Sequence[Link]) -> TrainResult:
     named: set[Problem] = set()
 
     def on_skip(problem: Problem) -> None:
@@ -130,7 +132,8 @@ def _lead(loaded: AnyRecipe, started: float, stages: Stages, helpers: list[Link]
             peers.on_problem = on_skip
             console.say(f"{peers.size} processes share each step{', and their batch norms' * peers.shares_norms}.")
         reporter = Reporter(folder, job, recipe.name, about, warnings)
-        trainer = Trainer(job, folder, team := Team(helpers, identity), on_save, peers)
+        team = Team(helpers, partial(sharing.require_alike, identity), on_skip)
+        trainer = Trainer(job, folder, team, on_save, peers)
         if kaldi:
             kaldi.begin(trainer, changed)
         if changed or not trainer.finished:

@@ -11,11 +11,10 @@ import torch
 from torch import Tensor
 
 from sayhear.data.corpus import Clip
+from sayhear.data.readers.locate import without_suffix
 from sayhear.errors import SayhearError
 from sayhear.formats.coqui.files import read_json
 from sayhear.formats.pickles import is_torch_file, read_checkpoint
-
-_AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a")
 
 
 def plain_name(speaker: str) -> str:
@@ -42,7 +41,7 @@ def read_names(path: Path) -> tuple[str, ...] | None:
 
 def _parts(path: str) -> tuple[str, ...]:
     plain = PurePosixPath(path.replace("\\", "/"))
-    return (*plain.parts[:-1], plain.stem if plain.suffix.lower() in _AUDIO_SUFFIXES else plain.name)
+    return (*plain.parts[:-1], without_suffix(plain.name))
 
 
 def _means(named: Iterable[tuple[str, Tensor]]) -> dict[str, Tensor]:
@@ -61,10 +60,8 @@ class ClipVectors:
         for path in paths:
             for key, entry in _mapping(path).items():
                 try:
-                    name, vector = (
-                        str(entry["name"]),
-                        torch.as_tensor(entry["embedding"], dtype=torch.float32).flatten(),
-                    )
+                    name = str(entry["name"])
+                    vector = torch.as_tensor(entry["embedding"], dtype=torch.float32).flatten()
                 except (TypeError, KeyError, ValueError, IndexError, RuntimeError):
                     raise SayhearError(
                         f"{path}: {key}: lacks a 'name' or an 'embedding' of numbers; give a file of d-vectors"

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import itertools
-import json
 import math
 import re
 import shutil
 from collections.abc import Container, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from sayhear.errors import SayhearError
 from sayhear.files import write_bytes
 from sayhear.formats.kaldi.model import FINAL_MODELS
+from sayhear.training.logs import METRICS, read_log, rewrite_log
 
 REPORT, POSTERIORS = "accuracy.report", "post.final.vec"
 PROJECTION = ("final.mat", "splice_opts")
@@ -68,14 +67,8 @@ class Experiment:
 
     def forget_iterations(self, first: int) -> None:
         """Cut the figures off before that one. Under other settings, their steps no longer tell where that is."""
-        if not (metrics := self.folder / "metrics.jsonl").is_file():
-            return
-        lines = metrics.read_bytes().splitlines(keepends=True)
-        for index, text in enumerate(lines):
-            with suppress(ValueError):  # a line that a crash cut short
-                if json.loads(text).get("iteration", -1) >= first:
-                    write_bytes(metrics, b"".join(lines[:index]))
-                    return
+        lines = list(read_log(path := self.folder / METRICS))
+        rewrite_log(path, itertools.takewhile(lambda line: line.get("iteration", -1) < first, lines))
 
     def remove_models(self, below: int, keep_every: int, needed: Container[int] = ()) -> None:
         for rounds in self.models():
@@ -92,16 +85,14 @@ class Experiment:
         """Each iteration's seconds, with the accuracy of the model that it started from. Returns the text."""
         rows, total = ["%Iter\tduration\ttrain_objective\tvalid_objective\tdifference"], 0.0
         train = valid = math.nan
-        metrics = self.folder / "metrics.jsonl"
-        for text in metrics.read_bytes().splitlines() if metrics.is_file() else ():
-            with suppress(ValueError):  # a line that a crash cut short
-                if "iteration" in (line := json.loads(text)):
-                    total += (seconds := line["iteration_seconds"])
-                    rows.append(f"{line['iteration']}\t{seconds:.1f}\t{train:.6g}\t{valid:.6g}\t{valid - train:.6g}")
-                    train = valid = math.nan
-                elif "seen_loss" in line:  # a network that gives no classes is scored by its objective
-                    train = line.get("seen_accuracy", -line["seen_loss"])
-                    valid = line.get("valid_accuracy", -line.get("valid_loss", math.nan))
+        for line in read_log(self.folder / METRICS):
+            if "iteration" in line:
+                total += (seconds := line["iteration_seconds"])
+                rows.append(f"{line['iteration']}\t{seconds:.1f}\t{train:.6g}\t{valid:.6g}\t{valid - train:.6g}")
+                train = valid = math.nan
+            elif "seen_loss" in line:  # a network that gives no classes is scored by its objective
+                train = line.get("seen_accuracy", -line["seen_loss"])
+                valid = line.get("valid_accuracy", -line.get("valid_loss", math.nan))
         minutes, second = divmod(round(total), 60)
         rows.append(f"Total training time is {minutes // 60}:{minutes % 60:02}:{second:02}\n")
         write_bytes(self.folder / REPORT, (report := "\n".join(rows)).encode())
