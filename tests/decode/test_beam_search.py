@@ -96,6 +96,25 @@ def test_clear_frames_give_the_greedy_tokens_whole_or_in_parts():
         assert tokens.probabilities == pytest.approx(greedy.probabilities)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_asking_for_more_texts_does_not_worsen_the_first_of_a_long_recording(lm, seed):
+    path, log_probs = lm("a cat", "a cab", "cat tab b", "b a c"), random_frames(seed, 500, 8, 2.5)
+    log_probs[:, LETTERS.symbols.index(",")] = -30
+    [[alone], [first, *others]] = (
+        Search(LETTERS, SearchConfig(beam=8, n_best=count), path)([log_probs], 7) for count in (1, 4)
+    )
+    assert first.score > alone.score - 1 and len(others) == 3
+
+
+def test_text_without_spaces_leaves_no_ever_longer_word_to_score(lm):
+    scorer = Search(LETTERS, SearchConfig(), lm("a cat"))._scorer
+    state, longest = scorer.start, 0
+    for token in LETTERS.encode("ab," * 100):
+        _, state = scorer.step(state, token)
+        longest = max(longest, len(state[2]))
+    assert longest == 100
+
+
 def test_no_frames_give_no_tokens():
     assert Search(LETTERS, SearchConfig())([np.zeros((0, 8), np.float32)], 7)[0].tokens.ids == []
 
@@ -125,6 +144,7 @@ def test_word_pieces_join_at_an_apostrophe(lm):
 def test_without_spaces_each_character_is_a_word(lm):
     han = CharacterTokenizer("你好号")
     assert heard(han, "你", "号好", lm=lm("你 好")) == heard(han, "你", "号好", boost=["你好"]) == "你好"
+    assert heard(CharacterTokenizer("かがき"), "かが", "き", boost=["か\u3099き"]) == "がき"
     with pytest.raises(SayhearError, match=r"none of its words.*a space after each character"):
         heard(han, "你", lm=lm("你好"))
 

@@ -55,6 +55,18 @@ def test_every_distribution_sums_to_one(count, order):
             assert sum(math.exp(model.score(context, word)[0]) for word in ids) == pytest.approx(1, abs=1e-5)
 
 
+def test_the_scores_are_those_of_kenlm():
+    def word(n, k):
+        return f"w{60 // (1 + (n * n + 7 * k * n + k) % 61) if k % 2 else (n * k + n) % 97 // (1 + n % 5)}"
+
+    found = estimate([[word(n, k) for k in range(1 + n % 6)] for n in range(150)], 3)
+    # From KenLM 0.3.0: `lmplz -o 3` on that text, and then `query`.
+    theirs = {"w5 w60 w15 w5 w25 w2": -5.9517775, "w2 w1 w8": -4.252672, "w1 w1 w2": -3.9764967, "w3 x w1": -5.797068}
+    assert [len(grams.words) for grams in found.orders] == [64, 332, 462]
+    model = NgramModel(found.words, found.orders)
+    assert {text: log10_of(model, text) for text in theirs} == pytest.approx(theirs, abs=1e-5)
+
+
 def test_a_word_counts_by_how_many_others_it_follows():
     found = estimate([["san", "francisco"]] * 9 + [[word, "tea"] for word in ("hot", "iced", "green")], 2)
     unigrams = dict(zip(found.words, found.orders[0].log_probs, strict=True))

@@ -28,6 +28,15 @@ def test_a_corpus_and_its_text_give_one_model(cli, tone_corpus):
     assert Path("new/a.arpa").read_bytes() == Path("b.arpa").read_bytes()
 
 
+@pytest.mark.parametrize("source", ["texts", "texts/*.txt", "texts/a.txt,texts/b.txt"])
+def test_text_is_text_whatever_it_mentions_and_however_it_is_named(cli, source):
+    Path("texts").mkdir()
+    Path("texts/a.txt").write_text("good morning\nvisit abc.net.au\nthank you\n")
+    Path("texts/b.txt").write_text("good\0 night\n")
+    result = cli("lm", source, "--out", "a.arpa", "--json").json()
+    assert (result["sentences"], result["words"]) == (4, 10)
+
+
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
@@ -35,6 +44,7 @@ def test_a_corpus_and_its_text_give_one_model(cli, tone_corpus):
         (b"...\n", [], "text.txt: holds no words"),
         ("žluť\n".encode() + b"a \xff\n", [], "text.txt:2: is not valid UTF-8"),
         (b"audio,text\ngone.wav,hello\n", [], "text.txt: reads as a corpus, and none of its clips is usable"),
+        (b"LJ1|Hello.|Hello.\nLJ2|Bye.|Bye.\n", [], "text.txt: reads as a corpus"),
         (b"a b\n", ["--order", 0], "--order: is 0"),
         (b"a b\n", ["--out", "text.txt"], "text.txt: exists and is no language model"),
     ],
@@ -67,7 +77,9 @@ def test_a_long_recording_is_one_search(trained):
 
 def test_tuning_mends_bad_weights_and_names_them(cli, trained, tone_corpus, arpa):
     command = ("evaluate", trained.model, tone_corpus, "--lm", arpa, "--json")
-    result = cli(*command, "--lm-weight", 3, "--word-bonus", -6, "--beam", 4, "--tune", tone_corpus).json()
+    ran = cli(*command, "--lm-weight", 3, "--word-bonus", -6, "--beam", 4, "--tune", tone_corpus)
+    assert "tuned on 60 clips of its own" in ran.err
+    result = ran.json()
     assert result["wer"] == result["tuning"]["wer"] < result["tuning"]["wer_before"]
     assert cli(*command, "--beam", 4, *result["tuning"]["options"].split()).json()["wer"] == result["wer"]
 
@@ -95,6 +107,7 @@ def test_the_descent_finds_a_minimum_within_bounds():
         ("transcribe --beam 0", "--beam: should be greater"),
         ("transcribe --max-active 5", "takes no --max-active"),
         ("transcribe --lm none.arpa", "none.arpa: no such file"),
+        ("evaluate --worst -1", "--worst: is -1"),
         ("evaluate --tune DATA", "add --lm ARPA"),
     ],
 )

@@ -62,6 +62,12 @@ def test_a_folder_is_its_audio_files_and_a_bad_one_stops_nothing(run):
     assert "late-fault.wav: holds NaN" in result.err and "empty: holds no file" in result.err
 
 
+def test_a_folder_streams_too(run):
+    found = run("in", "--stream")
+    assert (found.status, found.out) == (0, run("in").out)
+    assert run("in/deep", "--stream").out == "in/deep/b.flac\tbad\n"
+
+
 def test_every_format_has_the_words_of_the_json(run):
     words = [word for own in run("in", "--json").json() for word in own["words"]]
     rows = [line.split() for line in run("in", "--format", "ctm").out.splitlines()]
@@ -93,6 +99,7 @@ def test_out_mirrors_a_folder_and_overwrites_nothing(run):
         (["in", "--stream", "--format", "vtt"], "--format vtt is for whole recordings"),
         (["in", "--stream", "--out", "out"], "--out is for whole recordings"),
         (["in", "--out", "in/notes.md"], "is no folder"),
+        (["in/my talk.wav", "--format", "srt", "--out", "out/talk.srt"], "--out names a folder"),
         (["in/deep", "b.mp3", "--out", "out"], "both be filed as 'b'"),
         (["in/deep", "b.mp3", "--format", "ctm"], "both be filed as 'b'"),
     ],

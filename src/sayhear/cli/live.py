@@ -15,6 +15,7 @@ from sayhear.workflows.live import STANDARD_INPUT, LiveOptions, stream_audio
 from sayhear.workflows.live_stop import Stop
 from sayhear.workflows.load import Companions, load_recognizer
 from sayhear.workflows.search import flag
+from sayhear.workflows.transcribe import find_inputs
 
 _LIVE_ONLY = ("end_silence", "rate", "channels", "encoding")
 
@@ -81,7 +82,8 @@ def transcribe(options: Namespace, companions: Companions) -> int:
         raise SayhearError(f"{options.model}: is a Kaldi model, which does not stream here; leave --stream out")
     settings = LiveOptions(options.look_ahead, *(getattr(options, name) for name in _LIVE_ONLY))
     recognizer.stream(look_ahead_ms=options.look_ahead, end_silence_ms=options.end_silence)  # to refuse them at once
-    paths, results, failures = options.audio or [STANDARD_INPUT], [], []
+    given, results, failures = options.audio or [STANDARD_INPUT], [], list[str]()
+    paths = [item.path for item in find_inputs(given, False, failures)]
     infos, stop = list[StreamInfo](), Stop()
 
     def started(info: StreamInfo) -> None:
@@ -90,7 +92,7 @@ def transcribe(options: Namespace, companions: Companions) -> int:
 
     with stop.on_signals():
         for path in paths:
-            prefix, last = f"{path}\t" * (len(paths) > 1), None
+            prefix, last = f"{path}\t" * ([path] != given), None
             printer = _Events(path) if options.format == "jsonl" else _Lines(prefix)
             try:
                 for last in stream_audio(recognizer, path, settings, stop, started):

@@ -32,6 +32,11 @@ def settle_format(options: Namespace) -> None:
         options.json |= options.format == "json"
     elif not options.out or (os.path.lexists(options.out) and not Path(options.out).is_dir()):
         raise SayhearError(f"--out: '{options.out}' is no folder; name one, in which each recording gets a file")
+    elif options.out.lower().endswith(tuple(SUFFIXES.values())) and not Path(options.out).is_dir():
+        raise SayhearError(
+            f"--out names a folder, in which each recording gets a file; for the one file {options.out}, "
+            "leave it out and redirect the output with >"
+        )
     options.format = options.format or "text"
 
 

@@ -80,20 +80,23 @@ def _frames(
         )
 
 
-def _best(paths: list[_Path], width: int, threshold: float, alike: int) -> list[_Path]:
-    """Without a limit on those that end alike, the beam would fill with variants of words long past."""
+def _best(paths: list[_Path], width: int, threshold: float, spare: int) -> tuple[list[_Path], bool]:
+    """The paths to follow, and whether they fill the beam.
+
+    One that ends like a better one gets only a `spare` place, or the beam would fill with variants of words long past.
+    """
     for path in paths:
         path.total = _add(path.rested, path.sounding)
         path.score = path.total + path.bonus
     paths.sort(key=attrgetter("score"), reverse=True)
-    floor, kept, seen = paths[0].score - threshold, list[_Path](), dict[Hashable, int]()
+    floor, kept, endings = paths[0].score - threshold, list[_Path](), set[Hashable]()
     for path in paths:
-        if path.score < floor or len(kept) == width:
+        if path.score < floor or len(endings) == width:
             break
-        seen[ending] = count = seen.get(ending := (path.recent, path.state), 0) + 1
-        if count <= alike:
+        if (ending := (path.recent, path.state)) not in endings or len(kept) - len(endings) < spare:
+            endings.add(ending)
             kept.append(path)
-    return kept
+    return kept, len(endings) == width
 
 
 def _tokens(trail: _Trail) -> Tokens:
@@ -105,14 +108,14 @@ def _tokens(trail: _Trail) -> Tokens:
 
 
 def beam_search(
-    parts: Iterable[npt.NDArray[np.float32]], blank: int, scorer: Scorer, width: int, threshold: float, alike: int = 1
+    parts: Iterable[npt.NDArray[np.float32]], blank: int, scorer: Scorer, width: int, threshold: float, spare: int = 0
 ) -> Iterator[Hypothesis]:
     """Decode one clip's (frames, classes) log-probabilities, which may come in `parts`; best first.
 
-    At most `width` paths are followed, none further than `threshold` below the best, and only `alike` that end alike.
+    At most `width` paths are followed, and `spare` more that end like one of them, all within `threshold` of the best.
     """
     paths = [_Path(0, (blank,), scorer.start, 0.0, 0.0, _NO_CHANCE, None, None)]
-    step, gain = scorer.step, scorer.most_gain
+    step, gain, full = scorer.step, scorer.most_gain, width == 1
     frames = itertools.chain.from_iterable(_frames(part, blank, max(width, _FEWEST_TOKENS)) for part in parts)
     for frame, (row, tokens, chances) in enumerate(frames):
         following: dict[int, _Path] = {}
@@ -125,7 +128,7 @@ def beam_search(
                 path.key, path.recent, path.state, path.bonus, rested, sounding, path.trail, held
             )
             scores.append(max(rested, sounding) + path.bonus)
-        floor = max(max(scores) - threshold, min(scores) if len(paths) == width else _NO_CHANCE)
+        floor = max(max(scores) - threshold, min(scores) if full else _NO_CHANCE)
         for path in paths:
             last = path.recent[-1]
             for token, chance in zip(tokens, chances, strict=True):
@@ -146,7 +149,7 @@ def beam_search(
                     recent = (*path.recent[1 - _RECENT_TOKENS :], token)
                     following[key] = _Path(key, recent, state, bonus, _NO_CHANCE, sounding, None, trail)
                     floor = max(floor, score - threshold)
-        paths = _best(list(following.values()), width, threshold, alike)
+        paths, full = _best(list(following.values()), width, threshold, spare)
     for path in paths:
         path.score += scorer.finish(path.state)
     for path in sorted(paths, key=attrgetter("score"), reverse=True):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -46,7 +47,7 @@ def _phrases(config: SearchConfig, speller: Speller) -> list[list[str]]:
                 f"{place}: the model cannot write the {strange[0]!r} of {phrase!r:.60}; spell it in the model's letters"
             )
         if not speller.has_spaces:
-            words = [word for letter in phrase for word in phrase_words(letter)]
+            words = [word for letter in unicodedata.normalize("NFC", phrase) for word in phrase_words(letter)]
         phrases.append(words)
     return phrases
 
@@ -54,9 +55,8 @@ def _phrases(config: SearchConfig, speller: Speller) -> list[list[str]]:
 def _check_fit(path: Path, vocabulary: Vocabulary, speller: Speller) -> None:
     words = [word for word in vocabulary.model.words if not is_tag(word)]
     strange = [word for word in words if not speller.can_spell(word) or (len(word) > 1 and not speller.has_spaces)]
-    fix = "build it from text in the recogniser's alphabet" + ", with a space after each character" * (
-        not speller.has_spaces
-    )
+    spacing = "" if speller.has_spaces else ", with a space after each character"
+    fix = f"build it from text in the recogniser's alphabet{spacing}"
     such = f", such as {', '.join(f'{word!r:.30}' for word in strange[:3])}" if strange else ""
     if len(strange) == len(words):
         raise SayhearError(f"{path}: the recogniser can write none of its words{such}; {fix}")
@@ -103,9 +103,9 @@ class Search:
         """The best, or the `n_best`, that differ in their words. Each has the score of its best token sequence."""
         config, found = self.config, dict[tuple[str, ...], Hypothesis]()
         wanted = config.n_best or 1
-        # Paths that spell one text in different tokens must not crowd the other texts out.
-        alike = 1 if wanted == 1 else config.beam
-        for hypothesis in beam_search(parts, blank, self._scorer, config.beam, config.beam_threshold, alike):
+        # More than are wanted, as several may spell one text in different tokens.
+        spare = 0 if wanted == 1 else config.beam
+        for hypothesis in beam_search(parts, blank, self._scorer, config.beam, config.beam_threshold, spare):
             found.setdefault(tuple(self._tokenizer.decode(hypothesis.tokens.ids).split()), hypothesis)
             if len(found) == wanted:
                 break

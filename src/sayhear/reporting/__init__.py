@@ -1,1 +1,1 @@
-"""`report.html`: one page that shows a run, made from its folder alone."""
+"""What people read: the page that shows a run, made from its folder alone, and transcripts in each format."""

@@ -77,7 +77,7 @@ def run_demo(out: Path, minutes: float | None, device: str | None) -> DemoResult
         minutes=_MINUTES if minutes is None else minutes,
         device=device,
     )
-    loaded, chosen = (load_recipe("asr-small", options, ["name=demo", "data.batch_seconds=30"]), choose_device(device))
+    loaded, chosen = load_recipe("asr-small", options, ["name=demo", "data.batch_seconds=30"]), choose_device(device)
     heard, unheard = len(_SPLITS["train"][0]), len(_SPLITS["test"][0])
     console.say(
         f"The demo's speech is synthetic: espeak-ng speaks in {heard} voices to train on and {unheard} others to score."

@@ -8,18 +8,18 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from sayhear import console
-from sayhear.audio import AudioError, Samples, resample
-from sayhear.data.corpus import Clip, Corpus, Problem
-from sayhear.data.plan import plan_in_order
+from sayhear.audio import Samples, resample
+from sayhear.data.corpus import Clip, Corpus
 from sayhear.errors import SayhearError
 from sayhear.formats.coqui.speakers import plain_name
 from sayhear.inference.clips import Audio
 from sayhear.inference.hybrid import HybridRecognizer
-from sayhear.inference.recognizer import BATCH_SECONDS, Recognizer
+from sayhear.inference.recognizer import Recognizer
 from sayhear.inference.voice import Voice
 from sayhear.results import Evaluation, Transcript, TunedEvaluation, VoiceEvaluation
 from sayhear.tasks.tts import UNNAMED
-from sayhear.workflows.scores import Scores
+from sayhear.workflows.faults import also_in
+from sayhear.workflows.scores import Scores, loaded_batches
 from sayhear.workflows.tune import tune
 
 
@@ -34,18 +34,12 @@ def _score(
     problems, scored, seconds = list(corpus.problems), list[int](), np.asarray(corpus.seconds)
     with console.Progress("scoring", float(seconds.sum())) as progress:
         done = 0.0
-        for rows in plan_in_order(seconds, BATCH_SECONDS, None):
-            loaded: dict[int, Samples] = {}
-            for row in rows.tolist():
-                try:
-                    loaded[row] = sound_of(corpus[row])
-                except AudioError as error:
-                    problems.append(Problem(corpus[row].file, corpus[row].line, error.kind, str(error)))
+        for loaded in loaded_batches(corpus, sound_of, problems):
             for row, heard in zip(loaded, hear(list(loaded.values())), strict=True):
                 clip = corpus[row]
                 scores.add(clip.id, clip.audio, clip.text or "", heard.text, row)
             scored += loaded
-            done += float(seconds[rows].sum())
+            done += float(seconds[list(loaded)].sum())
             progress.update(done, f"WER {scores.total.wer:.1%}")
     return scores.result(corpus.name, problems, corpus.warnings), sorted(scored)
 
@@ -68,6 +62,11 @@ def evaluate(
 
 def evaluate_tuned(recognizer: Recognizer, corpus: Corpus, dev: Corpus, scores: Scores) -> TunedEvaluation:
     corpus.require_text()
+    if shared := also_in(corpus, dev):
+        clips = console.counted(shared, "clip")
+        console.warn(
+            f"{corpus.name}: is scored with weights that are tuned on {clips} of its own, so it looks too good"
+        )
     tuned, tuning = tune(recognizer, dev, scores)
     return TunedEvaluation(**vars(evaluate(tuned, corpus, scores)), tuning=tuning)
 

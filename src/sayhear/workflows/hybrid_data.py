@@ -36,7 +36,7 @@ from sayhear.hybrid_recipe import FeaturesConfig
 from sayhear.inference.hybrid import DecodingConfig, network_inputs
 from sayhear.models.hybrid import HybridModel
 from sayhear.nn.kaldi_features import KaldiFeatureConfig
-from sayhear.workflows.prepared import left_out
+from sayhear.workflows.faults import left_out
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.04, 300
 

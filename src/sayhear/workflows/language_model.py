@@ -14,14 +14,18 @@ from sayhear.data.readers.kaldi import KALDI_FILES
 from sayhear.data.readers.layouts import layout_of
 from sayhear.data.readers.lines import TextFile, is_decoded
 from sayhear.data.readers.locate import Locator
+from sayhear.data.readers.patterns import expand_paths
+from sayhear.data.readers.trees import walk
 from sayhear.decode.arpa import write_arpa
 from sayhear.decode.kneser_ney import estimate
 from sayhear.decode.ngrams import END, START, UNKNOWN
 from sayhear.errors import OptionError, SayhearError
 from sayhear.metrics import scoring_form
 from sayhear.results import LanguageModelResult
+from sayhear.workflows.faults import left_out
 
 _HIGHEST_ORDER = 10
+_STRAY_NULS = 5  # a tar or a recording has more
 _MARK = re.compile(f"({'|'.join((START, END, UNKNOWN))})", re.IGNORECASE)
 _ARPA = re.compile(r"^\\data\\\s+ngram", re.MULTILINE)
 
@@ -35,20 +39,33 @@ def _plain_text(path: Path) -> TextFile | None:
         raise SayhearError(f"{path}: is a language model already; give it to --lm, or give text here")
     if not start.strip():
         raise SayhearError(f"{path}: is empty; write one sentence on each line")
-    is_listing = looks_like_json(start) or "\0" in start or is_fairseq(file) or layout_of(file, Locator.beside(path))
-    return None if is_listing else file
+    if looks_like_json(start) or start.count("\0") > _STRAY_NULS or is_fairseq(file):
+        return None
+    # One sentence that ends in a name such as abc.net.au makes no table of clips.
+    layout = layout_of(file, Locator.beside(path))
+    return None if layout and (layout.is_certain or layout.delimiter == "|") else file
 
 
-def _texts(source: str, warnings: list[str]) -> Iterator[str]:
-    if file := _plain_text(Path(source)):
+def _only_texts(folder: Path, warnings: list[str]) -> list[Path]:
+    """The text files below a folder that holds nothing else, and so is no corpus."""
+    files = list(walk(folder, unreadable := list[str]()))
+    if not all(path.name.lower().endswith((".txt", ".txt.gz")) for path in files):
+        return []
+    warnings += unreadable
+    return files
+
+
+def _texts(source: Path, warnings: list[str]) -> Iterator[str]:
+    if file := _plain_text(source):
         warnings += file.warnings()
         for number, line in file.filled_lines():
             if not is_decoded(line):
                 raise SayhearError(f"{source}:{number}: is not valid UTF-8; save the file as UTF-8")
             yield line
         return
-    from sayhear.workflows.prepared import left_out  # it brings torch, which plain text can do without
-
+    if source.is_dir() and (texts := _only_texts(source, warnings)):
+        yield from (text for path in texts for text in _texts(path, warnings))
+        return
     (corpus := read_corpus(source)).require_text()
     notes = [*corpus.warnings, *left_out(corpus.problems, corpus.name, len(corpus))]
     if not len(corpus):
@@ -78,7 +95,7 @@ def build(sources: Sequence[str], out: Path, order: int, case: bool) -> Language
     if out.exists() and not (out.is_file() and _ARPA.search(TextFile(out).read(1 << 16))):
         raise SayhearError(f"{out}: exists and is no language model; give --out a new file, such as words.arpa")
     warnings: list[str] = []
-    texts = (text for source in sources for text in _texts(source, warnings))
+    texts = (text for source in expand_paths(sources) for text in _texts(source, warnings))
     if not (model := estimate((words for text in texts for words in _sentences(text, case)), order)):
         raise SayhearError(
             "\n".join([*warnings, f"{', '.join(sources)}: holds no words; give sentences, one to a line"])

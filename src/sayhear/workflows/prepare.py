@@ -5,11 +5,10 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import cast
 
 from sayhear.data.config import DataConfig
-from sayhear.data.corpus import Corpus, Problem
+from sayhear.data.corpus import Problem
 from sayhear.data.dataset import Dataset, open_dataset
 from sayhear.data.loader import Loader
 from sayhear.data.split import hold_out, hold_out_clips
@@ -23,9 +22,10 @@ from sayhear.text.targets import TargetEncoder
 from sayhear.training.feed import ClipJob, TrainFeed, ValidFeed
 from sayhear.training.job import AnyJob, Job
 from sayhear.training.precision import LossScaleConfig, choose_precision
+from sayhear.workflows.faults import also_in, left_out
 from sayhear.workflows.hybrid_prepare import prepare_hybrid
 from sayhear.workflows.initial_model import initial_model, model_to_pretrain
-from sayhear.workflows.prepared import Prepared, left_out
+from sayhear.workflows.prepared import Prepared
 from sayhear.workflows.recipes import AnyRecipe, LoadedForClips, LoadedRecipe
 from sayhear.workflows.screening import screen
 from sayhear.workflows.voice_task import equip, screen_for_voice, voice_task
@@ -173,17 +173,6 @@ def known_steps(job: AnyJob) -> int | None:
     return None if job.config.minutes else job.step_limit()
 
 
-def _also_in(corpus: Corpus, other: Corpus) -> int:
-    """How many clips of `corpus` are the same audio as one of `other`."""
-
-    def places(clips: Corpus, ids: set[str]) -> set[tuple[Path, int, float]]:
-        named = (clips[row] for row, name in enumerate(clips.ids) if name in ids)
-        return {(Path(clip.source.path).resolve(), clip.source.start_byte, clip.offset) for clip in named}
-
-    ids = set(corpus.ids).intersection(other.ids)
-    return len(places(corpus, ids) & places(other, ids)) if ids else 0
-
-
 def _dataset_warnings(dataset: Dataset) -> list[str]:
     corpus = dataset.corpus
     return [*corpus.warnings, *dataset.warnings, *left_out(corpus.problems, corpus.name, len(corpus))]
@@ -237,7 +226,7 @@ def _prepare_clips(loaded: LoadedForClips, report: Report) -> Prepared:
                 raise SayhearError(f"{split.corpus.name}: no clip is left to score. {split.corpus.problems[-1]}")
         problems.extend(split.corpus.problems)
         warnings.extend(_dataset_warnings(split))
-        if shared := _also_in(split.corpus, dataset.corpus):
+        if shared := also_in(split.corpus, dataset.corpus):
             warnings.append(f"{split.corpus.name}: {shared:,} clips are also trained on, so its scores look too good")
         if config.augment:
             warnings.append(f"{split.corpus.name}: is not augmented, as scores are measured on the clips as they are")

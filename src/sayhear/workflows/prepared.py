@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from sayhear.data.corpus import Problem
 from sayhear.training.job import AnyJob, Scored
-
-_PROBLEMS_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -26,16 +22,3 @@ class Prepared:
     hashes: tuple[str, str | None, str]  # of the training corpus, the validation corpus and the starting model
     problems: list[Problem]
     warnings: list[str]
-
-
-def left_out(problems: Sequence[Problem], name: str, usable: int) -> list[str]:
-    """One warning that counts the lines that are not used and shows the first few."""
-    dropped = [problem for problem in problems if problem.kind != "wrong-duration"]
-    corrected = len(problems) - len(dropped)
-    notes = [f"{name}: {corrected:,} listed durations are wrong, so the measured ones are used"] * bool(corrected)
-    if dropped:
-        kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(p.kind for p in dropped).most_common())
-        shown = "".join(f"\n  {problem}" for problem in dropped[:_PROBLEMS_SHOWN])
-        more = "\n  a run's problems.jsonl lists them all, as does `sayhear check`" * (len(dropped) > _PROBLEMS_SHOWN)
-        notes.append(f"{name}: left out {len(dropped):,} of {usable + len(dropped):,} clips ({kinds}){shown}{more}")
-    return notes

@@ -4,18 +4,37 @@ from __future__ import annotations
 
 import dataclasses
 import heapq
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from sayhear import console
-from sayhear.data.corpus import Problem
-from sayhear.errors import SayhearError
+from sayhear.audio import AudioError, Samples
+from sayhear.data.corpus import Clip, Corpus, Problem
+from sayhear.data.plan import plan_in_order
+from sayhear.errors import OptionError, SayhearError
+from sayhear.inference.recognizer import BATCH_SECONDS
 from sayhear.metrics import ErrorCounts, count_errors
 from sayhear.results import Evaluation, ScoredUtterance
-from sayhear.workflows.prepared import left_out
+from sayhear.workflows.faults import left_out
+
+
+def loaded_batches(
+    corpus: Corpus, sound_of: Callable[[Clip], Samples], problems: list[Problem]
+) -> Iterator[dict[int, Samples]]:
+    """Sounds of like length, by their rows. A clip whose sound raises `AudioError` is added to `problems` instead."""
+    for rows in plan_in_order(corpus.seconds, BATCH_SECONDS, None):
+        loaded = {}
+        for row in rows.tolist():
+            try:
+                loaded[row] = sound_of(clip := corpus[row])
+            except AudioError as error:
+                problems.append(Problem(clip.file, clip.line, error.kind, str(error)))
+        yield loaded
 
 
 class Scores:
     def __init__(self, case: bool, punctuation: bool, worst: int) -> None:
+        if worst < 0:
+            raise OptionError("worst", "--worst", f"is {worst}; give 0 or more")
         self._case, self._punctuation, self._worst = case, punctuation, worst
         self.total, self._count = ErrorCounts(), 0
         self._ranked: list[tuple[int, float, int, ScoredUtterance]] = []  # a heap, with the mildest of the worst on top

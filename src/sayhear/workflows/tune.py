@@ -4,17 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-import numpy as np
-
 from sayhear import console
-from sayhear.audio import AudioError
-from sayhear.data.corpus import Clip, Corpus, Problem
-from sayhear.data.plan import plan_in_order
+from sayhear.data.corpus import Clip, Corpus
 from sayhear.errors import SayhearError
-from sayhear.inference.clips import Audio
-from sayhear.inference.recognizer import BATCH_SECONDS, Recognizer, Stretch
+from sayhear.inference.recognizer import Recognizer, Stretch
 from sayhear.results import Tuning
-from sayhear.workflows.scores import Scores
+from sayhear.workflows.scores import Scores, loaded_batches
 from sayhear.workflows.search import flag
 
 # The weights move together too, as a heavier model makes each word dearer and the bonus makes up for it.
@@ -53,15 +48,9 @@ def tune(recognizer: Recognizer, corpus: Corpus, scores: Scores) -> tuple[Recogn
     corpus.require_text()
     problems, heard = list(corpus.problems), list[tuple[Clip, list[Stretch]]]()
     with console.Progress("hearing the dev set", len(corpus)) as progress:
-        for rows in plan_in_order(np.asarray(corpus.seconds), BATCH_SECONDS, None):
-            clips, sounds = [], list[Audio]()
-            for clip in map(corpus.__getitem__, rows.tolist()):
-                try:
-                    sounds.append(clip.load(recognizer.sample_rate))
-                    clips.append(clip)
-                except AudioError as error:
-                    problems.append(Problem(clip.file, clip.line, error.kind, str(error)))
-            heard += zip(clips, map(list, recognizer._run(sounds, None)), strict=True)
+        for loaded in loaded_batches(corpus, lambda clip: clip.load(recognizer.sample_rate), problems):
+            frames = map(list, recognizer._run(list(loaded.values()), None))
+            heard += zip(map(corpus.__getitem__, loaded), frames, strict=True)
             progress.update(len(heard))
     trials: dict[tuple[float, ...], Scores] = {}
     with console.Progress("tuning", _MOST_TRIALS) as progress:

@@ -12,7 +12,9 @@ SUMMARY = "build an n-gram language model from text"
 
 
 def declare(parser: ArgumentParser) -> None:
-    parser.add_argument("text", nargs="+", metavar="TEXT", help="a file with a sentence on each line, or a corpus")
+    parser.add_argument(
+        "text", nargs="+", metavar="TEXT", help="a file with a sentence on each line, a folder of them, or a corpus"
+    )
     parser.add_argument("--out", required=True, metavar="ARPA", help="the file to write; gzipped if it ends in .gz")
     parser.add_argument("--order", type=int, default=3, metavar="N", help="the longest n-grams (default: 3)")
     parser.add_argument("--case", action="store_true", help="keep letter case (default: lower it)")

@@ -16,6 +16,7 @@ from sayhear.data.augment.room import Impulse, Noise, NoiseAtLevel, Room
 from sayhear.data.augment.tempo import Speed, TimeStretch
 from sayhear.errors import suggest
 from sayhear.formats.keys import Section
+from sayhear.formats.nemo.dataset_sources import flattened
 
 _BY_OFFSET = "tars are read by offset, so every sound is equally likely without a buffer"
 
@@ -88,15 +89,9 @@ def _transcode(section: Section) -> Step | None:
     return section.build(Transcode, {"prob": "prob"}, {"codecs": ours})
 
 
-def _flat(paths: Any) -> Any:
-    if isinstance(paths, list):
-        return [path for item in paths for path in (item if isinstance(item, list) else [item])]
-    return paths
-
-
 def _listing(section: Section, manifest: str, tars: str) -> dict[str, Any] | None:
     path, shards = section.take(manifest, Any), section.take(tars, Any)
-    return None if path is None else {"path": _flat(path), "tars": _flat(shards) or None}
+    return None if path is None else {"path": flattened(path), "tars": flattened(shards) or None}
 
 
 def _with_sounds(section: Section, step: type[Step], keys: dict[str, str], values: dict[str, Any]) -> Step | None:

@@ -95,11 +95,16 @@ def _pair(section: Section, manifests: Any, tars: Any, apart: bool) -> list[dict
     return [_source(_flat(manifests), tars)]
 
 
-def _flat(paths: Any) -> Any:
+def flattened(paths: Any) -> Any:
+    """NeMo takes a list of lists of paths wherever it takes a list."""
     if not isinstance(paths, list):
         return paths
-    flat = [path for item in paths for path in (item if isinstance(item, list) else [item])]
-    return flat[0] if len(flat) == 1 else flat
+    return [path for item in paths for path in (item if isinstance(item, list) else [item])]
+
+
+def _flat(paths: Any) -> Any:
+    flat = flattened(paths)
+    return flat[0] if isinstance(flat, list) and len(flat) == 1 else flat
 
 
 def _source(manifest: Any, tars: Any) -> dict[str, Any]:

@@ -74,7 +74,7 @@ def _read_loop(trainer: Section, length_given: bool, replicas: int, pauses: bool
         "minutes": minutes,
         "accumulate": accumulate,
         "clip_value" if by_value else "clip_norm": clip,
-        "valid_batches": 0 if valid_batches == 0 else valid_batches,
+        "valid_batches": 0 if valid_batches == 0 else valid_batches,  # a share of 0.0 is the count 0
         "epoch_batches": _in_all(trainer, "limit_train_batches", replicas),
         "log_every_steps": trainer.take("log_every_n_steps", PositiveInt, 50),
         "validate_every_steps": math.ceil(interval / accumulate) if isinstance(interval, int) else None,
