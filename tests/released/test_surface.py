@@ -1,0 +1,12 @@
+"""The public names may only grow."""
+
+from released import surface
+
+
+def test_no_public_name_is_lost():
+    assert sorted(surface.listed() - surface.present()) == []
+
+
+def test_every_public_name_is_listed():
+    new = sorted(surface.present() - surface.listed())
+    assert not new, "if these are meant to stay for ever, run `python tests/released/surface.py`"

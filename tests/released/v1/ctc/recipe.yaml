@@ -1,0 +1,272 @@
+format_version: 1
+task: ctc
+name: ctc
+seed: 0
+init: null
+optimizer:
+  name: muon
+  lr: 0.02
+  weight_decay: null
+  betas: null
+  eps: null
+  momentum: null
+  amsgrad: null
+  grad_averaging: null
+  luc: null
+  luc_trust: null
+  luc_eps: null
+  dampening: null
+  nesterov: null
+  rho: null
+  lr_decay: null
+  initial_accumulator_value: null
+  alpha: null
+  centered: null
+schedule:
+  shape: linear
+  warmup_steps: null
+  warmup_share: 0.05
+  hold_steps: null
+  hold_share: 0.5
+  tail_steps: null
+  tail_share: null
+  min_lr: 0.0
+  final_lr: null
+  power: null
+  initial_lr_scale: null
+  final_lr_scale: null
+  decay: null
+  every_steps: null
+  milestones: null
+  drop_after_hold: false
+  model_width: null
+  decay_from_start: false
+  num_steps: null
+  per_epoch: false
+  fit: true
+trainer:
+  steps: 160
+  epochs: null
+  minutes: null
+  early_stopping: null
+  pause_after_minutes: null
+  resume_from: null
+  accumulate: 1
+  replicas: 1
+  devices: 1
+  sync_batch_norm: null
+  clip_norm: null
+  clip_value: null
+  max_change: null
+  max_layer_change: null
+  backstitch:
+    scale: 0.0
+    every_steps: 1
+  dropout_schedule: null
+  dropout_per_frame: null
+  averaging: null
+  combine: null
+  epoch_batches: null
+  valid_batches: null
+  precision: float32
+  force_precision: false
+  loss_scale:
+    initial: 128.0
+    growth_steps: 2000
+    minimum: 0.0001
+  validations: 4
+  validate_every_steps: null
+  validate_every_epochs: null
+  validate_every_rounds: null
+  save_every_steps: null
+  save_every_minutes: 10.0
+  log_every_steps: 20
+  tensorboard: false
+  wandb: null
+  monitor: null
+  keep_last: 2
+  keep_best: 1
+  best_after_steps: 0
+  best_every_epochs: null
+  final_weights: auto
+  device: cpu
+model_changes: {}
+data:
+  sources:
+  - path: shards
+    tars: null
+    weight: null
+    repeat: 1.0
+    batch_size: null
+  temperature: 1.0
+  balance:
+    speaker: 0.0
+    language: 0.0
+    length: 0.0
+  skip_unlisted: false
+  min_seconds: null
+  max_seconds: null
+  max_clips: null
+  min_characters: null
+  max_characters: null
+  skip_speakers: []
+  channel: null
+  trim_silence: null
+  batch_seconds: 4.0
+  batch_size: null
+  quadratic_seconds: null
+  buckets: []
+  source_order: mixed
+  shuffle: true
+  group_by_length: true
+  drop_last: false
+  augment: []
+  workers: 0
+  cache_megabytes: 1024.0
+valid:
+  sources: []
+  temperature: 1.0
+  balance:
+    speaker: 0.0
+    language: 0.0
+    length: 0.0
+  skip_unlisted: false
+  min_seconds: null
+  max_seconds: null
+  max_clips: null
+  min_characters: null
+  max_characters: null
+  skip_speakers: []
+  channel: null
+  trim_silence: null
+  batch_seconds: null
+  batch_size: null
+  quadratic_seconds: null
+  buckets: []
+  source_order: mixed
+  shuffle: true
+  group_by_length: true
+  drop_last: false
+  augment: []
+  workers: 0
+  cache_megabytes: 1024.0
+test:
+  sources: []
+  temperature: 1.0
+  balance:
+    speaker: 0.0
+    language: 0.0
+    length: 0.0
+  skip_unlisted: false
+  min_seconds: null
+  max_seconds: null
+  max_clips: null
+  min_characters: null
+  max_characters: null
+  skip_speakers: []
+  channel: null
+  trim_silence: null
+  batch_seconds: null
+  batch_size: null
+  quadratic_seconds: null
+  buckets: []
+  source_order: mixed
+  shuffle: true
+  group_by_length: true
+  drop_last: false
+  augment: []
+  workers: 0
+  cache_megabytes: 1024.0
+model:
+  features:
+    kind: mel
+    sample_rate: 8000
+    bands: 8
+    window_samples: 128
+    hop_samples: 128
+    fft_samples: 128
+    window: hann
+    preemphasis: 0.97
+    low_hz: 0.0
+    high_hz: null
+    power: 2.0
+    area_norm: true
+    log: add
+    log_floor: 5.960464477539063e-08
+    normalize: clip
+    pad_mode: zeros
+    centered: true
+    keep_last_frame: false
+    copies: 1
+    pad_to: 0
+    pad_value: 0.0
+    dither: 0.0
+    narrowband_prob: 0.0
+    narrowband_hz: 4000.0
+  encoder:
+    kind: gated_conv
+    stem_channels:
+    - 2
+    - 4
+    stride: 2
+    width: 12
+    inner_width: 12
+    layers: 1
+    kernel: 5
+    dropout: 0.0
+  head_init: default
+  temperature: 1.0
+  head_dropout: 0.0
+  blank_position: null
+  decoding: null
+tokenizer:
+  kind: characters
+  size: 128
+  min_count: 1
+  symbols: null
+  path: null
+  reuse: auto
+text:
+  case: auto
+  punctuation: auto
+  spaces: collapse
+  spell_out: null
+  replace: {}
+  unknown: skip
+  start_token: false
+  end_token: false
+spec_augment:
+  freq_masks: 0
+  freq_width: 10
+  time_masks: 0
+  time_masks_per_second: 0.0
+  time_width: 10
+  rect_masks: 0
+  rect_freq: 20
+  rect_time: 5
+  value: 0.0
+masking:
+  time_prob: 0.0
+  time_span: 10
+  min_time_spans: 0
+  channel_prob: 0.0
+  channel_span: 64
+loss:
+  per: token
+head_only:
+  steps: null
+  share: null
+contrastive:
+  quantizer: null
+  negatives: 100
+  logit_temperature: 0.1
+  diversity_weight: 0.1
+  feature_weight: 10.0
+  quantizer_dropout: 0.0
+  gumbel_start: 2.0
+  gumbel_floor: 0.5
+  gumbel_decay: null
+  max_seconds: 15.0
+hold_out:
+  share: 0.2
+  max_seconds: 1800.0

@@ -1,0 +1,259 @@
+format_version: 1
+task: tts
+name: voice
+seed: 0
+init: null
+optimizer:
+  name: adamw
+  lr: 0.01
+  weight_decay: null
+  betas: null
+  eps: null
+  momentum: null
+  amsgrad: null
+  grad_averaging: null
+  luc: null
+  luc_trust: null
+  luc_eps: null
+  dampening: null
+  nesterov: null
+  rho: null
+  lr_decay: null
+  initial_accumulator_value: null
+  alpha: null
+  centered: null
+schedule:
+  shape: constant
+  warmup_steps: null
+  warmup_share: null
+  hold_steps: null
+  hold_share: null
+  tail_steps: null
+  tail_share: null
+  min_lr: 0.0
+  final_lr: null
+  power: null
+  initial_lr_scale: null
+  final_lr_scale: null
+  decay: null
+  every_steps: null
+  milestones: null
+  drop_after_hold: false
+  model_width: null
+  decay_from_start: false
+  num_steps: null
+  per_epoch: false
+  fit: true
+trainer:
+  steps: 120
+  epochs: null
+  minutes: null
+  early_stopping: null
+  pause_after_minutes: null
+  resume_from: null
+  accumulate: 1
+  replicas: 1
+  devices: 1
+  sync_batch_norm: null
+  clip_norm: null
+  clip_value: null
+  max_change: null
+  max_layer_change: null
+  backstitch:
+    scale: 0.0
+    every_steps: 1
+  dropout_schedule: null
+  dropout_per_frame: null
+  averaging: null
+  combine: null
+  epoch_batches: null
+  valid_batches: null
+  precision: float32
+  force_precision: false
+  loss_scale:
+    initial: 128.0
+    growth_steps: 2000
+    minimum: 0.0001
+  validations: 4
+  validate_every_steps: null
+  validate_every_epochs: null
+  validate_every_rounds: null
+  save_every_steps: null
+  save_every_minutes: 10.0
+  log_every_steps: 20
+  tensorboard: false
+  wandb: null
+  monitor: null
+  keep_last: 2
+  keep_best: 1
+  best_after_steps: 0
+  best_every_epochs: null
+  final_weights: auto
+  device: cpu
+model_changes: {}
+data:
+  sources:
+  - path: shards
+    tars: null
+    weight: null
+    repeat: 1.0
+    batch_size: null
+  temperature: 1.0
+  balance:
+    speaker: 0.0
+    language: 0.0
+    length: 0.0
+  skip_unlisted: false
+  min_seconds: null
+  max_seconds: null
+  max_clips: null
+  min_characters: null
+  max_characters: null
+  skip_speakers: []
+  channel: null
+  trim_silence: null
+  batch_seconds: 4.0
+  batch_size: null
+  quadratic_seconds: null
+  buckets: []
+  source_order: mixed
+  shuffle: true
+  group_by_length: true
+  drop_last: false
+  augment: []
+  workers: 0
+  cache_megabytes: 1024.0
+valid:
+  sources: []
+  temperature: 1.0
+  balance:
+    speaker: 0.0
+    language: 0.0
+    length: 0.0
+  skip_unlisted: false
+  min_seconds: null
+  max_seconds: null
+  max_clips: null
+  min_characters: null
+  max_characters: null
+  skip_speakers: []
+  channel: null
+  trim_silence: null
+  batch_seconds: null
+  batch_size: null
+  quadratic_seconds: null
+  buckets: []
+  source_order: mixed
+  shuffle: true
+  group_by_length: true
+  drop_last: false
+  augment: []
+  workers: 0
+  cache_megabytes: 1024.0
+test:
+  sources: []
+  temperature: 1.0
+  balance:
+    speaker: 0.0
+    language: 0.0
+    length: 0.0
+  skip_unlisted: false
+  min_seconds: null
+  max_seconds: null
+  max_clips: null
+  min_characters: null
+  max_characters: null
+  skip_speakers: []
+  channel: null
+  trim_silence: null
+  batch_seconds: null
+  batch_size: null
+  quadratic_seconds: null
+  buckets: []
+  source_order: mixed
+  shuffle: true
+  group_by_length: true
+  drop_last: false
+  augment: []
+  workers: 0
+  cache_megabytes: 1024.0
+model:
+  audio:
+    sample_rate: 8000
+    bands: 8
+    fft_samples: 256
+    window_samples: 256
+    hop_samples: 128
+    low_hz: 0.0
+    high_hz: null
+    preemphasis: 0.0
+    pad_mode: reflect
+    peak: null
+    rms_db: null
+    dither: 0.0
+    log: log10
+    gain: 20.0
+    mean: -30.0
+    deviation: 12.5
+    limits:
+    - -4.0
+    - 4.0
+  encoder:
+    kind: transformer
+    width: 4
+    prenet: false
+    layers: 1
+    heads: 2
+    inner_width: 4
+    kernel: 3
+    dropout: 0.0
+    window: 4
+    reach: null
+    norm_eps: 0.0001
+  durations:
+    width: 4
+    dropout: 0.0
+  decoder:
+    blocks: 1
+    width: 4
+    layers: 1
+    kernel: 3
+    dilation: 1
+    dropout: 0.0
+    squeeze: 2
+    splits: 4
+    sigmoid_scale: false
+    weight_norm: true
+  mean_only: true
+  speaker_vector_width: null
+  speech:
+    temperature: 0.333
+    length_scale: 1.0
+    power: 1.5
+    iterations: 32
+text:
+  language: en
+  units: characters
+  mode: null
+  cleaner: null
+  lexicon: null
+  symbols: null
+  unknown: null
+  blank: null
+  start: null
+  end: null
+speakers:
+  learn: null
+  vectors: []
+flow:
+  initialize: true
+  guide: 0.0
+  guide_share: 0.1
+samples:
+  sentences: null
+  after_epochs: 1000.0
+  keep: 20
+judge: null
+hold_out:
+  share: 0.2
+  max_clips: 100
