@@ -179,6 +179,8 @@ class HybridRecipe(BaseRecipe):
             raise ValueError("a hybrid needs trainer.averaging and trainer.combine; one job and one model will do")
         if self.optimizer.name != "summed_sgd" or trainer.precision != "float32":
             raise ValueError("a hybrid's layers are set up for summed_sgd in float32; choose those")
+        if trainer.compile:
+            raise ValueError("a hybrid's layers make their own gradients, and cannot be compiled; remove compile")
         if trainer.monitor not in (None, "loss"):
             raise ValueError(f"a hybrid has no {trainer.monitor} to monitor; remove trainer.monitor")
         sized = {"averaging.steps": trainer.averaging.steps, "accumulate": trainer.accumulate > 1}

@@ -19,8 +19,9 @@ AUGMENT = ["speed", "gain", "white_noise"]
 def loader(recorded):
     manifest = recorded("clip", CLIPS)
 
-    def make(seed=0, on_skip=pytest.fail, sources=manifest, **settings):
-        return Loader(open_dataset(DataConfig(sources=sources, **settings)), 16000, seed, on_skip=on_skip)
+    def make(seed=0, on_skip=pytest.fail, sources=manifest, staging=None, **settings):
+        dataset = open_dataset(DataConfig(sources=sources, **settings))
+        return Loader(dataset, 16000, seed, on_skip=on_skip, staging=staging)
 
     return make
 
@@ -53,6 +54,20 @@ def test_threads_and_caching_change_nothing(loader, settings):
     other.preload()
     items = [([key % 8, (key + 3) % 8], key) for key in range(24)]
     assert all(same(plain.load(*item), batch) for item, batch in zip(items, other.stream(items), strict=True))
+
+
+@pytest.mark.parametrize(("workers", "thread"), [(None, "sayhear-loader"), (0, "MainThread")])
+def test_batches_for_a_gpu_are_made_ahead_in_its_staging_memory(loader, workers, thread):
+    staged = {}
+
+    def staging(shape):
+        staged[id(array := np.full(shape, np.nan, np.float32))] = array, threading.current_thread().name
+        return array
+
+    items = [([key, key + 3], key) for key in range(5)]
+    for item, batch in zip(items, loader(staging=staging, workers=workers).stream(items), strict=True):
+        assert same(loader().load(*item), batch)
+        assert staged[id(batch.samples)][1].startswith(thread)
 
 
 def test_closing_a_stream_ends_its_threads_and_it_reads_little_ahead(loader):

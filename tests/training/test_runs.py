@@ -1,8 +1,10 @@
+import functools
 import json
 import os
 import shutil
 import signal
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -188,10 +190,30 @@ def test_shards_train_to_the_same_weights_as_files(tone_corpus, tmp_path):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_gpu_run_learns_and_its_model_runs_on_the_cpu(tone_corpus, tmp_path):
+@pytest.mark.parametrize("keys", [[], ["trainer.compile=true"]])
+def test_a_gpu_run_learns_and_its_model_runs_on_the_cpu(tone_corpus, tmp_path, keys):
     train(tone_corpus, tmp_path, steps=100, device="cuda")
-    result = train(tone_corpus, tmp_path, steps=250, device="cuda")
+    result = train(tone_corpus, tmp_path, keys, steps=250, device="cuda")
     assert sayhear.evaluate(result.model, tone_corpus, device="cpu").wer < 0.05
+
+
+def test_a_run_may_go_on_compiled_and_takes_the_same_course(tone_corpus, tmp_path, monkeypatch):
+    graphs, keys = [], ["model.encoder.dropout=0", "trainer.log_every_steps=1", "schedule.shape=constant"]
+    keys += ["schedule.warmup_share=null", "schedule.hold_share=null"]
+    counting = functools.partial(torch.compile, backend=lambda graph, inputs: graphs.append(graph) or graph.forward)
+    monkeypatch.setattr(torch, "compile", counting)
+    plain = train(tone_corpus, tmp_path / "plain", keys, steps=5)
+    train(tone_corpus, tmp_path / "run", keys, steps=2)
+    compiled = train(tone_corpus, tmp_path / "run", [*keys, "trainer.compile=true"], steps=5)
+    assert len(graphs) > 1  # the first only tries the compiler
+    assert logged(compiled.run, "loss") == pytest.approx(logged(plain.run, "loss"), rel=1e-4)
+
+
+def test_a_missing_compiler_is_named_before_the_first_step(tone_corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch, "compile", mock.Mock(side_effect=RuntimeError("no g++\nand a long trace")))
+    with pytest.raises(SayhearError, match=r"trainer.compile: cannot compile here \(no g\+\+\); install a C\+\+"):
+        train(tone_corpus, tmp_path / "run", ["trainer.compile=true"], steps=2)
+    assert not (tmp_path / "run").exists()
 
 
 def test_each_validation_corpus_is_scored_alone_too(trained, tone_corpus, tmp_path):

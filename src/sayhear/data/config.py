@@ -64,7 +64,7 @@ class DataConfig(Config):
     drop_last: bool = False
 
     augment: tuple[Augmentor, ...] = ()
-    workers: int = Field(0, ge=0, le=256)
+    workers: int | None = Field(None, ge=0, le=256)  # None: a few for a GPU; a CPU has no core to spare
     cache_megabytes: float = Field(1024.0, ge=0)
 
     @field_validator("sources", mode="before")

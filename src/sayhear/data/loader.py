@@ -23,6 +23,9 @@ from sayhear.data.dataset import Dataset
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _Faults = list[tuple[int, str]]  # (row, what is wrong with its clip)
+Staging = Callable[[tuple[int, int]], Samples]  # gives an empty array of that shape
+
+_WORKERS_FOR_A_GPU = 4
 
 
 @dataclass(frozen=True)
@@ -45,12 +48,22 @@ class AudioBatch:
 class Loader:
     """Holds no position: a batch is a function of the seed, its rows and its key."""
 
-    def __init__(self, dataset: Dataset, sample_rate: int, seed: int, *, on_skip: Callable[[Clip, str], None]) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        sample_rate: int,
+        seed: int,
+        *,
+        on_skip: Callable[[Clip, str], None],
+        staging: Staging | None = None,
+    ) -> None:
+        """`staging` is given where a GPU computes, and the batches are then prepared ahead in its memory."""
         self.dataset, self.sample_rate = dataset, sample_rate
         self._seed, self._on_skip = seed % 2**64, on_skip
         self._named: set[int] = set()
         self._naming = threading.Lock()
-        config = dataset.config
+        config, self._empty = dataset.config, staging or functools.partial(np.empty, dtype=np.float32)
+        self._workers = _WORKERS_FOR_A_GPU * bool(staging) if config.workers is None else config.workers
         budget_bytes = int(config.cache_megabytes * 2**20)
         needed_bytes = int(dataset.corpus.seconds.sum() * sample_rate) * 4
         # Part of a large corpus is not worth keeping: it would save little, and memory would grow.
@@ -86,8 +99,7 @@ class Loader:
             results.close()
 
     def _in_threads(self, work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Generator[_Result, None, None]:
-        workers = self.dataset.config.workers
-        if not workers:
+        if not (workers := self._workers):
             yield from map(work, items)
             return
         pool = ThreadPoolExecutor(workers, thread_name_prefix="sayhear-loader")
@@ -159,7 +171,7 @@ class Loader:
         if not clips:
             return None, faults
         lengths = np.array([len(clip) for clip in clips], np.int64)
-        padded = np.empty((len(clips), lengths.max()), np.float32)
+        padded = self._empty((len(clips), int(lengths.max())))
         for line, clip in zip(padded, clips, strict=True):
             line[: len(clip)], line[len(clip) :] = clip, 0
         seconds = int(lengths.sum()) / self.sample_rate

@@ -10,6 +10,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from sayhear.console import some_of
 from sayhear.errors import SayhearError
 from sayhear.inference.folder import Model
 from sayhear.inference.weights import misfits, require_finite
@@ -113,5 +114,4 @@ def fill(model: Model, weights: Mapping[str, Tensor], tool: Tool, source: Path) 
         ours |= {name: ours[name][rows] for name in ("head.weight", "head.bias")}
     model.load_state_dict(ours)
     model.eval()
-    more = f" and {len(spare) - _NAMED} more" if len(spare) > _NAMED else ""
-    return [f"these tensors belong to another task and are not used: {', '.join(spare[:_NAMED])}{more}"] * bool(spare)
+    return [f"these tensors belong to another task and are not used: {some_of(spare, _NAMED)}"] * bool(spare)

@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import numpy.typing as npt
 import torch
 
@@ -34,6 +35,12 @@ def in_float32_on_cpu(x: torch.Tensor) -> bool:
 def sent(values: npt.NDArray[Any] | torch.Tensor, device: torch.device) -> torch.Tensor:
     """A copy from the host that does not wait for the device to finish its work, as a plain one would."""
     return torch.as_tensor(values).to(device, non_blocking=True)
+
+
+def pinned_array(device: torch.device, shape: tuple[int, ...]) -> npt.NDArray[np.float32]:
+    """Empty, in host memory that the GPU can read while it computes."""
+    with torch.cuda.device(device):  # a new thread would otherwise start a context on the first GPU
+        return torch.empty(shape, dtype=torch.float32, pin_memory=True).numpy()
 
 
 def choose_device(name: str | None = None) -> torch.device:

@@ -115,9 +115,7 @@ class HybridRun:
             ):
                 raise SayhearError(f"{given}: is read by this run, which would replace it; give a copy of it")
         place = self._files.set_aside(moved, [folder / name for name in _HISTORY if others])
-        names = [path.name for path in moved]
-        listed = ", ".join(names if len(names) <= 8 else [*names[:7], f"and {len(names) - 7} more"])
-        console.say(f"Moved into {place}, as {why}: {listed}")
+        console.say(f"Moved into {place}, as {why}: {console.some_of((path.name for path in moved), 8)}")
 
     def begin(self, trainer: Trainer, changed: bool) -> None:
         recipe, task, files, changed = self._recipe, self._task, self._files, changed or self._changed

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Callable
 from typing import cast
@@ -13,7 +14,8 @@ from sayhear.data.dataset import Dataset, open_dataset
 from sayhear.data.loader import Loader
 from sayhear.data.split import hold_out, hold_out_clips
 from sayhear.errors import SayhearError
-from sayhear.nn.device import choose_device
+from sayhear.nn.compiled import compile_layers, why_not_compiling
+from sayhear.nn.device import choose_device, pinned_array
 from sayhear.recipe import HybridRecipe, Recipe, VoiceRecipe
 from sayhear.tasks.contrastive import ContrastiveTask
 from sayhear.tasks.ctc import CtcTask
@@ -113,11 +115,13 @@ def _held_out(recipe: Recipe | VoiceRecipe, dataset: Dataset, warnings: list[str
 
 
 def _loader(dataset: Dataset, task: AnyTask, seed: int, report: Report) -> Loader:
+    device = task.model.device
     return Loader(
         dataset,
         task.model.sample_rate,
         seed,
         on_skip=lambda clip, fault: report(Problem(clip.file, clip.line, "unreadable-audio", fault)),
+        staging=functools.partial(pinned_array, device) if device.type == "cuda" else None,
     )
 
 
@@ -209,6 +213,13 @@ def _prepare_clips(loaded: LoadedForClips, report: Report) -> Prepared:
     if not len(dataset):
         raise SayhearError("no clip is left to train on. " + "\n".join(warnings[len(loaded.warnings) :]))
     task.model.to(device)
+    if recipe.trainer.compile:
+        if cause := why_not_compiling(device):
+            needed = "Triton" if device.type == "cuda" else "a C++ compiler"
+            raise SayhearError(
+                f"{loaded.prefix}trainer.compile: cannot compile here ({cause}); install {needed}, or remove it"
+            )
+        compile_layers(task.model)
     precision, notes = choose_precision(recipe.trainer.precision, recipe.trainer.force_precision, device, loaded.prefix)
     job = dataclasses.replace(make_job(recipe, task, dataset, report, warnings), precision=precision)
     warnings += notes

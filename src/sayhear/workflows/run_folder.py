@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from sayhear import console, yaml_config
+from sayhear.console import some_of
 from sayhear.data.corpus import Problem
 from sayhear.errors import SayhearError
 from sayhear.files import write_bytes
@@ -44,7 +45,7 @@ _FREE_TO_CHANGE: Any = {
         **dict.fromkeys(
             ("validations", "validate_every_steps", "validate_every_epochs", "validate_every_rounds"), True
         ),
-        **dict.fromkeys(("precision", "force_precision", "loss_scale"), True),
+        **dict.fromkeys(("precision", "force_precision", "loss_scale", "compile"), True),
         **dict.fromkeys(("devices", "sync_batch_norm", "wandb", "resume_from", "pause_after_minutes"), True),
         **dict.fromkeys(("early_stopping", "best_after_steps", "best_every_epochs"), True),
         "averaging": {"processes", "threads"},
@@ -58,8 +59,7 @@ class AnotherRun(SayhearError):
     """The folder holds a run with other settings or data."""
 
     def __init__(self, folder: Path, changed: Sequence[str], note: str = "") -> None:
-        more = f" and {len(changed) - 6} more" if len(changed) > 6 else ""
-        self.finding = f"{folder}: holds another run, which differs in {', '.join(changed[:6])}{more}. {note}"
+        self.finding = f"{folder}: holds another run, which differs in {some_of(changed, 6)}. {note}"
         start = f", with --init {folder} to start from its model" * (_NETWORK not in changed)
         super().__init__(f"{self.finding}Undo that to resume it, or give --out a new folder{start}")
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 
 import torch
 
+from sayhear.console import some_of
 from sayhear.models.ctc import CtcModel
 from sayhear.recipe import Recipe
 from sayhear.text.normalize import Normalizer, capital_of, is_in_capitals
@@ -22,8 +23,7 @@ _ACCENT_HANDICAP = 3.0  # in log-probability
 
 
 def listed(symbols: Iterable[str], most: int = 40) -> str:
-    items = [repr(symbol) for symbol in symbols]
-    return " ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
+    return some_of(map(repr, symbols), most, " ")
 
 
 def _words(texts: Texts, recipe: Recipe, alphabet: frozenset[str] | None = None) -> Counter[str]:

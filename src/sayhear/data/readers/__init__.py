@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from sayhear.audio import AudioError, open_audio
+from sayhear.console import some_of
 from sayhear.data.corpus import Corpus
 from sayhear.data.readers.archives import is_tar, shard_number
 from sayhear.data.readers.discover import parts_of
 from sayhear.data.readers.fairseq import is_fairseq, read_fairseq
-from sayhear.data.readers.index import Found, Indexer, some_of
+from sayhear.data.readers.index import Found, Indexer
 from sayhear.data.readers.jsonlines import looks_like_json
 from sayhear.data.readers.kaldi import KALDI_FILES, read_kaldi
 from sayhear.data.readers.layouts import layout_of

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,11 +51,6 @@ Found = Iterator[Row | Columns | Problem | str]
 
 def problem_at(file: str, line: int, fault: Fault | AudioError) -> Problem:
     return Problem(file, line, fault.kind, str(fault))
-
-
-def some_of(names: Iterable[object], shown: int = 5) -> str:
-    listed = [str(name) for name in names]
-    return ", ".join(listed[:shown]) + (f" and {len(listed) - shown} more" if len(listed) > shown else "")
 
 
 class Indexer:

@@ -9,11 +9,12 @@ from itertools import pairwise
 from pathlib import Path
 
 from sayhear.audio import AudioError, AudioSource
+from sayhear.console import some_of
 from sayhear.data.corpus import Problem, Span
 from sayhear.data.limits import Fault
 from sayhear.data.readers.commands import decoded_file
 from sayhear.data.readers.fields import seconds_in
-from sayhear.data.readers.index import Found, Row, problem_at, some_of
+from sayhear.data.readers.index import Found, Row, problem_at
 from sayhear.data.readers.lines import TextFile, check_decoded
 from sayhear.data.readers.locate import Locator
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from sayhear.data.readers.index import some_of
+from sayhear.console import some_of
 from sayhear.errors import SayhearError
 
 _TRAINING = {"train", "training"}

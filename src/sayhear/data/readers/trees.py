@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sayhear.audio import AudioSource
+from sayhear.console import some_of
 from sayhear.data.corpus import Problem
 from sayhear.data.limits import Fault
-from sayhear.data.readers.index import Found, Row, problem_at, some_of
+from sayhear.data.readers.index import Found, Row, problem_at
 from sayhear.data.readers.lines import TextFile, read_transcript
 from sayhear.data.readers.locate import folded, names_audio
 from sayhear.data.readers.patterns import natural_order

@@ -6,11 +6,12 @@ import json
 from pathlib import Path
 
 from sayhear.audio import AudioError, AudioSource
+from sayhear.console import some_of
 from sayhear.data.corpus import Problem
 from sayhear.data.limits import Fault
 from sayhear.data.readers.archives import members_of
 from sayhear.data.readers.fields import roles_of, seconds_in, text_in
-from sayhear.data.readers.index import Found, Row, problem_at, some_of
+from sayhear.data.readers.index import Found, Row, problem_at
 from sayhear.data.readers.lines import MAX_LINE_CHARACTERS, transcript_in
 from sayhear.data.readers.locate import names_audio
 from sayhear.errors import SayhearError

@@ -105,13 +105,13 @@ def read_datasets(root: Section, audio: Audio | None, given: Collection[str]) ->
         "skip_speakers": skipped,
         "batch_size": root.take("batch_size", PositiveInt, 32),
         "drop_last": root.take("drop_last", bool, False),
-        "workers": root.take("num_loader_workers", NonNegativeInt, 0),
+        "workers": root.take("num_loader_workers", NonNegativeInt),
         "balance": _balance(root),
     }
     validation = {
         "sources": valid if root.take("run_eval", bool, True) else [],
         "batch_size": root.take("eval_batch_size", PositiveInt, 16),
-        "workers": root.take("num_eval_loader_workers", NonNegativeInt, 0),
+        "workers": root.take("num_eval_loader_workers", NonNegativeInt),
     }
     return {
         "data": both | data,
