@@ -61,7 +61,8 @@ def test_batches_for_a_gpu_are_made_ahead_in_its_staging_memory(loader, workers,
     staged = {}
 
     def staging(shape):
-        staged[id(array := np.full(shape, np.nan, np.float32))] = array, threading.current_thread().name
+        array = np.full(shape, np.nan, np.float32)
+        staged[id(array)] = array, threading.current_thread().name
         return array
 
     items = [([key, key + 3], key) for key in range(5)]
