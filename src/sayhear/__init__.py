@@ -5,26 +5,33 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from sayhear.api.corpora import check, lm, pack
+from sayhear.api.aligning import align
+from sayhear.api.corpora import check, lm, pack, speak_corpus
 from sayhear.api.models import export, import_model, load
 from sayhear.api.runs import demo, report, train
 from sayhear.api.scoring import evaluate
 from sayhear.errors import SayhearError
 from sayhear.results import (
+    AlignedClip,
+    AlignedSentence,
+    Alignment,
     Alternative,
     DemoResult,
     DryRun,
     Evaluation,
     LanguageModelResult,
     RankedTranscript,
+    SpokenCorpus,
     SpokenFile,
     SpokenWord,
     StreamInfo,
     StreamResult,
     TrainResult,
     Transcript,
+    TranscriptMatch,
     TunedEvaluation,
     Tuning,
+    Untranscribed,
     VoiceEvaluation,
     Word,
 )
@@ -39,6 +46,9 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "AlignedClip",
+    "AlignedSentence",
+    "Alignment",
     "Alternative",
     "CheckReport",
     "DemoResult",
@@ -51,6 +61,7 @@ __all__ = [
     "Recognizer",
     "SayhearError",
     "Speech",
+    "SpokenCorpus",
     "SpokenFile",
     "SpokenWord",
     "Stream",
@@ -58,11 +69,14 @@ __all__ = [
     "StreamResult",
     "TrainResult",
     "Transcript",
+    "TranscriptMatch",
     "TunedEvaluation",
     "Tuning",
+    "Untranscribed",
     "Voice",
     "VoiceEvaluation",
     "Word",
+    "align",
     "check",
     "demo",
     "evaluate",
@@ -72,6 +86,7 @@ __all__ = [
     "load",
     "pack",
     "report",
+    "speak_corpus",
     "train",
 ]
 

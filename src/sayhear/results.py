@@ -86,6 +86,63 @@ class SpokenFile(_Result):
 
 
 @dataclass(frozen=True)
+class SpokenCorpus(_Result):
+    folder: Path
+    clips: int
+    seconds: float
+    problems: list[dict[str, Any]]  # the lines that were left out, as `check` gives problems
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class AlignedSentence:
+    """A line or sentence of the text. One that was not found has no times."""
+
+    line: int
+    text: str
+    start: float | None
+    end: float | None
+    score: float
+    heard: str
+    problem: str | None  # why it is set aside
+    clip: AlignedClip | None
+
+
+@dataclass(frozen=True)
+class AlignedClip:
+    start: float  # in the recording, with a part of the pause at each end
+    end: float
+    file: str | None  # below the corpus's folder, if one was written
+
+
+@dataclass(frozen=True)
+class Untranscribed:
+    start: float
+    end: float
+    heard: str
+
+
+@dataclass(frozen=True)
+class Alignment(Transcript):
+    """`text` and `words` are those of the sentences that were found, as they were written."""
+
+    sentences: list[AlignedSentence]
+    untranscribed: list[Untranscribed]  # speech that the text lacks
+    folder: Path | None
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class TranscriptMatch:
+    file: str
+    line: int
+    id: str
+    text: str
+    heard: str
+    score: float
+
+
+@dataclass(frozen=True)
 class ScoredUtterance:
     id: str
     audio: str

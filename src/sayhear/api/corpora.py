@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sayhear.arguments import Data, Overrides, PathLike, paths_of
 from sayhear.errors import SayhearError
 from sayhear.files import require_free
-from sayhear.results import LanguageModelResult
+from sayhear.results import LanguageModelResult, SpokenCorpus
 
 if TYPE_CHECKING:
     from sayhear.data.corpus import Corpus
     from sayhear.data.report import CheckReport
     from sayhear.data.shards import PackResult
+    from sayhear.inference.recognizer import Recognizer
+    from sayhear.inference.voice import Voice
 
 
 def corpus_of(data: Data) -> Corpus:
@@ -23,15 +26,9 @@ def corpus_of(data: Data) -> Corpus:
     return read_corpus(paths_of(data))
 
 
-def check(
-    data: Data,
-    recipe: PathLike | None = None,
-    *,
-    init: PathLike | None = None,
-    steps: int | None = None,
-    overrides: Overrides = (),
+def _checked(
+    data: Data, recipe: PathLike | None, init: PathLike | None, steps: int | None, overrides: Overrides
 ) -> CheckReport:
-    """Decode every clip and find every problem. With a `recipe`, check the data against its model too."""
     if recipe is not None:
         from sayhear.workflows.check import check_against
         from sayhear.workflows.recipes import Options, load_recipe
@@ -47,6 +44,34 @@ def check(
     return CheckReport.of(verify(corpus_of(data)))
 
 
+def check(
+    data: Data,
+    recipe: PathLike | None = None,
+    *,
+    init: PathLike | None = None,
+    steps: int | None = None,
+    overrides: Overrides = (),
+    model: PathLike | Recognizer | None = None,
+    min_score: float | None = None,
+    device: str | None = None,
+) -> CheckReport:
+    """Decode every clip and find every problem. With a `recipe`, check the data against its model too.
+
+    A CTC `model` listens to each clip. The report's `ranking` then has the transcripts that agree least with their
+    audio first, and one that scores under `min_score` is a problem.
+    """
+    if model is None:
+        if min_score is not None or device is not None:
+            raise SayhearError("--min-score and --device are for a model that listens to the clips; add --model MODEL")
+        return _checked(data, recipe, init, steps, overrides)
+
+    from sayhear.workflows.listener import least_score, listener
+    from sayhear.workflows.mismatches import with_mismatches
+
+    least, recognizer = least_score(min_score), listener(model, device)
+    return with_mismatches(_checked(data, recipe, init, steps, overrides), recognizer, least)
+
+
 def pack(data: Data, out: PathLike, *, shards: int | None = None) -> PackResult:
     """Write a corpus as tar shards, which NeMo reads too, into a new or empty folder."""
     from sayhear.data import shards as writer
@@ -60,3 +85,27 @@ def lm(text: Data, out: PathLike, *, order: int = 3, case: bool = False) -> Lang
     from sayhear.workflows import language_model
 
     return language_model.build(paths_of(text), Path(out), order, case)
+
+
+def speak_corpus(
+    model: PathLike | Voice,
+    text: PathLike | Iterable[str],
+    out: PathLike,
+    *,
+    speed: float = 1.0,
+    temperature: float | None = None,
+    speaker: str | None = None,
+    seed: int = 0,
+) -> SpokenCorpus:
+    """Have a voice say each line of a text file, or each of a list of sentences, into a new or empty folder.
+
+    A line that it cannot say is left out, and is among the `problems`. Several speakers take turns, unless one is
+    chosen. For a vocoder, a lexicon or a device, give a voice from `load`.
+    """
+    from sayhear.workflows.load import Companions, load_voice
+    from sayhear.workflows.spoken_corpus import speak_lines
+    from sayhear.workflows.text_lines import read_lines
+
+    lines = read_lines(text)
+    voice = load_voice(model, None, Companions()) if isinstance(model, str | os.PathLike) else model
+    return speak_lines(voice, lines, out, speed=speed, temperature=temperature, speaker=speaker, seed=seed)

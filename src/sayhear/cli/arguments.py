@@ -8,6 +8,7 @@ from typing import NoReturn
 
 import sayhear
 from sayhear.cli.commands import (
+    align,
     check,
     demo,
     evaluate,
@@ -35,6 +36,7 @@ _COMMANDS = {
     "evaluate": evaluate,
     "transcribe": transcribe,
     "speak": speak,
+    "align": align,
     "import": import_model,
     "export": export,
     "pack": pack,

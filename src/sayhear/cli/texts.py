@@ -36,12 +36,18 @@ def _decoded(stream: IO[bytes], name: object) -> Iterator[str]:
         content, line = stream.read(_CHUNK_BYTES), line + text.count("\n")
 
 
+def file_named(text: str | None, file: str | None) -> str | None:
+    """An argument that names an existing text file, such as notes.txt, means that file."""
+    if text is not None and text.lower().endswith((".txt", ".md")) and os.path.isfile(text):  # noqa: PTH113
+        return text
+    return None if file == "-" else file
+
+
 @contextmanager
 def text_to_speak(text: str | None, file: str | None) -> Iterator[str | Iterable[str]]:
-    """An argument that names an existing text file, such as notes.txt, means that file."""
     if text is not None and file is not None:
         raise SayhearError("both TEXT and --file say what to speak; give one")
-    if text is not None and text.lower().endswith((".txt", ".md")) and os.path.isfile(text):  # noqa: PTH113
+    if text is not None and file_named(text, None):
         console.say(f"Speaking what the file {text} holds.")
         text, file = None, text
     elif text is not None and text.lower().endswith(".txt") and len(text.split()) == 1:

@@ -13,10 +13,12 @@ import numpy as np
 
 from sayhear.console import clock, printable
 from sayhear.data.corpus import Corpus, Problem, in_file_order
+from sayhear.results import TranscriptMatch
 
 _EDGES_SECONDS = (0, 1, 2, 3, 5, 8, 12, 16, 20, 30, 60, math.inf)
 _BAR_COLUMNS = 30
 _LINE_COLUMNS = 100
+_WORST_SHOWN = 10
 _CONTROL_NAMES = {"\t": "TAB", "\n": "LINE FEED", "\r": "CARRIAGE RETURN"}
 
 
@@ -70,6 +72,8 @@ class CheckReport:
     problems: tuple[Problem, ...]
     warnings: tuple[str, ...]
     corpus: Corpus = field(repr=False, compare=False)
+    ranking: tuple[TranscriptMatch, ...] | None = None
+    """How well each transcript agrees with its audio, worst first, if a model has listened."""
 
     @staticmethod
     def of(corpus: Corpus, extra_problems: Sequence[Problem] = (), extra_warnings: Sequence[str] = ()) -> CheckReport:
@@ -102,6 +106,8 @@ class CheckReport:
             "problems": [asdict(problem) for problem in self.problems],
             "warnings": list(self.warnings),
         }
+        if self.ranking is not None:
+            report["ranking"] = [asdict(match) for match in self.ranking]
         if listing:
             report["utterances"] = [
                 {"id": name, "text": text, "seconds": round(seconds, 6)} for name, text, seconds in self._utterances()
@@ -117,6 +123,13 @@ class CheckReport:
             lines.append(f"{label:>9} {item.clips:>9,} {'#' * math.ceil(_BAR_COLUMNS * item.clips / most)}".rstrip())
         return lines
 
+    def _ranking_lines(self, ranking: Sequence[TranscriptMatch]) -> list[str]:
+        lines = [f"Agreement with the audio: median {ranking[len(ranking) // 2].score:.2f}; worst first:"]
+        for match in ranking[:_WORST_SHOWN]:
+            lines += [f"  {match.score:.2f}  {match.file}:{match.line}", f"        text:  {match.text}"]
+            lines.append(f"        heard: {match.heard}".rstrip())
+        return lines
+
     def to_text(self, listing: bool = False) -> str:
         speakers = _counted(self.speakers, "speaker") if self.speakers else "no speakers named"
         length = f"{self.seconds / 3600:.2f} hours ({clock(self.seconds)})"
@@ -129,6 +142,8 @@ class CheckReport:
         if listing and self.usable:
             rows = [f"{name}\t{seconds:.2f}\t{text or ''}" for name, text, seconds in self._utterances()]
             sections.append(rows)
+        if self.ranking:
+            sections.append(self._ranking_lines(self.ranking))
         if self.warnings:
             sections.append([f"warning: {warning}" for warning in self.warnings])
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(p.kind for p in self.problems).most_common())

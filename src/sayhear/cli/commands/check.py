@@ -9,6 +9,7 @@ from pathlib import Path
 from sayhear.api.corpora import check
 from sayhear.cli.options import (
     DATA,
+    add_device,
 )
 from sayhear.cli.output import SOME_FAILED, show
 
@@ -21,12 +22,17 @@ def declare(parser: ArgumentParser) -> None:
     parser.add_argument("--init", metavar="MODEL", help="with --recipe: the model that training would start from")
     parser.add_argument("--steps", type=int, metavar="N", help="with --recipe: the length of the run")
     parser.add_argument("--list", action="store_true", help="list every usable utterance")
+    parser.add_argument("--model", help="a CTC recogniser, which ranks the transcripts that disagree with their audio")
+    least = "with --model: a lower agreement, from 0 to 1, is a problem (default: 0.5)"
+    parser.add_argument("--min-score", type=float, metavar="X", help=least)
+    add_device(parser)
 
 
 def run(options: Namespace) -> int:
     overrides = [item for item in options.inputs[1:] if re.match(r"~\w|[^=/]+=", item) and not Path(item).exists()]
     data = [item for item in options.inputs if item not in overrides]
-    report = check(data, options.recipe, init=options.init, steps=options.steps, overrides=overrides)
+    settings = {name: getattr(options, name) for name in ("init", "steps", "model", "min_score", "device")}
+    report = check(data, options.recipe, overrides=overrides, **settings)
     if options.json:
         show(options, report.to_json(options.list))
     else:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
+from sayhear import console
 from sayhear.cli.options import (
     add_device,
     add_voice,
 )
-from sayhear.cli.output import show
-from sayhear.cli.texts import text_to_speak
+from sayhear.cli.output import SOME_FAILED, show
+from sayhear.cli.texts import file_named, text_to_speak
+from sayhear.errors import SayhearError
 
 SUMMARY = "turn text into speech"
 
@@ -18,7 +20,8 @@ def declare(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a voice: a model or run folder, or a Coqui checkpoint")
     parser.add_argument("text", nargs="?", metavar="TEXT", help="what to say; - or nothing reads standard input")
     parser.add_argument("--file", metavar="TEXTFILE", help="say what this file holds")
-    parser.add_argument("--out", required=True, metavar="FILE", help="a .wav, .flac, .mp3 or .ogg file")
+    parser.add_argument("--out", metavar="FILE", help="a .wav, .flac, .mp3 or .ogg file")
+    parser.add_argument("--corpus", metavar="DIR", help="in place of --out: write a corpus, with a clip for each line")
     add_voice(parser)
     parser.add_argument("--speed", type=float, default=1.0, metavar="X", help="2 is twice as fast (default: 1)")
     parser.add_argument("--temperature", type=float, metavar="T", help="0 is most even (default: the voice's own)")
@@ -28,11 +31,23 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
+    if (options.out is None) == (options.corpus is None):
+        raise SayhearError("give either --out FILE for one recording, or --corpus DIR for a clip of each line")
+    settings = {name: getattr(options, name) for name in ("speed", "temperature", "speaker", "seed")}
     with text_to_speak(options.text, options.file) as text:
         from sayhear.workflows.load import Companions, load_voice
+        from sayhear.workflows.spoken_corpus import speak_lines
+        from sayhear.workflows.text_lines import read_lines
 
         voice = load_voice(options.model, options.device, Companions(options.vocoder, options.lexicon))
-        settings = {name: getattr(options, name) for name in ("speed", "temperature", "speaker", "seed")}
-        result = voice.speak_to(options.out, text, **settings)
-    show(options, result.to_json(), f"Wrote {result.seconds:,.1f} s to {result.audio}")
-    return 0
+        if options.out is not None:
+            result = voice.speak_to(options.out, text, **settings)
+            show(options, result.to_json(), f"Wrote {result.seconds:,.1f} s to {result.audio}")
+            return 0
+        lines = read_lines(file_named(options.text, options.file) or "".join(text).split("\n"))
+    corpus = speak_lines(voice, lines, options.corpus, **settings)
+    for problem in corpus.problems:
+        console.say("error: {file}:{line} {kind} {message}".format_map(problem))
+    clips = console.counted(corpus.clips, "clip")
+    show(options, corpus.to_json(), f"Wrote {clips} ({console.clock(corpus.seconds)}) to {corpus.folder}")
+    return SOME_FAILED if corpus.problems else 0

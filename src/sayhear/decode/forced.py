@@ -1,0 +1,166 @@
+"""The cheapest path of a known text through a CTC model's frames, where either may hold what the other lacks.
+
+A word is CTC's usual chain of tokens and blanks. Between two words lies a junction, which passes silence for nothing
+and any other sound at a price. From a junction the path may pass over words, at a price, and whole lines for nothing:
+a line is thus taken only if it explains its frames better than "some speech" does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import numpy.typing as npt
+
+Indices = npt.NDArray[np.intp]
+Scores = npt.NDArray[np.float64]  # whole numbers or infinite, so sums are exact and can be compared
+Band = Callable[[int, int], Indices]  # the states, in order, that are searched from one frame up to another
+
+NAT = 16  # costs are whole sixteenths of a nat
+WORST = 10 * NAT  # no class costs more, so that one overconfident frame cannot decide
+BLANK, BETWEEN_LINES, BETWEEN_WORDS = 0, -1, -2  # the labels that are no token
+SPEECH_BETWEEN_LINES, SPEECH_BETWEEN_WORDS, UNSAID_TOKEN = 4 * NAT, 5 * NAT, 6 * NAT
+_KEPT_CLASSES = 16
+_BLOCK_FRAMES = 256
+
+
+@dataclass(frozen=True)
+class FrameCosts:
+    """How far each frame's likeliest classes lie below its best. The size does not depend on the vocabulary."""
+
+    classes: npt.NDArray[np.unsignedinteger]  # (frames, kept)
+    costs: npt.NDArray[np.uint8]
+    best: npt.NDArray[np.float32]  # the log-probability of each frame's best
+    count: int  # of all classes
+
+    @staticmethod
+    def of(log_probs: npt.NDArray[np.float32]) -> FrameCosts:
+        best, count = log_probs.max(axis=1), log_probs.shape[1]
+        kept = np.argpartition(-log_probs, min(_KEPT_CLASSES, count) - 1, axis=1)[:, :_KEPT_CLASSES]
+        costs = np.minimum(np.rint(NAT * (best[:, None] - np.take_along_axis(log_probs, kept, axis=1))), WORST)
+        return FrameCosts(kept.astype(np.min_scalar_type(count)), costs.astype(np.uint8), best, count)
+
+    @staticmethod
+    def joined(parts: Sequence[FrameCosts]) -> FrameCosts:
+        classes, costs, best = (
+            np.concatenate([getattr(part, name) for part in parts]) for name in ("classes", "costs", "best")
+        )
+        return FrameCosts(classes, costs, best, parts[0].count)
+
+    def __len__(self) -> int:
+        return len(self.best)
+
+    def table(self, first: int, end: int) -> Scores:
+        """(frames, labels). Frames past the last are silence."""
+        table = np.full((end - first, self.count + 2), float(WORST))
+        classes = self.classes[first:end]
+        np.put_along_axis(table[: len(classes)], classes, self.costs[first:end], axis=1)
+        table[len(classes) :, BLANK] = 0
+        table[:, BETWEEN_LINES] = np.minimum(table[:, BLANK], SPEECH_BETWEEN_LINES)
+        table[:, BETWEEN_WORDS] = np.minimum(table[:, BLANK], SPEECH_BETWEEN_WORDS)
+        return table
+
+    def of_classes(self, classes: Indices) -> npt.NDArray[np.uint8]:
+        """The cost of one class for each frame."""
+        costs: npt.NDArray[np.uint8] = np.where(self.classes == classes[:, None], self.costs, np.uint8(WORST)).min(1)
+        return costs
+
+
+def labels_of(lines: Sequence[Sequence[Sequence[int]]]) -> Indices:
+    """The label of each state, for lines of words of tokens. Token n of the whole text is state 2n + 1."""
+    labels = [BETWEEN_LINES]
+    for line in lines:
+        for word in filter(None, line):
+            for token in word:
+                labels += (token, BLANK)
+            labels[-1] = BETWEEN_WORDS
+        labels[-1] = BETWEEN_LINES
+    return np.array(labels, np.intp)
+
+
+class _Block:
+    """Some frames, and the states that are searched in them."""
+
+    def __init__(self, labels: Indices, states: Indices, table: Scores) -> None:
+        self.states, self._table = states, table
+        self._labels = own = labels[states]
+        self._step = np.where(np.diff(states) == 1, 0, np.inf)
+        self._leap = np.where((states[2:] - states[:-2] == 2) & (own[2:] > 0) & (own[2:] != own[:-2]), 0, np.inf)
+        self._junctions = np.flatnonzero(own < 0)
+        self._borders = np.flatnonzero(own == BETWEEN_LINES)
+        self._unsaid = states[self._junctions] // 2 * float(UNSAID_TOKEN)  # all tokens before each junction
+
+    def _pass_words(self, scores: Scores) -> None:
+        scores[self._junctions] = np.minimum.accumulate(scores[self._junctions] - self._unsaid) + self._unsaid
+
+    def pass_over(self, scores: Scores) -> Scores:
+        """Pass over words and then over lines, which takes no frame."""
+        self._pass_words(scores)
+        scores[self._borders] = np.minimum.accumulate(scores[self._borders])
+        return scores
+
+    def _heard(self, before: Scores, frame: int) -> Scores:
+        scores = before.copy()
+        np.minimum(scores[1:], before[:-1] + self._step, out=scores[1:])
+        np.minimum(scores[2:], before[:-2] + self._leap, out=scores[2:])
+        scores += self._table[frame].take(self._labels)
+        return scores
+
+    def run(self, scores: Scores) -> list[Scores]:
+        """The scores before the first frame and after each."""
+        rows = [scores]
+        for frame in range(len(self._table)):
+            rows.append(self.pass_over(self._heard(rows[-1], frame)))
+        return rows
+
+    def _passed_from(self, heard: Scores, place: int, score: float) -> int:
+        self._pass_words(passed := heard.copy())
+        if passed[place] != score:
+            place = self._borders[(passed[self._borders] == score) & (self._borders < place)][-1]
+        count = np.searchsorted(self._junctions, place) + 1
+        return int(self._junctions[np.argmin((heard[self._junctions] - self._unsaid)[:count])])
+
+    def trace(self, scores: Scores, path: Indices) -> int:
+        """Fill in a path that ends in the last state, and give the state that it came from."""
+        rows, place = self.run(scores), len(self.states) - 1
+
+        def way_in(before: Scores, place: int) -> tuple[float, int]:
+            ways = [(before[place], place)]
+            ways += [(before[place - 1] + self._step[place - 1], place - 1)] if place > 0 else []
+            ways += [(before[place - 2] + self._leap[place - 2], place - 2)] if place > 1 else []
+            return min(ways)
+
+        for frame in reversed(range(len(path))):
+            before, score = rows[frame], rows[frame + 1][place]
+            if way_in(before, place)[0] + self._table[frame, self._labels[place]] != score:
+                place = self._passed_from(self._heard(before, frame), place, score)
+            path[frame] = self.states[place]
+            place = way_in(before, place)[1]
+        return int(self.states[place])
+
+
+def best_path(costs: FrameCosts, labels: Indices, band: Band) -> Indices:
+    """The state of each frame. Scores are kept only where a block begins, and found again on the way back.
+
+    The band must begin with the first state, end with the last, and share a junction from each block to the next.
+    """
+    frames = len(costs) + 1  # the path ends in a junction, so it gets a frame of silence to reach one
+    spans = [(first, min(first + _BLOCK_FRAMES, frames)) for first in range(0, frames, _BLOCK_FRAMES)]
+    states, scores, beginnings = np.zeros(1, np.intp), np.zeros(1), []
+    for first, end in spans:
+        block = _Block(labels, band(first, end), costs.table(first, end))
+        _, old, new = np.intersect1d(states, block.states, assume_unique=True, return_indices=True)
+        beginnings.append(beginning := np.full(len(block.states), np.inf))
+        beginning[new] = scores[old]
+        if not first:
+            block.pass_over(beginning)
+        if end < frames:
+            states, scores = block.states, block.run(beginning)[-1]
+    path, state = np.zeros(frames, np.intp), len(labels) - 1
+    for first, end in reversed(spans):
+        states = band(first, end)
+        count = int(np.searchsorted(states, state)) + 1
+        block = _Block(labels, states[:count], costs.table(first, end))
+        state = block.trace(beginnings.pop()[:count], path[first:end])
+    return path[:-1]
