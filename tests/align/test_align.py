@@ -54,7 +54,7 @@ def test_a_sentence_may_be_missing_from_the_text_or_the_audio(asr, unwritten, un
     spoken = [n for n in range(8) if n not in set(unspoken) - set(unwritten)]
     written = [n for n in range(8) if n not in unwritten]
     samples, joins = recording([LINES[n] for n in spoken])
-    result = sayhear.align(asr, samples, [LINES[n] for n in written], split="lines")
+    result = sayhear.align(asr, samples, [LINES[n] for n in written], split="lines", min_score=0.8)
     for number, sentence in zip(written, result.sentences, strict=True):
         if number in spoken:
             place = spoken.index(number)

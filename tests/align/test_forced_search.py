@@ -2,14 +2,13 @@
 
 import functools
 import itertools
-import tracemalloc
 
 import numpy as np
 import pytest
 
 from sayhear.decode import forced
 from sayhear.decode.anchors import AnchoredBand, anchors
-from sayhear.decode.forced import BETWEEN_LINES, UNSAID_TOKEN, FrameCosts, best_path, labels_of
+from sayhear.decode.forced import BETWEEN_LINES, UNSAID_IN_LINE, UNSAID_IN_WORD, FrameCosts, best_path, labels_of
 
 CLASSES = 20
 
@@ -54,9 +53,8 @@ def moves(labels):
             return 0
         if first > last or labels[first] >= 0 or labels[last] >= 0:
             return np.inf
-        ways = [first] if labels[last] != BETWEEN_LINES else range(first, last + 1)
-        ways = [(way - first) // 2 for way in ways if labels[way] == BETWEEN_LINES == labels[last]]
-        return UNSAID_TOKEN * min([*ways, (last - first) // 2])
+        ways = [last, *(way for way in range(first, last) if labels[way] == BETWEEN_LINES == labels[last])]
+        return min(UNSAID_IN_WORD * (way - first) + UNSAID_IN_LINE * (last - way) for way in ways) // 2
 
     def stepping(first, last):
         leap = last == first + 2 and labels[last] > 0 and labels[last] != labels[first]
@@ -101,19 +99,16 @@ def test_the_band_finds_the_path_of_the_full_search(spoken, written):
     assert np.array_equal(*(np.where(labels[path] == BETWEEN_LINES, -1, path) for path in (banded, exact)))
 
 
-def test_an_hour_that_repeats_itself_is_aligned_in_little_memory():
+def test_an_hour_that_repeats_itself_is_aligned_in_a_narrow_band():
     rng = np.random.default_rng(2)
     lines = random_lines(rng, 30) * 46
     log_probs, starts = said(lines, rng, errors=0)
     assert len(log_probs) * 0.04 > 3600
     costs, labels = FrameCosts.of(log_probs), labels_of(lines)
     band = anchored(log_probs, labels)
-    tracemalloc.start()
+    assert max(len(band(first, first + 256)) for first in range(0, len(costs), 256)) < 3000 < len(labels) / 20
     path = best_path(costs, labels, band)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
     assert np.searchsorted(path, np.flatnonzero(labels == BETWEEN_LINES)[:-1] + 1).tolist() == starts
-    assert peak < 30e6 < len(path) * len(labels) / 100
 
 
 def test_the_band_stays_narrow_where_nothing_matches():

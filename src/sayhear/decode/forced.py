@@ -1,8 +1,8 @@
 """The cheapest path of a known text through a CTC model's frames, where either may hold what the other lacks.
 
-A word is CTC's usual chain of tokens and blanks. Between two words lies a junction, which passes silence for nothing
-and any other sound at a price. From a junction the path may pass over words, at a price, and whole lines for nothing:
-a line is thus taken only if it explains its frames better than "some speech" does.
+A word is CTC's usual chain of tokens and blanks. Between two words lies a junction, which passes any speech at a price.
+From a junction the path may pass over words, and more cheaply over whole lines. A line is thus taken only if it explains
+its frames about as well as "some speech" does.
 """
 
 from __future__ import annotations
@@ -20,7 +20,10 @@ Band = Callable[[int, int], Indices]  # the states, in order, that are searched 
 NAT = 16  # costs are whole sixteenths of a nat
 WORST = 10 * NAT  # no class costs more, so that one overconfident frame cannot decide
 BLANK, BETWEEN_LINES, BETWEEN_WORDS = 0, -1, -2  # the labels that are no token
-SPEECH_BETWEEN_LINES, SPEECH_BETWEEN_WORDS, UNSAID_TOKEN = 4 * NAT, 5 * NAT, 6 * NAT
+SPEECH_BETWEEN_LINES, SPEECH_BETWEEN_WORDS = 4 * NAT, 5 * NAT  # for each frame
+# A little for each frame of waiting, so that a line does not reach across a pause for a like sound.
+WAIT_BETWEEN_WORDS, WAIT_IN_WORD = 1, 4
+UNSAID_IN_WORD, UNSAID_IN_LINE = 6 * NAT, 2 * NAT  # for each token that is passed over
 _KEPT_CLASSES = 16
 _BLOCK_FRAMES = 256
 
@@ -58,7 +61,8 @@ class FrameCosts:
         np.put_along_axis(table[: len(classes)], classes, self.costs[first:end], axis=1)
         table[len(classes) :, BLANK] = 0
         table[:, BETWEEN_LINES] = np.minimum(table[:, BLANK], SPEECH_BETWEEN_LINES)
-        table[:, BETWEEN_WORDS] = np.minimum(table[:, BLANK], SPEECH_BETWEEN_WORDS)
+        table[:, BETWEEN_WORDS] = np.minimum(table[:, BLANK], SPEECH_BETWEEN_WORDS) + WAIT_BETWEEN_WORDS
+        table[:, BLANK] += WAIT_IN_WORD
         return table
 
     def of_classes(self, classes: Indices) -> npt.NDArray[np.uint8]:
@@ -79,6 +83,25 @@ def labels_of(lines: Sequence[Sequence[Sequence[int]]]) -> Indices:
     return np.array(labels, np.intp)
 
 
+class _Shortcuts:
+    """The ways from some junctions to later ones, which take no frame."""
+
+    def __init__(self, states: Indices, chosen: npt.NDArray[np.bool_], token_cost: int) -> None:
+        self._places = np.flatnonzero(chosen)
+        self._costs = states[self._places] // 2 * float(token_cost)  # of all the tokens before each
+
+    def take(self, scores: Scores) -> Scores:
+        scores[self._places] = np.minimum.accumulate(scores[self._places] - self._costs) + self._costs
+        return scores
+
+    def origin(self, scores: Scores, place: int) -> int:
+        """From where `take` would reach a place."""
+        if place not in self._places:
+            return place
+        count = np.searchsorted(self._places, place) + 1
+        return int(self._places[np.argmin((scores[self._places] - self._costs)[:count])])
+
+
 class _Block:
     """Some frames, and the states that are searched in them."""
 
@@ -87,18 +110,11 @@ class _Block:
         self._labels = own = labels[states]
         self._step = np.where(np.diff(states) == 1, 0, np.inf)
         self._leap = np.where((states[2:] - states[:-2] == 2) & (own[2:] > 0) & (own[2:] != own[:-2]), 0, np.inf)
-        self._junctions = np.flatnonzero(own < 0)
-        self._borders = np.flatnonzero(own == BETWEEN_LINES)
-        self._unsaid = states[self._junctions] // 2 * float(UNSAID_TOKEN)  # all tokens before each junction
-
-    def _pass_words(self, scores: Scores) -> None:
-        scores[self._junctions] = np.minimum.accumulate(scores[self._junctions] - self._unsaid) + self._unsaid
+        self._words = _Shortcuts(states, own < 0, UNSAID_IN_WORD)
+        self._lines = _Shortcuts(states, own == BETWEEN_LINES, UNSAID_IN_LINE)
 
     def pass_over(self, scores: Scores) -> Scores:
-        """Pass over words and then over lines, which takes no frame."""
-        self._pass_words(scores)
-        scores[self._borders] = np.minimum.accumulate(scores[self._borders])
-        return scores
+        return self._lines.take(self._words.take(scores))
 
     def _heard(self, before: Scores, frame: int) -> Scores:
         scores = before.copy()
@@ -114,13 +130,6 @@ class _Block:
             rows.append(self.pass_over(self._heard(rows[-1], frame)))
         return rows
 
-    def _passed_from(self, heard: Scores, place: int, score: float) -> int:
-        self._pass_words(passed := heard.copy())
-        if passed[place] != score:
-            place = self._borders[(passed[self._borders] == score) & (self._borders < place)][-1]
-        count = np.searchsorted(self._junctions, place) + 1
-        return int(self._junctions[np.argmin((heard[self._junctions] - self._unsaid)[:count])])
-
     def trace(self, scores: Scores, path: Indices) -> int:
         """Fill in a path that ends in the last state, and give the state that it came from."""
         rows, place = self.run(scores), len(self.states) - 1
@@ -134,7 +143,8 @@ class _Block:
         for frame in reversed(range(len(path))):
             before, score = rows[frame], rows[frame + 1][place]
             if way_in(before, place)[0] + self._table[frame, self._labels[place]] != score:
-                place = self._passed_from(self._heard(before, frame), place, score)
+                heard = self._heard(before, frame)
+                place = self._words.origin(heard, self._lines.origin(self._words.take(heard.copy()), place))
             path[frame] = self.states[place]
             place = way_in(before, place)[1]
         return int(self.states[place])

@@ -15,7 +15,7 @@ from sayhear.results import Word
 
 _ANCHOR_LETTERS = 10
 _LONGEST_WORDS, _PIECE_WORDS = 100, 20  # a longer passage is searched in pieces, of which any may be missing
-_WINDOW_LETTERS = 24
+_WINDOW_LETTERS = 16
 
 
 class Placing:
