@@ -23,9 +23,8 @@ class TextLines:
 def read_lines(text: PathLike | Iterable[str]) -> TextLines:
     if isinstance(text, str | os.PathLike):
         if not os.path.isfile(text):  # noqa: PTH113 (Path.is_file raises for a name that is too long)
-            raise SayhearError(
-                f"{os.fspath(text):.200}: no such file; name a text file, or in Python give a list of lines"
-            )
+            found = "is a folder or a pipe" if os.path.exists(text) else "no such file"  # noqa: PTH110
+            raise SayhearError(f"{os.fspath(text):.200}: {found}; name a text file, or in Python give a list of lines")
         file = TextFile(Path(text))
         name, lines, warnings = file.name, list(file.lines()), file.warnings()
     else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 from sayhear import console
 from sayhear.cli.options import (
@@ -44,7 +45,8 @@ def run(options: Namespace) -> int:
             result = voice.speak_to(options.out, text, **settings)
             show(options, result.to_json(), f"Wrote {result.seconds:,.1f} s to {result.audio}")
             return 0
-        lines = read_lines(file_named(options.text, options.file) or "".join(text).split("\n"))
+        file = file_named(options.text, options.file)
+        lines = read_lines(file if file and Path(file).is_file() else "".join(text).split("\n"))
     corpus = speak_lines(voice, lines, options.corpus, **settings)
     for problem in corpus.problems:
         console.say("error: {file}:{line} {kind} {message}".format_map(problem))

@@ -42,10 +42,9 @@ class Placing:
         states = np.arange(1, len(labels), 2)
         self._starts, self._ends = np.searchsorted(path, states), np.searchsorted(path, states, "right")
         frames = np.flatnonzero(path % 2)
-        costs = heard.costs.of_classes(labels[path])[frames] / NAT
-        self._agreements, self._peaks = np.zeros(len(sounds)), np.zeros(len(sounds))
-        np.maximum.at(self._agreements, path[frames] // 2, 1 - costs * NAT / WORST)
-        np.maximum.at(self._peaks, path[frames] // 2, np.exp(heard.costs.best[frames] - costs))
+        surprises = heard.costs.of_classes(labels[path]) / NAT - heard.costs.best
+        self._surprises = np.full(len(sounds), np.inf)  # in nats, at each token's best frame
+        np.minimum.at(self._surprises, path[frames] // 2, surprises[frames])
         taken = np.cumsum(np.append(0, path % 2))
         self._unexplained = taken[heard.ends] == taken[heard.starts]  # of each heard token
 
@@ -63,8 +62,8 @@ class Placing:
         return [(word, *frames) for word in words if (frames := self.frames(word))]
 
     def confidence(self, word: int) -> float:
-        peaks = self._peaks[self._tokens(range(word, word + 1))]
-        return round(float(peaks.min()), 4) if len(peaks) else 0.0
+        surprises = self._surprises[self._tokens(range(word, word + 1))]
+        return round(float(np.exp(-surprises.max())), 4) if len(surprises) else 0.0
 
     def heard_between(self, start: int, end: int) -> range:
         """The heard tokens that lie wholly between two frames."""
@@ -88,7 +87,7 @@ class Placing:
     def score(self, words: range, start: int, end: int) -> float:
         """From 0 to 1: how well these words and frames agree, where they agree least.
 
-        A written letter counts by how near the model came to hearing it, and a heard one that is not written counts
+        A written letter counts by how likely the model found it, and a heard one that is not written counts
         as 0. The worst few words decide, so that a fault weighs the same in a long sentence as in a short one.
         """
         heard, tokens, span = self.heard, self._tokens(words), self.heard_between(start, end)
@@ -97,7 +96,7 @@ class Placing:
             own = extra[inside.start - span.start : inside.stop - span.start]
             own[np.cumsum(own) <= sum(self.spellings[word].unspelt for word in hole)] = 0
         order = np.argsort(np.append(self._starts[tokens], heard.starts[span.start : span.stop]), kind="stable")
-        agreements = np.append(self._agreements[tokens], np.zeros(len(extra)))
+        agreements = np.append(np.clip(1 - self._surprises[tokens] * NAT / WORST, 0, 1), np.zeros(len(extra)))
         letters = np.repeat(agreements[order], np.append(self._lengths[tokens], extra)[order])
         if not (window := min(len(letters), _WINDOW_LETTERS)):
             return 0.0

@@ -17,6 +17,7 @@ from sayhear.text.reading.numbers import spoken
 
 _YEAR = re.compile(r"(?<![0-9,.])([0-9]{2})([0-9]{2})(?![0-9]|[,.][0-9])")
 _SIGNS_SAID = "%‰٪％&＆@#§+=×÷°$€£¥"
+_TWINS = dict(zip("يیكک", "یيکك", strict=True))  # Arabic and Persian
 _LETTERS_FOR_SIGN = 12  # the most that a digit or sign takes to say
 
 
@@ -30,6 +31,12 @@ class Spelling:
 def _year(digits: re.Match[str]) -> str:
     rest = "hundred" if digits[2] == "00" else "oh " * (digits[2][0] == "0") + cardinal(digits[2])
     return f"{cardinal(digits[1])} {rest}"
+
+
+def _plainer(character: str) -> str:
+    """Without accents, or as another keyboard types it."""
+    parts = unicodedata.normalize("NFKD", spell_out(character))
+    return _TWINS.get(character) or "".join(part for part in parts if not unicodedata.combining(part))
 
 
 def _english_readings(word: str) -> Iterator[str]:
@@ -55,7 +62,8 @@ class Script(dict[str, Spelling]):
 
     def _was_heard(self, text: str) -> bool:
         words = [letters_in(word) for word in self._normalize(text).split()]
-        return all(word in self._heard for word in words) and f" {' '.join(words)} " in self._transcript
+        each_was = all(word in self._heard for word in words)
+        return each_was and (len(words) == 1 or f" {' '.join(words)} " in self._transcript)
 
     def _sounds(self, word: str) -> tuple[int, ...] | None:
         """Of a normalised word. A letter that the model lacks loses its accent, or else is left out."""
@@ -63,9 +71,9 @@ class Script(dict[str, Spelling]):
         if unknown := tokenizer.unknown(word):
             if any(c.isdigit() or c in _SIGNS_SAID for c in "".join(unknown)):
                 return None
-            bare = {ord(c): self._normalize(spell_out(c)) for c in "".join(unknown)}
+            bare = {ord(c): self._normalize(_plainer(c)) for c in "".join(unknown)}
             whole, word = word, tokenizer.without_unknown(word.translate(bare))
-            if 2 * len(letters_in(word)) < len(unicodedata.normalize("NFC", letters_in(whole))):
+            if 2 * sum(map(str.isalpha, word)) < sum(map(str.isalpha, whole)):
                 return None
         if (letters := letters_in(word)) and letters in self._heard:
             return self._heard[letters].most_common(1)[0][0]
