@@ -73,6 +73,13 @@ def test_a_number_at_a_lines_end_keeps_its_sound(asr):
     assert [own.clip.end for own in result.sentences] == pytest.approx(joins[1:], abs=0.1)
 
 
+def test_a_short_word_before_a_pause_stays_with_the_speech_that_the_text_lacks(asr):
+    first = say(f"{LINES[0]} ")
+    samples = np.concatenate([first, say("ab"), PAUSE, PAUSE, PAUSE, say(LINES[1])])
+    [sentence] = sayhear.align(asr, samples, LINES[:1]).sentences
+    assert sentence.heard == LINES[0] and sentence.clip.end < len(first) / RATE + 0.1
+
+
 def test_a_long_recording_is_heard_in_parts_and_endless_prose_is_parted_at_pauses(asr, monkeypatch):
     monkeypatch.setattr(hearing, "_PART_SECONDS", 12.0)
     samples, joins = recording(LINES)

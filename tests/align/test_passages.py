@@ -33,6 +33,8 @@ def test_wrapped_prose_is_read_by_sentence(width):
 def test_lines_stay_lines_however_they_end():
     lines = [SENTENCES[0][:60], "and so on. And so forth", f"{SENTENCES[1]} {SENTENCES[2]}", "it goes on,", "THE END"]
     assert divided("\n".join(lines)) == list(enumerate(lines, 1))
+    alike = [f"{SENTENCES[0]} It was a cold day and", f"{SENTENCES[2]} So they sat and", "waited."]
+    assert divided("\n".join(alike)) == list(enumerate(alike, 1))
     assert divided("\n".join(SENTENCES)) == list(enumerate(SENTENCES, 1))
 
 

@@ -1,8 +1,8 @@
 """The cheapest path of a known text through a CTC model's frames, where either may hold what the other lacks.
 
 A word is CTC's usual chain of tokens and blanks. Between two words lies a junction, which passes any speech at a price.
-From a junction the path may pass over words, and more cheaply over whole lines. A line is thus taken only if it explains
-its frames about as well as "some speech" does.
+From a junction the path may pass over words, and more cheaply over whole lines. A line is thus taken only if it
+explains its frames about as well as "some speech" does.
 """
 
 from __future__ import annotations

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from sayhear.text.reading.sentences import sentences
 
 PARAGRAPH_CHARACTERS = 600  # a longer line takes over 40 s to say, and is no clip's
-_WRAPPED_WIDTHS = range(40, 133)
+_NARROWEST, _MANY_BREAKS = 40, 8
 _LAST_MARK, _INNER_MARK = re.compile(r"[.!?…؟。！？]\W*$"), re.compile(r"\w\w[.!?…؟]\W* \w")
 
 Numbered = tuple[int, str]
@@ -27,12 +27,15 @@ def _is_wrapped(lines: Sequence[Numbered]) -> bool:
     """Whether nearly every line of a paragraph ends where the next word would not have fitted."""
     breaks = [(text, later) for (number, text), (after, later) in itertools.pairwise(lines) if after == number + 1]
     broken = [(text, later) for text, later in breaks if not _LAST_MARK.search(text)]
-    if len(broken) < max(len(breaks) / 2, 1 if any(_INNER_MARK.search(text) for _, text in lines) else 8):
+    has_sentences = any(_INNER_MARK.search(text) for _, text in lines)
+    if len(broken) < max(len(breaks) / 2, 1 if has_sentences else _MANY_BREAKS):
         return False
     width = sorted(len(text) for text, _ in breaks)[len(breaks) * 19 // 20]
-    full = sum(0.9 * width < len(f"{text} {later.split()[0]}") for text, later in broken)
+    # A few lines may be alike by chance, so they must be wrapped exactly, and at a usual width.
+    slack, widest = (0.1, 132) if len(broken) >= _MANY_BREAKS else (0, 100)
+    full = sum((1 - slack) * width < len(f"{text} {later.split()[0]}") for text, later in broken)
     fits = sum(len(text) <= 1.1 * width for _, text in lines)
-    return width in _WRAPPED_WIDTHS and full >= 0.8 * len(broken) and fits >= 0.95 * len(lines)
+    return _NARROWEST <= width <= widest and full >= (1 - 2 * slack) * len(broken) and fits >= 0.95 * len(lines)
 
 
 def _has_paragraph_lines(lines: Sequence[Numbered]) -> bool:

@@ -12,7 +12,8 @@ from sayhear.inference.align.hearing import Heard
 from sayhear.inference.align.placing import Placing
 
 LONGEST_SECONDS = 20.0
-_MARK_SECONDS, _SPACE_SECONDS = 0.3, 0.1  # what a written mark and a heard space count as, beside their pause
+_MARK_SECONDS, _SPACE_SECONDS = 0.3, 0.15  # what a written mark and a heard space count as, beside their pause
+_BREAK_SECONDS = 0.6  # a pause that no number has inside it
 _SURE = 0.5  # the confidence of a word whose edges are trusted
 _ENDING_LETTERS = 3  # that a word may be heard to have beyond those written
 
@@ -56,17 +57,20 @@ def _claim(placing: Placing, inward: range | None, strays: Sequence[int], pauses
     """
     if inward is None or not strays:
         return 0
-    heard, unspelt, doubtful = placing.heard, 0, 0
+    heard, unspelt, doubtful, barrier = placing.heard, 0, 0, _SPACE_SECONDS
     for word in inward:
         spelling = placing.spellings[word]
         unspelt += spelling.unspelt
         doubtful += spelling.length if spelling.sounds and placing.confidence(word) < _SURE else 0
         if placing.frames(word):
             break
+        barrier = np.inf if spelling.length or spelling.unspelt else barrier
     letters = np.cumsum(heard.lengths[strays])
-    if unspelt and letters[-1] <= unspelt + doubtful:
+    if unspelt and letters[-1] <= unspelt + doubtful and max(pauses[1:-1], default=0) < _BREAK_SECONDS:
         return len(strays)
     reach = int(np.searchsorted(letters, max(unspelt + doubtful, _ENDING_LETTERS), "right"))
+    # A word that was found goes on only up to the next space or pause, and a doubtful one up to a longer pause.
+    reach = next((count for count in range(reach) if pauses[count] >= barrier * (1 + bool(doubtful))), reach)
     return max(range(bool(unspelt and reach), reach + 1), key=lambda count: pauses[count])
 
 
