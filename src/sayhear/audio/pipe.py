@@ -43,6 +43,23 @@ class RawFormat:
     channels: int = 1
     encoding: str = "s16"
 
+    @property
+    def frame_bytes(self) -> int:
+        """Of one sample in every channel."""
+        return ENCODINGS[self.encoding][1] * self.channels
+
+    def decode(self, content: bytes) -> Samples:
+        """As (samples, channels)."""
+        layout = {"format": "RAW", "subtype": ENCODINGS[self.encoding][0], "endian": "LITTLE"}
+        with soundfile.SoundFile(io.BytesIO(content), "r", self.sample_rate, self.channels, **layout) as file:
+            samples: Samples = file.read(dtype="float32", always_2d=True)
+        return samples
+
+
+def has_header(start: bytes) -> bool:
+    """Whether bytes begin as an audio file does, and not as raw samples."""
+    return start.startswith((*_OTHER_FORMATS, b"RIFF", b"RF64")) or start[4:8] == b"ftyp"
+
 
 class Pipe:
     def __init__(self, stream: io.BufferedIOBase, name: str, raw: RawFormat) -> None:
@@ -52,7 +69,7 @@ class Pipe:
         self.is_wav = self._held[:4] in (b"RIFF", b"RF64") and self._held[8:] == b"WAVE"
         if self.is_wav:
             self._held, (self.format, self._left) = b"", self._header()
-        elif self._held.startswith((*_OTHER_FORMATS, b"RIFF")) or self._held[4:8] == b"ftyp" or self._is_coded():
+        elif has_header(self._held) or self._is_coded():
             raise AudioError(f"{name}: is neither WAV nor raw samples; {_CONVERT}")
         own = self.format
         if not MIN_SAMPLE_RATE <= own.sample_rate <= MAX_SAMPLE_RATE or not 0 < own.channels <= _MOST_CHANNELS:
@@ -92,12 +109,10 @@ class Pipe:
 
     def blocks(self) -> Iterator[Samples]:
         """As (samples, channels). `spare_bytes` are then those at the end that made no whole sample."""
-        own, (subtype, size) = self.format, ENCODINGS[self.format.encoding]
         while True:
-            if whole := len(self._held) // (size * own.channels) * size * own.channels:
-                content, self._held = io.BytesIO(self._held[:whole]), self._held[whole:]
-                layout = {"format": "RAW", "subtype": subtype, "endian": "LITTLE", "channels": own.channels}
-                yield soundfile.read(content, dtype="float32", always_2d=True, samplerate=own.sample_rate, **layout)[0]
+            if whole := len(self._held) - len(self._held) % self.format.frame_bytes:
+                content, self._held = self._held[:whole], self._held[whole:]
+                yield self.format.decode(content)
             if self._left == 0 or not (more := self._stream.read1(min(self._left or _BLOCK_BYTES, _BLOCK_BYTES))):
                 return
             self._held, self._left = self._held + more, self._left and self._left - len(more)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import numpy.typing as npt
 import soundfile
 
 from sayhear import files
@@ -24,6 +25,12 @@ _ENCODINGS = {
 # libsndfile's Vorbis encoder takes a whole write onto the stack.
 _WRITE_SAMPLES = 1 << 16
 _LARGEST_WAV_BYTES = 2**32 - 1024
+
+
+def as_int16(samples: Samples) -> npt.NDArray[np.int16]:
+    """Samples beyond full scale are clipped."""
+    scaled = np.rint(np.clip(np.asarray(samples, np.float32), -1, 1) * 32768)
+    return np.minimum(scaled, 32767).astype(np.int16)
 
 
 def _append(file: soundfile.SoundFile, samples: np.ndarray) -> None:
@@ -51,10 +58,7 @@ def audio_writer(path: Path, rate: int, channels: int = 1) -> Iterator[Callable[
             raise SayhearError(f"{path}: not written, because the samples hold NaN or infinite values")
         if container == "WAV" and 2 * channels * (file.frames + len(samples)) > _LARGEST_WAV_BYTES:
             raise SayhearError(f"{path}: a WAV file cannot hold over 4 GB; write a .flac instead")
-        values: np.ndarray = np.clip(np.asarray(samples, np.float32), -1, 1)
-        if encoding == "PCM_16":
-            values = np.minimum(np.rint(values * 32768), 32767).astype(np.int16)
-        _append(file, values)
+        _append(file, as_int16(samples) if encoding == "PCM_16" else np.clip(np.asarray(samples, np.float32), -1, 1))
 
     try:
         _encode(np.zeros((0, channels), np.int16), rate, container, encoding)

@@ -17,6 +17,7 @@ from sayhear.cli.commands import (
     nnet3,
     pack,
     report,
+    serve,
     speak,
     train,
     transcribe,
@@ -40,6 +41,7 @@ _COMMANDS = {
     "pack": pack,
     "lm": lm,
     "report": report,
+    "serve": serve,
 }
 
 

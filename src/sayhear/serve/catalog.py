@@ -1,0 +1,158 @@
+"""The models that are served, by name. A request can reach no other."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+import time
+from collections.abc import Sequence
+from contextlib import redirect_stderr
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from sayhear import console
+from sayhear.decode.settings import SearchConfig
+from sayhear.errors import SayhearError
+from sayhear.inference.hybrid import DecodingConfig, HybridRecognizer
+from sayhear.inference.recognizer import Recognizer
+from sayhear.inference.voice import Voice
+from sayhear.results import StreamInfo
+from sayhear.serve.replies import Refusal
+from sayhear.workflows.load import Companions, load
+from sayhear.workflows.search import flag
+
+_NAMED = re.compile(r"([\w.:-]+)=(.+)", re.DOTALL)
+_SAYS_NOTHING = re.compile(r"model|run|final|best_model|checkpoint")
+_OPENAI_RECOGNISERS = re.compile(r"whisper-1|gpt(-4o(-mini)?)?-transcribe[\w-]*")
+_OPENAI_VOICES = re.compile(r"(tts-1|gpt-4o-mini-tts)[\w-]*")
+
+
+@dataclass(frozen=True)
+class ServedRecognizer:
+    name: str
+    model: Recognizer | HybridRecognizer
+    live: StreamInfo | None  # None: it cannot stream
+    searches: bool  # with a beam, which a stream does not
+
+    def describe(self) -> dict[str, Any]:
+        return {"kind": "recognizer", "sample_rate": self.model.sample_rate, "live": self.live is not None}
+
+
+@dataclass(frozen=True)
+class ServedVoice:
+    name: str
+    model: Voice
+    speaker: str | None  # who speaks unless a request names another
+
+    def describe(self) -> dict[str, Any]:
+        speakers = sorted(self.model.speakers, key=lambda own: own != self.speaker)
+        return {"kind": "voice", "sample_rate": self.model.sample_rate, "speakers": speakers}
+
+
+Served = ServedRecognizer | ServedVoice
+S = TypeVar("S", ServedRecognizer, ServedVoice)
+
+
+class Catalog:
+    def __init__(self, models: Sequence[Served]) -> None:
+        self.models, self._created = {model.name: model for model in models}, int(time.time())
+
+    def entry(self, model: Served) -> dict[str, Any]:
+        common = {"id": model.name, "object": "model", "created": self._created, "owned_by": "sayhear"}
+        return common | model.describe()
+
+    def find(self, name: str) -> Served:
+        if name in self.models:
+            return self.models[name]
+        if _OPENAI_RECOGNISERS.fullmatch(name):
+            return self.recognizer(None)
+        if _OPENAI_VOICES.fullmatch(name):
+            return self.voice(None)
+        raise Refusal(
+            404, "model_not_found", f"no such model is served; choose from: {', '.join(self.models)}", "model"
+        )
+
+    def recognizer(self, name: str | None) -> ServedRecognizer:
+        return self._of_kind(name, ServedRecognizer, "recogniser")
+
+    def voice(self, name: str | None) -> ServedVoice:
+        return self._of_kind(name, ServedVoice, "voice")
+
+    def _of_kind(self, name: str | None, kind: type[S], noun: str) -> S:
+        """Without a name, the first."""
+        fitting = [model for model in self.models.values() if isinstance(model, kind)]
+        if not fitting:
+            raise Refusal(404, "model_not_found", f"this server has no {noun}; start it with one", "model")
+        if isinstance(found := self.find(name) if name else fitting[0], kind):
+            return found
+        choices = ", ".join(model.name for model in fitting)
+        raise Refusal(400, "wrong_model", f"'{name}' is no {noun}; choose from: {choices}", "model")
+
+
+def _name_of(source: str) -> str:
+    """A Hugging Face name, or else the last part of the path that tells models apart."""
+    if not (path := Path(source)).exists():
+        return source
+    path = Path(os.path.normpath(path.absolute()))
+    names = [path.name if path.is_dir() else path.stem, *(folder.name for folder in path.parents)]
+    return next((name for name in names if name and not _SAYS_NOTHING.fullmatch(name)), "model")
+
+
+def sources_by_name(arguments: Sequence[str]) -> dict[str, str]:
+    """Each is MODEL or NAME=MODEL."""
+    sources: dict[str, str] = {}
+    for argument in arguments:
+        named = None if os.path.lexists(argument) else _NAMED.fullmatch(argument)
+        name, source = (named[1], os.path.expanduser(named[2])) if named else (_name_of(argument), argument)  # noqa: PTH111
+        if name in sources:
+            raise SayhearError(
+                f"{sources[name]} and {source} would both be called '{name}'; name one, as in NAME=MODEL"
+            )
+        sources[name] = source
+    return sources
+
+
+def _share_of(source: str, given: Companions) -> Companions:
+    """The options that a model of its kind takes. Only loading tells the kind."""
+    with redirect_stderr(io.StringIO()):  # the real load says it all again
+        model = load(source, "cpu", Companions())
+    if isinstance(model, Voice):
+        return Companions(given.vocoder, given.lexicon)
+    hybrid = isinstance(model, HybridRecognizer)
+    known = (DecodingConfig if hybrid else SearchConfig).model_fields
+    decoding = {name: value for name, value in (given.decoding or {}).items() if name in known}
+    return Companions(graph=given.graph, decoding=decoding) if hybrid else Companions(lm=given.lm, decoding=decoding)
+
+
+def _ready(name: str, model: Recognizer | HybridRecognizer | Voice, speaker: str | None) -> Served:
+    """Tried once, so that what no request could get past stops the server from starting."""
+    if isinstance(model, Voice):
+        speaker = speaker if speaker in model.speakers else next(iter(model.speakers), None)
+        model.stream("", speaker=speaker)
+        return ServedVoice(name, model, speaker)
+    with redirect_stderr(io.StringIO()):
+        model.transcribe(np.random.default_rng(0).normal(0, 0.01, model.sample_rate).astype(np.float32))
+    if isinstance(model, HybridRecognizer):
+        return ServedRecognizer(name, model, None, searches=True)
+    return ServedRecognizer(name, model, model.stream().info, searches=model._search is not None)
+
+
+def load_catalog(arguments: Sequence[str], device: str | None, given: Companions, speaker: str | None) -> Catalog:
+    """An option goes to every model that takes it, and must have one."""
+    sources = sources_by_name(arguments)
+    shares = dict.fromkeys(sources, given)
+    if given.given and len(sources) > 1:
+        shares = {name: _share_of(source, given) for name, source in sources.items()}
+    if unused := [name for name in given.given if not any(name in share.given for share in shares.values())]:
+        raise SayhearError(f"{flag(unused[0])}: none of these models takes it; leave it out")
+    models = []
+    for name, source in sources.items():
+        console.say(f"Loading {name}")
+        models.append(_ready(name, load(source, device, shares[name]), speaker))
+    if speaker is not None and not any(isinstance(own, ServedVoice) and own.speaker == speaker for own in models):
+        raise SayhearError(f"--speaker: none of these models has a speaker '{speaker}'; correct it, or leave it out")
+    return Catalog(models)
