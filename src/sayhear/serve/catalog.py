@@ -107,7 +107,7 @@ def sources_by_name(arguments: Sequence[str]) -> dict[str, str]:
     sources: dict[str, str] = {}
     for argument in arguments:
         named = None if os.path.lexists(argument) else _NAMED.fullmatch(argument)
-        name, source = (named[1], os.path.expanduser(named[2])) if named else (_name_of(argument), argument)  # noqa: PTH111
+        name, source = named.groups() if named else (_name_of(argument), argument)
         if name in sources:
             raise SayhearError(
                 f"{sources[name]} and {source} would both be called '{name}'; name one, as in NAME=MODEL"

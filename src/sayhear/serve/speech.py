@@ -5,8 +5,8 @@ from __future__ import annotations
 import base64
 import importlib.util
 import tempfile
-from collections.abc import AsyncGenerator, Generator, Iterable, Iterator, Mapping
-from contextlib import AsyncExitStack, aclosing
+from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
+from contextlib import AsyncExitStack, aclosing, closing
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -119,7 +119,7 @@ class Speaking(JobRoute[dict[str, Any]]):
 
     def _sentences(
         self, served: ServedVoice, speaker: str | None, wanted: _Wanted, warnings: list[str]
-    ) -> Iterator[Samples]:
+    ) -> Generator[Samples]:
         seconds = 0.0
         try:
             for part in served.model.stream(wanted.input, speed=wanted.speed, speaker=speaker):
@@ -144,8 +144,9 @@ class Speaking(JobRoute[dict[str, Any]]):
         own_rate = served.model.sample_rate
         held, other = _RATES.get(form, ((), own_rate))
         rate, sized = own_rate if own_rate in held else other, {}
-        sentences = resampled_blocks(self._sentences(served, speaker, wanted, warnings), own_rate, rate)
         async with AsyncExitStack() as resources:
+            spoken = resources.enter_context(closing(self._sentences(served, speaker, wanted, warnings)))
+            sentences = resampled_blocks(spoken, own_rate, rate)
             if form == "pcm":
                 rest = await resources.enter_async_context(aclosing(self._lane.steps(_raw(sentences))))
                 chunks = _preceded(await anext(rest), rest)  # the first sentence's warnings still reach the header

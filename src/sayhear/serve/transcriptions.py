@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 from starlette.datastructures import FormData, UploadFile
 from starlette.requests import Request
 from starlette.responses import Response
@@ -26,7 +27,7 @@ from sayhear.serve.transcript_forms import as_json, as_text, as_verbose_json
 from sayhear.serve.uploads import blaming, store_and_measure
 from sayhear.serve.work import Check, Lane, Places
 
-_SHORT_SECONDS = 60.0
+_SHORT_SECONDS, _DELTA_SECONDS = 60.0, 4
 _LONGEST_HYBRID_SECONDS = 300.0  # a Kaldi model hears a recording whole, in memory that grows with it
 _MEDIA_TYPES = {"text": "text/plain", "srt": "text/plain", "vtt": "text/vtt"}
 
@@ -81,11 +82,11 @@ def _wanted(form: FormData) -> tuple[_Wanted, list[str]]:
 
 def _growing_text(recognizer: Recognizer, path: Path) -> Generator[str]:
     """Each begins with the one before, and the last is the whole."""
-    stream = recognizer.stream()
+    stream, size = recognizer.stream(), _DELTA_SECONDS * recognizer.sample_rate
     for block in read_blocks(path, recognizer.sample_rate):
-        yield stream.feed(block).text.rstrip(
-            " \ufffd"
-        )  # punctuation, or the rest of a character, may yet replace these
+        for start in range(0, len(block), size):
+            # Punctuation, or the rest of a character, may yet replace what is stripped.
+            yield stream.feed(block[start : start + size]).text.rstrip(" \ufffd")
     yield stream.finish().text
 
 
@@ -136,7 +137,9 @@ class Transcriptions(JobRoute[FormData]):
         def work(check: Check) -> Transcript:
             if isinstance(model, Recognizer):
                 return model.transcribe(upload.path, progress=check)
-            return model.transcribe(upload.path)
+            # Read in blocks, as a file of many channels at a high rate is far larger than what the model hears.
+            samples = np.concatenate(list(read_blocks(upload.path, model.sample_rate)))
+            return model.decode(model.heard(samples, str(upload.path)), "an upload")[0]
 
         return await self._lane(upload).run(work)
 

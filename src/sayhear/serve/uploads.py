@@ -11,12 +11,13 @@ from typing import BinaryIO
 
 import numpy as np
 
-from sayhear.audio import AudioSource, open_audio
+from sayhear.audio import AudioError, AudioSource, open_audio
 from sayhear.audio.reading import no_samples, not_finite
 from sayhear.errors import SayhearError
 from sayhear.serve.replies import Refusal
 
 _STEP_SECONDS = 0.05
+_MOST_VALUES_PER_SECOND = 32 * 48_000  # or a short, small file could still take minutes to decode
 _LOUDEST = 2.0**32  # floats may be stored at the scale of integers; far more would overflow in a model
 
 
@@ -41,6 +42,8 @@ def store_and_measure(upload: BinaryIO, path: Path, most_seconds: float) -> Gene
     with upload, path.open("wb") as file:
         shutil.copyfileobj(upload, file)
     with open_audio(source := AudioSource(str(path))) as decoder:
+        if decoder.sample_rate * decoder.channels > _MOST_VALUES_PER_SECOND:
+            raise AudioError(f"{source}: has {decoder.channels} channels at {decoder.sample_rate} Hz; mix it down")
         most_samples, samples, stepped = most_seconds * decoder.sample_rate, 0, time.monotonic()
         if (decoder.samples or 0) > most_samples:
             raise audio_too_long(most_seconds, "file")

@@ -81,6 +81,7 @@ async def race(*calls: Coroutine[Any, Any, None]) -> None:
         for task in tasks:
             task.cancel()
         outcomes = await asyncio.gather(*tasks, return_exceptions=True)
-    for outcome in outcomes:
-        if isinstance(outcome, Exception):
-            raise outcome
+    faults = [outcome for outcome in outcomes if isinstance(outcome, Exception)]
+    del task, tasks, outcomes  # an error that its own frame holds would keep the request's audio until a collection
+    if faults:
+        raise faults.pop(0)
