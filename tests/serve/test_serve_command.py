@@ -1,5 +1,6 @@
 """The command: its mistakes, its options, its signals, and a crowd of clients."""
 
+import http.client
 import json
 import os
 import runpy
@@ -7,12 +8,13 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import openai
 import pytest
 import tones
-from serving import PATIENCE, answer_on, encoded, until
+from serving import PATIENCE, SPEECH, answer_on, encoded, until
 
 import sayhear
 from sayhear.serve.catalog import load_catalog, sources_by_name
@@ -100,6 +102,27 @@ def test_ctrl_c_lets_a_request_end_and_stops_cleanly(folders):
         finally:
             process.kill()
         assert (process.returncode, process.stdout.read(), "Traceback" in process.stderr.read()) == (0, "", False)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends signals")
+def test_a_second_signal_does_not_wait_for_the_model_and_leaves_no_file(folders, tmp_path):
+    program = (
+        "import sys, time, sayhear, sayhear.cli\n"
+        "sayhear.Voice._say = lambda *_: time.sleep(3600)\n"
+        "sys.exit(sayhear.cli.main())"
+    )
+    command = [sys.executable, "-c", program, "serve", folders["duo"], "--port", "0", "--json", "--api-key", "key"]
+    with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(tmp_path)}, stdout=subprocess.PIPE) as process:
+        try:
+            port = json.loads(process.stdout.readline())["port"]
+            with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+                connection.request("POST", SPEECH, '{"input": "ab"}', {"Authorization": "Bearer key"})
+                until(lambda: list(tmp_path.glob("sayhear-*/*")))
+                process.send_signal(signal.SIGINT)
+                process.terminate()
+                assert (process.wait(PATIENCE), list(tmp_path.glob("sayhear-*"))) == (0, [])
+        finally:
+            process.kill()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads memory from /proc")

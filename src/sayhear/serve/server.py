@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import os
 import signal
 import socket
+import threading
 from collections.abc import Callable
+from types import FrameType
 
 import torch
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from sayhear.nn.device import cores
+from sayhear.serve import scratch
 from sayhear.serve.app import build_app
 from sayhear.serve.catalog import Catalog
 from sayhear.serve.live import MESSAGE_BYTES
 from sayhear.serve.settings import Access, Limits
 
-_GRACE_SECONDS, _LOOKS = 5, 4
+_GRACE_SECONDS, _REFUSING_SECONDS, _LOOKS = 5, 2, 4
 
 
 def _impatient_protocol(idle_seconds: float) -> type[H11Protocol]:
@@ -46,6 +50,23 @@ def _impatient_protocol(idle_seconds: float) -> type[H11Protocol]:
     return Impatient
 
 
+def _exit_now() -> None:
+    """A model's step cannot be interrupted, and Python would wait for its thread."""
+    scratch.remove_all()
+    os._exit(0)
+
+
+class _Server(uvicorn.Server):
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """Unlike uvicorn's own, it does not raise the signal again, as a stop that was asked for is no failure."""
+        if self.should_exit:
+            _exit_now()
+        self.should_exit = True
+        deadline = threading.Timer(_GRACE_SECONDS + _REFUSING_SECONDS, _exit_now)
+        deadline.daemon = True
+        deadline.start()
+
+
 def make_server(catalog: Catalog, limits: Limits, access: Access) -> uvicorn.Server:
     config = uvicorn.Config(
         build_app(catalog, limits, access),
@@ -66,13 +87,13 @@ def make_server(catalog: Catalog, limits: Limits, access: Access) -> uvicorn.Ser
         timeout_graceful_shutdown=_GRACE_SECONDS,
     )
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
-    return uvicorn.Server(config)
+    return _Server(config)
 
 
 def run(server: uvicorn.Server, listener: socket.socket, ready: Callable[[], None]) -> None:
-    """Requests under way get a few seconds to end after Ctrl-C or SIGTERM, and none after a second Ctrl-C."""
+    """Requests under way get a few seconds to end after Ctrl-C or SIGTERM, and none after a second signal."""
     torch.set_num_threads(min(torch.get_num_threads(), cores()))
-    # uvicorn raises the signal again once it has stopped, which must not cut the cleaning up short.
+    # uvicorn looks at signals only while it serves, and these must also be heard just before and after.
     before = {number: signal.signal(number, server.handle_exit) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         ready()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import importlib.util
-import tempfile
 from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
 from contextlib import AsyncExitStack, aclosing, closing
 from pathlib import Path
@@ -23,6 +22,7 @@ from sayhear.serve.bodies import Parameters, read_json, text_too_long
 from sayhear.serve.catalog import Catalog, ServedVoice
 from sayhear.serve.jobs import JobRoute
 from sayhear.serve.replies import Refusal, headers_for, send_events, send_stream
+from sayhear.serve.scratch import scratch_folder
 from sayhear.serve.settings import Limits
 from sayhear.serve.uploads import audio_too_long
 from sayhear.serve.work import Lane, Places
@@ -151,7 +151,7 @@ class Speaking(JobRoute[dict[str, Any]]):
                 rest = await resources.enter_async_context(aclosing(self._lane.steps(_raw(sentences))))
                 chunks = _preceded(await anext(rest), rest)  # the first sentence's warnings still reach the header
             else:
-                path = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="sayhear-")), f"speech.{form}")
+                path = resources.enter_context(scratch_folder()) / f"speech.{form}"
                 async for _ in self._lane.steps(_written(sentences, path, rate)):
                     pass
                 chunks, sized = _read(path), {"Content-Length": str(path.stat().st_size)}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import AsyncGenerator, Generator, Mapping
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass
@@ -22,6 +21,7 @@ from sayhear.serve.bodies import Parameters, read_form
 from sayhear.serve.catalog import Catalog, ServedRecognizer
 from sayhear.serve.jobs import JobRoute
 from sayhear.serve.replies import Refusal, headers_for, json_response, send_events
+from sayhear.serve.scratch import scratch_folder
 from sayhear.serve.settings import Limits
 from sayhear.serve.transcript_forms import as_json, as_text, as_verbose_json
 from sayhear.serve.uploads import blaming, store_and_measure
@@ -106,7 +106,7 @@ class Transcriptions(JobRoute[FormData]):
         if not isinstance(file := body.get("file"), UploadFile):
             raise Refusal(400, "missing_parameter", "file: must be an uploaded file, as in curl -F file=@a.wav", "file")
         headers, noted = headers_for(served.name, warnings), {"warnings": warnings} if warnings else {}
-        with tempfile.TemporaryDirectory(prefix="sayhear-") as folder, blaming(path := Path(folder, "upload")):
+        with scratch_folder() as folder, blaming(path := folder / "upload"):
             upload = _Upload(path, await self._measure(file, path, served), served)
             if wanted.stream:
                 return await send_events(send, headers, self._events(upload, noted))
