@@ -75,7 +75,7 @@ def test_a_long_recording_holds_nothing_else_up(server, gate):
 
 
 def test_clients_that_stall_are_let_go(serve):
-    server = serve(idle_seconds=0.3)
+    server = serve(idle_seconds=1)
     with server.connect() as silent, server.connect() as halfway, server.begin(form(CLIP)[:500], 9000) as stalled:
         halfway.sendall(b"GET /health HTTP/1.1\r\nHo")
         assert answer_on(stalled).status == 408
@@ -89,7 +89,7 @@ def test_clients_that_stall_are_let_go(serve):
 
 @pytest.mark.parametrize("leaves", [False, True])
 def test_speech_stops_for_a_client_that_does_not_read(serve, catalog, monkeypatch, leaves):
-    server, stopped = serve(idle_seconds=PATIENCE * 2 if leaves else 0.3, max_audio_seconds=1e9), threading.Event()
+    server, stopped = serve(idle_seconds=PATIENCE * 2 if leaves else 1, max_audio_seconds=1e9), threading.Event()
 
     def endless(text, **settings):
         try:

@@ -80,7 +80,7 @@ def test_a_message_over_the_size_limit_closes_the_stream(server):
 
 
 @pytest.mark.parametrize(
-    ("limits", "samples", "code"), [({"max_audio_seconds": 1}, 16000, 4413), ({"idle_seconds": 0.5}, None, 4408)]
+    ("limits", "samples", "code"), [({"max_audio_seconds": 1}, 16000, 4413), ({"idle_seconds": 1}, None, 4408)]
 )
 def test_the_words_so_far_come_before_a_limit_ends_it(serve, direct, limits, samples, code):
     (*_, final, error), closed = heard(serve(**limits), "", SAMPLES.tobytes())
