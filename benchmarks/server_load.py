@@ -159,18 +159,23 @@ class Client:
         return self._refused(413, lambda: self.api.audio.speech.create(model="tts-1", voice="alloy", input="a " * 3000))
 
     def act(self):
+        """One action's outcomes, as it is tried again for as long as the server is busy."""
         shares = {self.clip: 16, self.long_recording: 0.5, self.speech: 5, self.live: 6}
         faults = [self.live_rubbish, self.leave_live, self.leave_uploading, self.leave_waiting, self.no_http]
         faults += [self.no_audio, self.no_json, self.too_large, self.too_long, self.too_much_text]
         [action] = self.random.choices([*shares, *faults], [*shares.values(), *[1.2] * len(faults)])
+        while (outcome := self._outcome(action)) == "busy":
+            yield action.__name__, outcome
+            time.sleep(self.random.uniform(0.1, 0.5))
+        yield action.__name__, outcome
+
+    def _outcome(self, action):
         try:
-            outcome = {True: "right", False: "wrong", None: "busy"}[action()]
+            return {True: "right", False: "wrong", None: "busy"}[action()]
         except openai.RateLimitError as error:
-            outcome = "busy" if "retry-after" in error.response.headers else "wrong"
+            return "busy" if "retry-after" in error.response.headers else "wrong"
         except Exception as error:
-            outcome = f"wrong ({error!r:.100})"
-        time.sleep(0.25 * (outcome == "busy"))
-        return action.__name__, outcome
+            return f"wrong ({error!r:.100})"
 
 
 @contextmanager
@@ -212,15 +217,18 @@ def measure(recogniser, voice, manifest, live=None, clients=20, rounds=60):
     with tempfile.TemporaryDirectory() as scratch, server(models, scratch) as (process, port):
         readings, turns, started = [(0, *reading(process.pid, port))], itertools.count(), time.perf_counter()
 
+        finished = []
+
         def watch():
             while not done.wait(0.1):
-                readings.append((len(outcomes), *reading(process.pid, port)))
+                readings.append((len(finished), *reading(process.pid, port)))
 
         def client(seed):
             own = Client(port, truth, seed)
             with own.api:
                 while next(turns) < total:
-                    outcomes.append(own.act())
+                    outcomes.extend(own.act())
+                    finished.append(seed)
 
         with ThreadPoolExecutor(clients + 1) as threads:
             watching = threads.submit(watch)

@@ -130,7 +130,7 @@ def test_twenty_clients_get_right_answers_or_refusals_in_flat_memory(folders, to
     measure = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/server_load.py"))["measure"]
     result = measure(folders["tones"], folders["duo"], tone_corpus, clients=20, rounds=25)
     assert result["outcomes"].keys() <= {"right", "busy"}, result
-    assert result["outcomes"]["right"] > 100
+    assert result["outcomes"]["right"] == 20 * 25
     assert result["clean"]
     peaks = result["peak_megabytes_by_tenth"]
     assert max(peaks[len(peaks) // 2 :]) < max(peaks[: len(peaks) // 2]) + 50, peaks

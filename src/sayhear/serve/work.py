@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import ctypes
+import platform
 import threading
+import time
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
@@ -13,6 +16,20 @@ from sayhear.serve.replies import Refusal
 
 T = TypeVar("T")
 Check = Callable[[float], None]  # raises once the work is no longer wanted; it fits a recogniser's `progress`
+
+
+_HEAVY_SECONDS = 0.25  # of computing
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def _tidily(work: Callable[[Check], T], check: Check) -> T:
+    """glibc keeps what heavy work has freed, for each thread apart. After light work, getting it back costs more."""
+    started = time.thread_time()
+    try:
+        return work(check)
+    finally:
+        if _GLIBC and time.thread_time() - started > _HEAVY_SECONDS:
+            _GLIBC.malloc_trim(0)
 
 
 class _Dropped(Exception):
@@ -55,7 +72,7 @@ class Lane:
             if unwanted.is_set():
                 raise _Dropped
 
-        future = self._thread.submit(work, check)
+        future = self._thread.submit(_tidily, work, check)
         try:
             return await asyncio.wrap_future(future)
         except asyncio.CancelledError:
