@@ -18,6 +18,7 @@ from sayhear.cli.commands import (
     nnet3,
     pack,
     report,
+    serve,
     speak,
     train,
     transcribe,
@@ -42,6 +43,7 @@ _COMMANDS = {
     "pack": pack,
     "lm": lm,
     "report": report,
+    "serve": serve,
 }
 
 
