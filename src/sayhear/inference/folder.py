@@ -28,7 +28,7 @@ Model = CtcModel | PretrainedModel
 Stored = tuple[Model, Tokenizer | None]  # a recogniser has a tokenizer
 
 
-class _TokenizerEntry(Config):
+class TokenizerEntry(Config):
     kind: str
     files: list[str]
     tight_punctuation: bool = True
@@ -45,13 +45,14 @@ class Description(Config):
 
 
 D = TypeVar("D", bound=Description)
+C = TypeVar("C", bound=Config)
 M = TypeVar("M", bound=nn.Module)
 
 
 class _Recogniser(Description):
     task: Literal["ctc"]
     model: CtcConfig
-    tokenizer: _TokenizerEntry
+    tokenizer: TokenizerEntry
 
 
 class _Pretrained(Description):
@@ -84,9 +85,9 @@ def stored_task(folder: Path) -> object:
     return read_versioned(folder / DESCRIPTION, FORMAT_VERSION).get("task")
 
 
-def read_description(folder: Path, kind: type[D]) -> D:
+def read_description(folder: Path, kind: type[C], newest: int = FORMAT_VERSION) -> C:
     try:
-        return kind.model_validate(read_versioned(folder / DESCRIPTION, FORMAT_VERSION))
+        return kind.model_validate(read_versioned(folder / DESCRIPTION, newest))
     except ValidationError as error:
         raise error_list(folder / DESCRIPTION, [f"{k}: {v}" for k, v in explain(kind, error)]) from None
 
@@ -137,15 +138,18 @@ def save_model(folder: Path, model: Model, tokenizer: Tokenizer | None) -> None:
     if tokenizer is None:
         description = _Pretrained.of(task="contrastive", model=model.config)
     else:
-        files = tokenizer.files()
-        for name, content in files.items():
-            write_bytes(folder / name, content)
-        entry = _TokenizerEntry(kind=tokenizer.kind, files=list(files), tight_punctuation=tokenizer.tight_punctuation)
-        description = _Recogniser.of(task="ctc", model=model.config, tokenizer=entry)
+        description = _Recogniser.of(task="ctc", model=model.config, tokenizer=write_tokenizer(folder, tokenizer))
     write_folder(folder, description, model)
 
 
-def _load_tokenizer(folder: Path, entry: _TokenizerEntry) -> Tokenizer:
+def write_tokenizer(folder: Path, tokenizer: Tokenizer) -> TokenizerEntry:
+    files = tokenizer.files()
+    for name, content in files.items():
+        write_bytes(folder / name, content)
+    return TokenizerEntry(kind=tokenizer.kind, files=list(files), tight_punctuation=tokenizer.tight_punctuation)
+
+
+def read_tokenizer(folder: Path, entry: TokenizerEntry) -> Tokenizer:
     files = {path.name: path.read_bytes() for path in folder.iterdir() if path.name in entry.files}
     try:
         tokenizer = tokenizer_from_files(entry.kind, files)
@@ -161,7 +165,7 @@ def load_model(folder: Path) -> Stored:
         model, tokenizer = blank_model(read_description(folder, _Pretrained).model, None, folder / DESCRIPTION), None
     else:
         description = read_description(folder, _Recogniser)
-        tokenizer = _load_tokenizer(folder, description.tokenizer)
+        tokenizer = read_tokenizer(folder, description.tokenizer)
         model = blank_model(description.model, tokenizer, folder / DESCRIPTION)
     fill_from_folder(model, folder)
     return model, tokenizer

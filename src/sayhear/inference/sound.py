@@ -8,12 +8,15 @@ import torch
 from torch import Tensor
 
 from sayhear.errors import SayhearError
+from sayhear.inference.exported.voice import ExportedVocoder
 from sayhear.models.glow_tts import GlowConfig
 from sayhear.models.hifigan import HifiGan
 from sayhear.nn.griffin_lim import griffin_lim
 from sayhear.nn.spectrogram import ANALYSIS_KEYS, SpectrogramConfig, from_scale, linear_magnitudes, to_scale
 
-_LEVEL, _HIGHEST_PEAK = 0.1, 0.95  # the RMS that a sentence gets, unless its peak would then be higher
+Vocoder = HifiGan | ExportedVocoder
+
+LEVEL, HIGHEST_PEAK = 0.1, 0.95  # the RMS that a sentence gets, unless its peak would then be higher
 # What these keys are called in the config that a vocoder comes with.
 _ALSO_CALLED = {"bands": "num_mels", "fft_samples": "fft_size", "window_samples": "win_length"}
 _ALSO_CALLED |= {"hop_samples": "hop_length", "low_hz": "mel_fmin", "high_hz": "mel_fmax"}
@@ -31,7 +34,7 @@ def _require_same_analysis(voice: SpectrogramConfig, vocoder: SpectrogramConfig)
 
 
 class Sounder:
-    def __init__(self, config: GlowConfig, vocoder: HifiGan | None) -> None:
+    def __init__(self, config: GlowConfig, vocoder: Vocoder | None) -> None:
         self._audio, self._speech, self._vocoder = config.audio, config.speech, vocoder
         if vocoder:
             _require_same_analysis(config.audio, vocoder.config.audio)
@@ -47,5 +50,5 @@ class Sounder:
             # Sharpening changes the loudness, which is set afresh below.
             sharpened = (magnitudes / magnitudes.max()).pow(speech.power)
             samples = griffin_lim(sharpened, audio, speech.iterations, phases)
-        loudness = max(float(samples.square().mean().sqrt()) / _LEVEL, float(samples.abs().max()) / _HIGHEST_PEAK)
+        loudness = max(float(samples.square().mean().sqrt()) / LEVEL, float(samples.abs().max()) / HIGHEST_PEAK)
         return samples / max(loudness, 1e-12)

@@ -19,9 +19,9 @@ from sayhear import console
 from sayhear.arguments import PathLike
 from sayhear.audio import Samples, audio_writer, write_audio
 from sayhear.errors import SayhearError
-from sayhear.inference.sound import Sounder
-from sayhear.inference.stored_voice import Speaker, StoredVoice
-from sayhear.models.hifigan import HifiGan
+from sayhear.inference.exported.voice import ExportedVoice
+from sayhear.inference.sound import Sounder, Vocoder
+from sayhear.inference.stored_voice import Speaker, StoredVoice, speaker_vector
 from sayhear.results import SpokenFile, SpokenWord
 from sayhear.text.reading.reader import Reader, Tokens, describe
 from sayhear.text.reading.sentences import LONGEST, sentences
@@ -62,10 +62,12 @@ class _Delivery:
 class Voice:
     """Speaks any text. `speed` 2 is twice as fast, and `temperature` 0 is the most even delivery."""
 
-    def __init__(self, stored: StoredVoice, vocoder: HifiGan | None = None, *, quiet: bool = False) -> None:
-        self._stored, self._model, self._quiet = stored, stored.model, quiet
+    def __init__(self, stored: StoredVoice | ExportedVoice, vocoder: Vocoder | None = None, *, quiet: bool = False) -> None:
+        self._stored, self._quiet = stored, quiet
+        self._model = stored.model if isinstance(stored, StoredVoice) else stored
+        self._names = stored.speakers if isinstance(stored, StoredVoice) else stored.names
         self._reader = Reader(stored.reading)
-        self._sounder = Sounder(stored.model.config, vocoder)
+        self._sounder = Sounder(self._model.config, vocoder)
 
     @property
     def sample_rate(self) -> int:
@@ -73,7 +75,7 @@ class Voice:
 
     @property
     def speakers(self) -> list[str]:
-        return list(self._stored.speakers)
+        return list(self._names)
 
     @property
     def language(self) -> str | None:
@@ -155,7 +157,8 @@ class Voice:
             raise SayhearError(f"the seed is {seed!r}; give a whole number")
         noise, phases = (torch.Generator().manual_seed((2 * int(seed) + use) % 2**63) for use in (0, 1))
         temperature = defaults.temperature if temperature is None else float(temperature)
-        return _Delivery(self._stored.vector_of(speaker), temperature, float(speed), noise, phases)
+        vector = speaker_vector(self._model.speakers, self._names, speaker)
+        return _Delivery(vector, temperature, float(speed), noise, phases)
 
     def _read(self, pieces: Iterable[str], delivery: _Delivery) -> Iterator[tuple[str, Tokens, list[str]]]:
         """Each piece with its tokens and new warnings. Text with nothing at all to say is an error."""

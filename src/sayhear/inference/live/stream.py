@@ -17,7 +17,7 @@ from sayhear.errors import SayhearError
 from sayhear.inference.clips import Array, mono
 from sayhear.inference.live.track import Engine, LogProbs, Track
 from sayhear.inference.live.words import RunningText
-from sayhear.models.ctc import CtcModel
+from sayhear.inference.networks import CtcNetwork
 from sayhear.results import StreamInfo, StreamResult
 
 _STREAMS_AT_ONCE = 64
@@ -38,7 +38,7 @@ def _resampler_wait_ms(from_rate: int, to_rate: int) -> int:
 class Stream:
     """Get one from `Recognizer.stream`. Streams share nothing that changes, so each may have a thread of its own."""
 
-    def __init__(self, model: CtcModel, engine: Engine, text: RunningText, sample_rate: int) -> None:
+    def __init__(self, model: CtcNetwork, engine: Engine, text: RunningText, sample_rate: int) -> None:
         self._engine, self._text, self._track = engine, text, Track()
         self._rate, self._order = model.sample_rate, model.class_order
         self.sample_rate = sample_rate

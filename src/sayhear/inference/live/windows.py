@@ -5,24 +5,23 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import torch
-
-from sayhear.inference.live.track import LogProbs, Track, padded
-from sayhear.models.ctc import CtcModel
+from sayhear.inference.framing import output_lengths
+from sayhear.inference.live.track import LogProbs, Track
+from sayhear.inference.networks import CtcNetwork, hear
 from sayhear.results import StreamInfo
 
 _HISTORY_SECONDS, _CHUNK_SECONDS, _LOOK_AHEAD_SECONDS = 4.0, 1.5, 1.0
 
 
 class WindowEngine:
-    def __init__(self, model: CtcModel, context: int | None, reason: str, look_ahead_ms: float | None) -> None:
+    def __init__(self, model: CtcNetwork, context: int | None, reason: str, look_ahead_ms: float | None) -> None:
         self._model, self._context, frame = model, context, model.frame_seconds
         self._hop = round(frame * model.sample_rate)
         # A window's last frames exist only in part, so it always looks a little ahead.
         ahead = _LOOK_AHEAD_SECONDS if look_ahead_ms is None else look_ahead_ms / 1000
         self._history, self._chunk = round(_HISTORY_SECONDS / frame), max(round(_CHUNK_SECONDS / frame), 1)
         self._ahead = math.floor(ahead / frame + 1e-9)
-        while model.lengths(torch.tensor((self._chunk + self._ahead) * self._hop)) < self._chunk:
+        while output_lengths((self._chunk + self._ahead) * self._hop, model.config) < self._chunk:
             self._ahead += 1
         frames = (self._ahead, self._chunk, self._ahead + self._chunk, self._history)
         ahead_ms, chunk_ms, latency_ms, history_ms = (round(1000 * frame * count, 3) for count in frames)
@@ -33,19 +32,17 @@ class WindowEngine:
 
     def ready(self, track: Track) -> bool:
         if track.ended and track.samples:
-            return bool(track.taken < self._model.lengths(torch.tensor(track.samples)))
+            return bool(track.taken < output_lengths(track.samples, self._model.config))
         return track.samples >= self._end(track)
 
-    @torch.inference_mode()
     def step(self, tracks: Sequence[Track]) -> list[LogProbs]:
         origins = [max(track.taken - self._history, 0) for track in tracks]
         clips = [
             track.between(origin * self._hop, self._end(track)) for track, origin in zip(tracks, origins, strict=True)
         ]
-        log_probs, lengths = self._model(*padded(clips, self._model.device), self._context)
         results = []
-        for track, origin, own, length in zip(tracks, origins, log_probs.cpu().numpy(), lengths.tolist(), strict=True):
+        for track, origin, own in zip(tracks, origins, hear(self._model, clips, self._context), strict=True):
             first, last = track.taken - origin, track.samples < self._end(track)
-            results.append(own[first : length if last else first + self._chunk].copy())
+            results.append(own[first : None if last else first + self._chunk].copy())
             track.taken += len(results[-1]) or self._chunk
         return results

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 
-import torch
-
 from sayhear.audio import Samples
+from sayhear.inference.framing import output_lengths
 from sayhear.inference.live.track import Engine, LogProbs, Track
 from sayhear.inference.long.cuts import seam
-from sayhear.models.ctc import CtcModel
+from sayhear.inference.networks import CtcNetwork
 
 # A window is about as long as a long training clip. No frame is kept from within the margin of a window's cut edge.
 WINDOW_SECONDS, OVERLAP_SECONDS, MARGIN_SECONDS = 24.0, 6.0, 2.0
@@ -31,7 +30,7 @@ def streamed_frames(engine: Engine, track: Track, blocks: Iterable[Samples]) -> 
 
 
 def windowed_frames(
-    model: CtcModel, hear: Callable[[Samples], LogProbs], track: Track, blocks: Iterable[Samples]
+    model: CtcNetwork, hear: Callable[[Samples], LogProbs], track: Track, blocks: Iterable[Samples]
 ) -> Iterator[LogProbs]:
     """Every frame once, from overlapping windows.
 
@@ -42,7 +41,7 @@ def windowed_frames(
         max(round(seconds / model.frame_seconds), 1) for seconds in (WINDOW_SECONDS, OVERLAP_SECONDS, MARGIN_SECONDS)
     )
     hop = round(model.frame_seconds * model.sample_rate)
-    step = max(int(model.lengths(torch.tensor(window * hop))) - overlap, 1)
+    step = max(int(output_lengths(window * hop, model.config)) - overlap, 1)
     origin, shared = 0, None  # the next window's first frame, and what the one before heard from there on
     for _ in _fed(track, blocks):
         while (more := track.samples > (origin + window) * hop) or track.ended:

@@ -1,0 +1,54 @@
+"""The exported folder: `model.json`, the graphs, and one file of the weights that they share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+
+from pydantic import NonNegativeInt
+
+from sayhear.errors import SayhearError
+from sayhear.files import write_bytes
+from sayhear.inference.folder import DESCRIPTION, read_description, read_versioned
+from sayhear.schema import Config
+
+FORMAT, FORMAT_VERSION, WEIGHTS_FILE = "sayhear-onnx", 1, "weights.bin"
+
+
+class ExportDescription(Config):
+    format: Literal["sayhear-onnx"]
+    format_version: int
+    int8: bool
+    weights_bytes: NonNegativeInt
+
+    @classmethod
+    def write(cls, folder: Path, int8: bool, **fields: object) -> Self:
+        """It goes last, as it is what marks the folder as a model."""
+        (weights := folder / WEIGHTS_FILE).touch()
+        fields |= {"format": FORMAT, "format_version": FORMAT_VERSION, "weights_bytes": weights.stat().st_size}
+        description = cls.model_validate(fields | {"int8": int8})
+        write_bytes(folder / DESCRIPTION, description.model_dump_json(indent=2).encode() + b"\n")
+        return description
+
+
+D = TypeVar("D", bound=ExportDescription)
+
+
+def graph_file(stem: str, context: int = 0) -> str:
+    """A Conformer has graphs for each of its contexts."""
+    return f"{stem}-{context}.onnx" if context else f"{stem}.onnx"
+
+
+def exported_task(folder: Path) -> Any:
+    """None for any other folder, or for what is no folder."""
+    if not (folder / DESCRIPTION).is_file():
+        return None
+    content = read_versioned(folder / DESCRIPTION, FORMAT_VERSION)
+    return content.get("task", "") if content.get("format") == FORMAT else None
+
+
+def read_export(folder: Path, kind: type[D]) -> D:
+    description, weights = read_description(folder, kind, FORMAT_VERSION), folder / WEIGHTS_FILE
+    if not weights.is_file() or weights.stat().st_size != description.weights_bytes:
+        raise SayhearError(f"{weights}: is missing, cut short or from another export; copy the whole exported folder")
+    return description
