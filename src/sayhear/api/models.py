@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sayhear.arguments import PathLike
-
-if TYPE_CHECKING:
-    pass
 
 
 def load(
@@ -25,8 +22,10 @@ def load(
 ) -> Any:
     """A `Recognizer`, a `HybridRecognizer` or a `Voice`, whichever the model is. The device is a GPU if there is one.
 
-    `model` is a model or run folder, a `.nemo` file, a Kaldi model, a fairseq or Coqui checkpoint, or a Hugging Face
-    folder or name. A voice may be given a HiFi-GAN `vocoder`, and a `lexicon` file that adds to its own. A Kaldi model
+    `model` is a model, run or exported folder, a `.nemo` file, a Kaldi model, a fairseq or Coqui checkpoint, or a
+    Hugging Face folder or name.
+
+    A voice may be given a HiFi-GAN `vocoder`, and a `lexicon` file that adds to its own. A Kaldi model
     needs a `graph` to find words, and takes `decoding` settings such as {"beam": 12}. A Conformer that was trained with
     several look-aheads uses its first, or `look_ahead_ms`. A CTC model decodes with a beam search if it is given an
     ARPA file as `lm`, or `decoding` settings such as {"beam": 32, "boost": ["Ada Lovelace"], "n_best": 5}.
@@ -44,9 +43,16 @@ def import_model(source: PathLike, out: PathLike) -> Path:
     return Path(out).absolute()
 
 
-def export(model: PathLike, to: str, out: PathLike) -> Path:
-    """Write a model in another tool's format, "huggingface" or "kaldi", into a new or empty folder."""
+def export(model: PathLike, to: str, out: PathLike, int8: bool = False) -> Path:
+    """Write a model as "onnx", "sherpa-onnx", "nemo", "huggingface" or "kaldi", into a new or empty folder.
+
+    The first three are compared with the original, and what was measured goes to standard error. `int8` makes the
+    first two smaller and quicker.
+    """
+    from sayhear import console
     from sayhear.workflows import export as workflow
 
-    workflow.export(model, to, Path(out))
-    return Path(out).absolute()
+    result = workflow.export(model, to, Path(out), int8)
+    for check in result.checks:
+        console.say(f"Checked {check}.")
+    return result.model

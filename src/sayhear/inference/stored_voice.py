@@ -24,9 +24,6 @@ class StoredVoice:
     reading: ReadingConfig
     speakers: tuple[str, ...] = ()  # in the order of the model's table
 
-    def vector_of(self, speaker: Speaker) -> Tensor | None:
-        return speaker_vector(self.model.speakers, self.speakers, speaker)
-
 
 def speaker_vector(table: Tensor | None, names: tuple[str, ...], speaker: Speaker) -> Tensor | None:
     """The (1, width) vector for a name or for numbers, or None if the voice has no speakers."""

@@ -62,7 +62,9 @@ class _Delivery:
 class Voice:
     """Speaks any text. `speed` 2 is twice as fast, and `temperature` 0 is the most even delivery."""
 
-    def __init__(self, stored: StoredVoice | ExportedVoice, vocoder: Vocoder | None = None, *, quiet: bool = False) -> None:
+    def __init__(
+        self, stored: StoredVoice | ExportedVoice, vocoder: Vocoder | None = None, *, quiet: bool = False
+    ) -> None:
         self._stored, self._quiet = stored, quiet
         self._model = stored.model if isinstance(stored, StoredVoice) else stored
         self._names = stored.speakers if isinstance(stored, StoredVoice) else stored.names

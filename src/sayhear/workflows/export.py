@@ -2,23 +2,37 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from sayhear import console
 from sayhear.arguments import PathLike
 from sayhear.errors import SayhearError, suggest
+from sayhear.extras import library
 from sayhear.files import new_folder
 from sayhear.formats.huggingface.save import save_huggingface
 from sayhear.formats.kaldi.model import save_kaldi
+from sayhear.formats.nemo import save as nemo
+from sayhear.formats.nemo.checkpoint import load_nemo
 from sayhear.inference.folder import save_hybrid, save_model
 from sayhear.inference.stored_voice import StoredVoice
 from sayhear.inference.voice_folder import save_vocoder, save_voice
 from sayhear.models.ctc import CtcModel
 from sayhear.models.hybrid import HybridModel
+from sayhear.nn.mel import MelConfig
+from sayhear.text.tokenizers import Tokenizer
+from sayhear.workflows.export_checks import (
+    Check,
+    check_hybrid,
+    check_recogniser,
+    check_same_recogniser,
+    check_vocoder,
+    check_voice,
+)
 from sayhear.workflows.hybrid import portable
-from sayhear.workflows.models import open_any, open_stored, wrong_kind
+from sayhear.workflows.models import as_recogniser, open_any, open_model, open_stored, wrong_kind
 
-_FORMATS = ("huggingface", "kaldi")
+_NO_SEARCH = "the beam search that it keeps is not exported"
 
 
 def import_model(source: PathLike, out: Path) -> None:
@@ -33,17 +47,92 @@ def import_model(source: PathLike, out: Path) -> None:
             save_vocoder(scratch, model)
 
 
-def export(source: PathLike, to: str, out: Path) -> None:
+@dataclass(frozen=True)
+class Exported:
+    model: Path  # the folder
+    checks: list[Check] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    usage: str = ""  # how the other tool opens it
+
+
+def _recogniser(source: PathLike, warnings: list[str]) -> tuple[CtcModel, Tokenizer]:
+    model, tokenizer = open_model(source)
+    warnings += [_NO_SEARCH] * bool(model.config.decoding)
+    return model.eval(), tokenizer
+
+
+def _to_huggingface(source: PathLike, folder: Path, int8: bool, warnings: list[str]) -> tuple[list[Check], str]:
+    network, tokenizer = open_stored(source)
+    warnings += save_huggingface(folder, network, tokenizer, source)
+    warnings += [_NO_SEARCH] * bool(isinstance(network, CtcModel) and network.config.decoding)
+    return [], ""
+
+
+def _to_kaldi(source: PathLike, folder: Path, int8: bool, warnings: list[str]) -> tuple[list[Check], str]:
+    if not isinstance(model := open_any(source), HybridModel):
+        raise wrong_kind(source, model, "a Kaldi model")
+    save_kaldi(folder, portable(model, source))
+    return [], ""
+
+
+def _to_nemo(source: PathLike, folder: Path, int8: bool, warnings: list[str]) -> tuple[list[Check], str]:
+    model, tokenizer = _recogniser(source, warnings)
+    warnings += nemo.save_nemo(path := folder / nemo.FILE_NAME, model, tokenizer, source)
+    checks = check_same_recogniser("read back", load_nemo(path)[0], model)
+    return checks, f'In NeMo: ASRModel.restore_from("{nemo.FILE_NAME}")'
+
+
+def _to_onnx(source: PathLike, folder: Path, int8: bool, warnings: list[str]) -> tuple[list[Check], str]:
+    from sayhear.formats.onnx import ctc, glow_tts, nnet3, sound
+
+    if isinstance(model := open_any(source), tuple):
+        network, tokenizer = as_recogniser(source, model)
+        ctc.write_recogniser(folder, network.eval(), tokenizer, int8)
+        return check_recogniser(folder, network, int8), ""
+    if isinstance(model, StoredVoice):
+        model.model.eval()
+        glow_tts.write_voice(folder, model, int8)
+        return check_voice(folder, model, int8), ""
+    if isinstance(model, HybridModel):
+        nnet3.write_hybrid(folder, portable(model, source).eval(), int8)
+        return check_hybrid(folder, model, int8), ""
+    if int8:
+        raise SayhearError(f"{source}: is a vocoder, which is exported only in float32; leave --int8 out")
+    sound.write_vocoder(folder, model)
+    return check_vocoder(folder, model), ""
+
+
+def _to_sherpa(source: PathLike, folder: Path, int8: bool, warnings: list[str]) -> tuple[list[Check], str]:
+    from sayhear.formats.onnx.sherpa import TOKENS, write_sherpa
+    from sayhear.workflows.export_sherpa_checks import check_sherpa
+
+    model, tokenizer = _recogniser(source, warnings)
+    warnings += write_sherpa(folder, model, tokenizer, int8, source)
+    features = model.config.features
+    assert isinstance(features, MelConfig)
+    arguments = f'model="model.onnx", tokens="{TOKENS}", sample_rate={model.sample_rate}, feature_dim={features.bands}'
+    return check_sherpa(folder, model, int8), f"In sherpa-onnx: OfflineRecognizer.from_nemo_ctc({arguments})"
+
+
+_GRAPHS = {"onnx": _to_onnx, "sherpa-onnx": _to_sherpa}
+_FORMATS = _GRAPHS | {"nemo": _to_nemo, "huggingface": _to_huggingface, "kaldi": _to_kaldi}
+
+
+def export(source: PathLike, to: str, out: Path, int8: bool = False) -> Exported:
     if to not in _FORMATS:
         raise SayhearError(f"--to: '{to}' is no format to export to; {suggest(to, _FORMATS)}")
+    if int8 and to not in _GRAPHS:
+        raise SayhearError(f"--int8 is for --to {' or '.join(_GRAPHS)}, and not for {to}; leave it out")
+    for name in ("onnx", "onnxruntime") if to in _GRAPHS else ():
+        library(name, "onnx", "Exporting to ONNX")
+    warnings: list[str] = []
     with new_folder(out) as scratch:
-        if to == "huggingface":
-            network, tokenizer = open_stored(source)
-            for warning in save_huggingface(scratch, network, tokenizer, source):
-                console.warn(f"{source}: {warning}")
-            if isinstance(network, CtcModel) and network.config.decoding:
-                console.warn(f"{source}: the beam search that it keeps is not exported")
-        elif isinstance(model := open_any(source), HybridModel):
-            save_kaldi(scratch, portable(model, source))
-        else:
-            raise wrong_kind(source, model, "a Kaldi model")
+        checks, usage = _FORMATS[to](source, scratch, int8, warnings)
+        if failed := [check for check in checks if not check.passed]:
+            fix = "leave --int8 out" if int8 else "this is a fault of sayhear's, so please report it"
+            raise SayhearError(f"{source}: the export differs from it, so nothing is written: {failed[0]}; {fix}")
+        if int8 and not any(b"MatMulInteger" in path.read_bytes() for path in scratch.glob("*.onnx")):
+            warnings.append("no layer is large enough to gain from --int8, so all stay in float32")
+    for warning in warnings:
+        console.warn(f"{source}: {warning}")
+    return Exported(out.absolute(), checks, warnings, usage)

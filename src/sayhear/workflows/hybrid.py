@@ -26,6 +26,7 @@ from sayhear.errors import SayhearError, error_list
 from sayhear.formats.kaldi.data import FEATURES, DataFolder, SpeakerTransforms
 from sayhear.formats.kaldi.feature_config import fitting_feature_configs, read_feature_config
 from sayhear.formats.kaldi.tables import archive_writer
+from sayhear.inference.exported.hybrid import ExportedHybrid
 from sayhear.inference.folder import DESCRIPTION, WEIGHTS
 from sayhear.inference.hybrid import DecodingConfig, HybridRecognizer, Utterance
 from sayhear.models.hybrid import HybridModel
@@ -45,7 +46,7 @@ class _Item:
 
 def _feature_config_near(model: HybridModel, source: PathLike) -> KaldiFeatureConfig | None:
     """A model folder of ours may have been put anywhere, so what lies around it says nothing."""
-    if Path(source, DESCRIPTION).is_file() or Path(source).name == WEIGHTS:
+    if Path(source, DESCRIPTION).is_file() or Path(source).name == WEIGHTS or isinstance(model, ExportedHybrid):
         return None
     if len(fitting := fitting_feature_configs(Path(source), model.feature_width)) > 1:
         console.warn(f"{' and '.join(map(str, fitting.values()))} all fit {source}, so none of them is taken")

@@ -13,15 +13,19 @@ import torch
 from sayhear.arguments import PathLike
 from sayhear.decode.settings import SearchConfig
 from sayhear.errors import SayhearError
+from sayhear.inference.exported.ctc import ExportedCtc
+from sayhear.inference.exported.hybrid import ExportedHybrid
+from sayhear.inference.exported.voice import ExportedVoice
 from sayhear.inference.hybrid import DecodingConfig, HybridRecognizer
 from sayhear.inference.recognizer import Recognizer
 from sayhear.inference.stored_voice import StoredVoice
 from sayhear.inference.voice import Voice
+from sayhear.models.hifigan import HifiGan
 from sayhear.models.hybrid import HybridModel
 from sayhear.nn.device import choose_device
 from sayhear.text.reading.lexicon import read_lexicon
 from sayhear.workflows.hybrid import recognizer_for
-from sayhear.workflows.models import as_recogniser, open_any, open_vocoder, open_voice, wrong_kind
+from sayhear.workflows.models import Runnable, as_recogniser, open_runnable, open_vocoder, wrong_kind
 from sayhear.workflows.search import flag, search_for
 
 
@@ -57,37 +61,52 @@ class Companions:
             raise SayhearError(f"--stream decodes greedily, and takes no {flag(searching[0])}; leave one of them out")
 
 
-def _voice(source: PathLike, stored: StoredVoice, device: torch.device, given: Companions) -> Voice:
+def _device(source: PathLike, model: Runnable, name: str | None) -> torch.device:
+    if not isinstance(model, ExportedCtc | ExportedHybrid | ExportedVoice):
+        return choose_device(name)
+    if name not in (None, "auto", "cpu"):
+        raise SayhearError(f"{source}: is exported, and runs here on the CPU; leave --device out, or give its original")
+    return choose_device("cpu")
+
+
+def _voice(source: PathLike, stored: StoredVoice | ExportedVoice, device: torch.device, given: Companions) -> Voice:
     given.allow_only(source, "a voice", "vocoder", "lexicon")
+    reading = stored.reading
     if given.lexicon is not None:
-        entries = stored.reading.lexicon | read_lexicon(Path(given.lexicon))
-        stored = dataclasses.replace(stored, reading=stored.reading.model_copy(update={"lexicon": entries}))
-    stored.model.to(device).freeze()
-    vocoder = None if given.vocoder is None else open_vocoder(given.vocoder).to(device)
+        reading = reading.model_copy(update={"lexicon": reading.lexicon | read_lexicon(Path(given.lexicon))})
+    if isinstance(stored, StoredVoice):
+        stored = dataclasses.replace(stored, model=stored.model.to(device).freeze(), reading=reading)
+    else:
+        stored.reading = reading
+    vocoder = None if given.vocoder is None else open_vocoder(given.vocoder)
     try:
-        return Voice(stored, vocoder)
+        return Voice(stored, vocoder.to(device) if isinstance(vocoder, HifiGan) else vocoder)
     except SayhearError as error:
         raise SayhearError(f"{given.vocoder}: {error}") from None
 
 
 def load_voice(source: PathLike, device_name: str | None, given: Companions) -> Voice:
-    device = choose_device(device_name)
-    return _voice(source, open_voice(source), device, given)
+    if not isinstance(model := open_runnable(source), StoredVoice | ExportedVoice):
+        raise wrong_kind(source, model, "a voice")
+    return _voice(source, model, _device(source, model, device_name), given)
 
 
 def load(source: PathLike, device_name: str | None, given: Companions) -> Recognizer | HybridRecognizer | Voice:
-    device, model = choose_device(device_name), open_any(source)
-    if isinstance(model, StoredVoice):
+    choose_device(device_name)  # so that a wrong name is refused before a large model is read
+    device = _device(source, model := open_runnable(source), device_name)
+    if isinstance(model, StoredVoice | ExportedVoice):
         return _voice(source, model, device, given)
     if isinstance(model, HybridModel):
         given.allow_only(source, "a Kaldi model", "graph", *DecodingConfig.model_fields)
         return recognizer_for(model.to(device), source, given.graph, given.decoding or {})
-    if not isinstance(model, tuple):
+    if not isinstance(model, tuple | ExportedCtc):
         raise wrong_kind(source, model, "a voice or a recogniser")
     given.allow_only(source, "a CTC recogniser", "look_ahead", "lm", *SearchConfig.model_fields)
-    network, tokenizer = as_recogniser(source, model)
+    network, tokenizer = (model, model.tokenizer) if isinstance(model, ExportedCtc) else as_recogniser(source, model)
     search = search_for(source, tokenizer, network.config.decoding, given.lm, given.decoding or {})
-    return Recognizer(network.to(device), tokenizer, given.look_ahead, search)
+    return Recognizer(
+        network if isinstance(network, ExportedCtc) else network.to(device), tokenizer, given.look_ahead, search
+    )
 
 
 def load_recognizer(source: PathLike, device_name: str | None, given: Companions) -> Recognizer | HybridRecognizer:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 
 from sayhear import console
@@ -18,7 +19,12 @@ from sayhear.formats.huggingface.load import load_huggingface, weights_file
 from sayhear.formats.kaldi.model import FINAL_MODELS, is_kaldi_model, load_kaldi
 from sayhear.formats.kaldi.stream import GZIP
 from sayhear.formats.nemo.checkpoint import load_nemo
+from sayhear.formats.nemo.save import FILE_NAME as NEMO_FILE
 from sayhear.formats.pickles import is_torch_file, read_checkpoint
+from sayhear.inference.exported.ctc import ExportedCtc
+from sayhear.inference.exported.folder import WEIGHTS_FILE, exported_task
+from sayhear.inference.exported.hybrid import ExportedHybrid
+from sayhear.inference.exported.voice import ExportedVocoder, ExportedVoice
 from sayhear.inference.folder import DESCRIPTION, WEIGHTS, Stored, load_hybrid, load_model, stored_task
 from sayhear.inference.stored_voice import StoredVoice
 from sayhear.inference.voice_folder import load_vocoder, load_voice
@@ -26,11 +32,30 @@ from sayhear.inference.weights import read_tensors
 from sayhear.models.ctc import CtcModel
 from sayhear.models.hifigan import HifiGan
 from sayhear.models.hybrid import HybridModel
+from sayhear.text.reading.reader import ReadingConfig
 from sayhear.text.tokenizers import Tokenizer
 
 AnyModel = Stored | StoredVoice | HifiGan | HybridModel
+Runnable = AnyModel | ExportedCtc | ExportedVoice | ExportedVocoder
 
+_FOREIGN_GRAPH = (
+    f"has ONNX graphs but no {DESCRIPTION}, as one for sherpa-onnx has; give a whole folder from `export --to onnx`"
+)
 _WHAT_IS_A_MODEL = "give a model or run folder, a .nemo, Kaldi, fairseq or Coqui file, or a Hugging Face folder or name"
+
+
+_EXPORTED: dict[str, Callable[[Path], Runnable]] = {
+    "ctc": ExportedCtc,
+    "hybrid": ExportedHybrid,
+    "tts": ExportedVoice,
+    "vocoder": ExportedVocoder,
+}
+
+
+def _reading_warnings(reading: ReadingConfig) -> list[str]:
+    if (version := reading.espeak_version) and version != espeak().version:
+        return [f"was trained with espeak-ng {version}, and {espeak().version} may pronounce some words otherwise"]
+    return []
 
 
 def _open_own(folder: Path) -> tuple[AnyModel, list[str]]:
@@ -39,11 +64,7 @@ def _open_own(folder: Path) -> tuple[AnyModel, list[str]]:
     if task != "tts":
         return (load_vocoder if task == "vocoder" else load_model)(folder), []
     voice = load_voice(folder)
-    if (version := voice.reading.espeak_version) and version != espeak().version:
-        return voice, [
-            f"was trained with espeak-ng {version}, and {espeak().version} may pronounce some words otherwise"
-        ]
-    return voice, []
+    return voice, _reading_warnings(voice.reading)
 
 
 def _open_folder(path: Path) -> tuple[AnyModel, list[str]]:
@@ -56,6 +77,10 @@ def _open_folder(path: Path) -> tuple[AnyModel, list[str]]:
         return load_kaldi(final)
     if (path / CONFIG).is_file():
         return load_coqui_folder(path) if is_coqui_folder(path) else load_huggingface(path)
+    if (path / NEMO_FILE).is_file():
+        return _open_file(path / NEMO_FILE)
+    if any(path.glob("*.onnx")):
+        raise SayhearError(f"{path}: {_FOREIGN_GRAPH}")
     raise SayhearError(f"{path}: holds no {DESCRIPTION} or {CONFIG}; {_WHAT_IS_A_MODEL}")
 
 
@@ -63,6 +88,8 @@ def _open_file(path: Path) -> tuple[AnyModel, list[str]]:
     ours = path.name == WEIGHTS and path.with_name(DESCRIPTION).is_file()
     if ours or (path == weights_file(path.parent) and path.with_name(CONFIG).is_file()):
         return _open_folder(path.parent)
+    if path.suffix == ".onnx":
+        raise SayhearError(f"{path}: {_FOREIGN_GRAPH}")
     with path.open("rb") as file:
         head = file.read(512)
     if is_kaldi_model(head):
@@ -78,8 +105,19 @@ def _open_file(path: Path) -> tuple[AnyModel, list[str]]:
     raise SayhearError(f"{path}: is damaged or no model; {_WHAT_IS_A_MODEL}")
 
 
+def _exported_folder(path: Path) -> Path | None:
+    """One of its files stands for it too."""
+    folder = path.parent if path.is_file() and (path.suffix == ".onnx" or path.name == WEIGHTS_FILE) else path
+    return None if exported_task(folder) is None else folder
+
+
 def open_with_warnings(source: str | os.PathLike[str]) -> tuple[AnyModel, list[str]]:
-    path = Path(source)
+    """A model with its weights, as is needed to train or convert it."""
+    if _exported_folder(path := Path(source)):
+        raise SayhearError(
+            f"{source}: is exported, so it can be run, but not trained, imported or exported again; "
+            "give the model that it was exported from"
+        )
     if path.is_dir():
         return _open_folder(path)
     if path.is_file():
@@ -96,10 +134,22 @@ def open_any(source: str | os.PathLike[str]) -> AnyModel:
     return stored
 
 
-def wrong_kind(source: object, model: AnyModel, wanted: str) -> SayhearError:
-    if isinstance(model, StoredVoice):
+def open_runnable(source: str | os.PathLike[str]) -> Runnable:
+    """Any model, an exported one too."""
+    if (folder := _exported_folder(Path(source))) is None:
+        return open_any(source)
+    if (task := str(exported_task(folder))) not in _EXPORTED:
+        raise SayhearError(f"{folder / DESCRIPTION}: task: '{task}' is unknown; export the model again")
+    model = _EXPORTED[task](folder)
+    for warning in _reading_warnings(model.reading) if isinstance(model, ExportedVoice) else ():
+        console.warn(f"{source}: {warning}")
+    return model
+
+
+def wrong_kind(source: object, model: Runnable, wanted: str) -> SayhearError:
+    if isinstance(model, StoredVoice | ExportedVoice):
         kind, use = "a voice", "use it with `sayhear speak`, or fine-tune it with `sayhear train voice-finetune --init`"
-    elif isinstance(model, HifiGan):
+    elif isinstance(model, HifiGan | ExportedVocoder):
         kind, use = "a vocoder", "give it to `sayhear speak` as --vocoder"
     elif isinstance(model, HybridModel):
         kind, use = "a Kaldi model", "use it with `sayhear transcribe --graph` or `sayhear evaluate --graph`"
@@ -115,8 +165,8 @@ def open_voice(source: str | os.PathLike[str]) -> StoredVoice:
     return model
 
 
-def open_vocoder(source: str | os.PathLike[str]) -> HifiGan:
-    if not isinstance(model := open_any(source), HifiGan):
+def open_vocoder(source: str | os.PathLike[str]) -> HifiGan | ExportedVocoder:
+    if not isinstance(model := open_runnable(source), HifiGan | ExportedVocoder):
         raise wrong_kind(source, model, "a vocoder")
     return model
 

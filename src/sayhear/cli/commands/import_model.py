@@ -5,9 +5,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from sayhear.api.models import import_model
-from sayhear.cli.options import (
-    MODEL,
-)
+from sayhear.cli.options import MODEL
 from sayhear.cli.output import show
 
 SUMMARY = "write a foreign checkpoint as a model folder"

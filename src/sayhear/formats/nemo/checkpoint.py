@@ -8,6 +8,7 @@ import zlib
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from sayhear import yaml_config
@@ -26,7 +27,7 @@ from sayhear.models.wav2vec2 import TransformerEncoder, WaveformConfig
 from sayhear.nn.mel import MelConfig
 from sayhear.text.tokenizers import CharacterTokenizer, Tokenizer, tokenizer_from_files
 
-_CONFIG, _WEIGHTS = "model_config.yaml", "model_weights.ckpt"
+CONFIG, WEIGHTS = "model_config.yaml", "model_weights.ckpt"
 _MOST_MEMBERS, _LARGEST_TEXT_BYTES, _MOST_COMPRESSION = 10_000, 64 << 20, 200
 _FEATURIZER, _HEAD = "preprocessor.featurizer", "decoder.decoder_layers.0"
 
@@ -46,7 +47,7 @@ class _Archive:
         member = self._members.get(name)
         if member is None or (file := self._tar.extractfile(member)) is None:
             raise SayhearError(f"{self.path}: holds no {name}; give a complete .nemo file")
-        if name != _WEIGHTS and member.size > _LARGEST_TEXT_BYTES:
+        if name != WEIGHTS and member.size > _LARGEST_TEXT_BYTES:
             raise SayhearError(f"{self.path}: its {name} is over 64 MB, which no real one is; give a .nemo file")
         return file.read()
 
@@ -75,13 +76,9 @@ def _ctc_weights(weights: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _fill(model: CtcModel, weights: dict[str, Tensor], path: Path) -> list[str]:
-    features, encoder = model.config.features, model.encoder
-    if isinstance(features, MelConfig) and isinstance(encoder, JasperEncoder):
-        return _fill_by_names(
-            model, jasper.module_names(encoder.config, list(map(len, encoder.sources))), weights, path
-        )
-    if isinstance(features, MelConfig) and isinstance(encoder, ConformerEncoder):
-        return _fill_by_names(model, conformer.module_names(encoder.config), weights, path)
+    features = model.config.features
+    if isinstance(features, MelConfig) and isinstance(model.encoder, JasperEncoder | ConformerEncoder):
+        return _fill_by_names(model, weights, path)
     if not isinstance(features, WaveformConfig) or not isinstance(model.encoder, TransformerEncoder):
         raise SayhearError(f"{path}: joins one family's preprocessor to another's encoder; give a model of one family")
     weights = wav2vec2_weights.plain_names(weights)
@@ -92,27 +89,70 @@ def _fill(model: CtcModel, weights: dict[str, Tensor], path: Path) -> list[str]:
     return wav2vec2_weights.fill(model, weights, "nemo", path)
 
 
-def _fill_by_names(model: CtcModel, modules: dict[str, str], weights: dict[str, Tensor], path: Path) -> list[str]:
-    modules["head"] = _HEAD
-    ours = model.state_dict()
-    names = {"features.window": f"{_FEATURIZER}.window", "features.filters": f"{_FEATURIZER}.fb"}
-    for name in ours.keys() - names.keys():
-        owner, _, leaf = name.rpartition(".")
-        names[name] = modules.get(name) or f"{modules[owner]}.{leaf}"
+def _names(model: CtcModel) -> dict[str, str]:
+    """NeMo's name for each tensor of a mel model, except for those of an input norm, which are in its config."""
+    if isinstance(encoder := model.encoder, JasperEncoder):
+        modules = jasper.module_names(encoder.config, list(map(len, encoder.sources)))
+    else:
+        assert isinstance(encoder, ConformerEncoder)
+        modules = conformer.module_names(encoder.config)
+    modules |= {"head": _HEAD, "features.window": f"{_FEATURIZER}.window", "features.filters": f"{_FEATURIZER}.fb"}
+    parts = {name: name.rpartition(".") for name in model.state_dict() if not name.startswith("encoder.input_norm.")}
+    return {name: modules.get(name) or f"{modules[owner]}.{leaf}" for name, (owner, _, leaf) in parts.items()}
 
-    wanted = {names[name]: tensor for name, tensor in ours.items()}
-    wanted[f"{_FEATURIZER}.fb"] = ours["features.filters"][None]
-    wanted[names["head.weight"]] = ours["head.weight"][:, :, None]
+
+def stored_weights(model: CtcModel) -> dict[str, Tensor]:
+    """A mel model's tensors, with the names and shapes that NeMo gives them."""
+    ours, names = model.state_dict(), _names(model)
+    stored = {theirs: ours[name] for name, theirs in names.items()}
+    stored[f"{_FEATURIZER}.fb"] = ours["features.filters"][None]
+    stored[names["head.weight"]] = ours["head.weight"][:, :, None]
     if isinstance(config := model.config.encoder, ConformerConfig):
-        wanted = {name: conformer.as_stored(name, like, config) for name, like in wanted.items()}
+        return {name: conformer.as_stored(name, tensor, config) for name, tensor in stored.items()}
+    return stored
+
+
+def _take_fixed_norm(tree: dict[str, Any]) -> Any:
+    """A Conformer can normalise by fixed statistics itself, so they are taken out of its preprocessor's section."""
+    section, encoder = tree.get("preprocessor"), tree.get("encoder")
+    if not (
+        isinstance(section, dict) and isinstance(encoder, dict) and "ConformerEncoder" in str(encoder.get("_target_"))
+    ):
+        return None
+    if not isinstance(fixed := section.get("normalize"), dict) or fixed.keys() != {"fixed_mean", "fixed_std"}:
+        return None
+    section["normalize"] = "NA"
+    return fixed
+
+
+def _set_input_norm(model: CtcModel, fixed: dict[str, Any], source: str) -> None:
+    assert isinstance(model.encoder, ConformerEncoder) and model.encoder.input_norm is not None
+    norm = model.encoder.input_norm
+    try:
+        mean, deviation = (
+            torch.tensor(fixed[key]).float().view(norm.num_features) for key in ("fixed_mean", "fixed_std")
+        )
+        fits = bool(mean.isfinite().all() and (deviation > 0).all())
+    except (TypeError, ValueError, RuntimeError):
+        fits = False
+    if not fits or not model.encoder.config.mask_padding:
+        raise SayhearError(
+            f"{source}: preprocessor.normalize: needs a mean and a deviation above 0 for each of {norm.num_features} "
+            "features, and a nemo_version from 2.5 on; correct it"
+        )
+    norm.running_mean, norm.running_var = mean, deviation.square() - norm.eps
+
+
+def _fill_by_names(model: CtcModel, weights: dict[str, Tensor], path: Path) -> list[str]:
+    ours, names, wanted = model.state_dict(), _names(model), stored_weights(model)
     # What follows from the config may be absent, and the oldest files also store a Fourier basis.
     derived = {k: v for k, v in wanted.items() if k.startswith(_FEATURIZER) or k.endswith("num_batches_tracked")}
     bases = [name for name in weights if name.startswith((f"{_FEATURIZER}.stft", "encoder.pos_enc.pe"))]
     found = derived | {name: tensor for name, tensor in weights.items() if name not in bases}
     if faults := misfits(found, wanted):
-        raise SayhearError(f"{path}: the weights do not fit {_CONFIG}: {faults}; save the model again with NeMo")
+        raise SayhearError(f"{path}: the weights do not fit {CONFIG}: {faults}; save the model again with NeMo")
     require_finite(found, path)
-    model.load_state_dict({name: found[names[name]].reshape(like.shape) for name, like in ours.items()})
+    model.load_state_dict(ours | {name: found[theirs].reshape(ours[name].shape) for name, theirs in names.items()})
     return [f"{name}: not used, as the same is computed here" for name in bases]
 
 
@@ -127,12 +167,13 @@ def load_nemo(path: Path) -> tuple[CtcModel, Tokenizer, list[str]]:
 
 
 def _load(archive: _Archive) -> tuple[CtcModel, Tokenizer, list[str]]:
-    source = f"{archive.path}: {_CONFIG}"
-    tree = yaml_config.parse(yaml_config.decode(archive.read(_CONFIG), source), source)
+    source = f"{archive.path}: {CONFIG}"
+    tree = yaml_config.parse(yaml_config.decode(archive.read(CONFIG), source), source)
     # Training settings in a checkpoint are stale, and may refer to parts of a config that was not saved.
     head = ("aux_ctc",) if (hybrid := bool(tree.get("aux_ctc"))) else ("decoder", "decoding")
     used = ("sample_rate", "labels", "nemo_version", "preprocessor", "encoder", "tokenizer", *head)
     tree, mistakes = yaml_config.resolve(tree | {"model": dict(tree)}, source, used)
+    fixed = _take_fixed_norm(tree)
     model = Section(tree, "", findings := Findings(errors=mistakes))
     config, vocabulary, _ = read_network(model, checkpoint=True)
     if config is None or findings.errors:
@@ -141,9 +182,13 @@ def _load(archive: _Archive) -> tuple[CtcModel, Tokenizer, list[str]]:
         tokenizer = _read_tokenizer(archive, model, vocabulary)
     except SayhearError as error:
         raise SayhearError(f"{archive.path}: {str(error).removeprefix(f'{archive.path}: ')}") from None
+    if fixed:
+        config = config.model_copy(update={"encoder": config.encoder.model_copy(update={"input_norm": True})})
     network = blank_model(config, tokenizer, source)
+    if fixed:
+        _set_input_norm(network, fixed, source)
     weights = read_state_dict(
-        io.BytesIO(archive.read(_WEIGHTS)), f"{archive.path}: {_WEIGHTS}", "save the model again with NeMo's save_to"
+        io.BytesIO(archive.read(WEIGHTS)), f"{archive.path}: {WEIGHTS}", "save the model again with NeMo's save_to"
     )
     notes = findings.warnings + _fill(network, _ctc_weights(weights) if hybrid else weights, archive.path)
     notes += ["is a hybrid model, of which the CTC head is used and the transducer is not"] * hybrid

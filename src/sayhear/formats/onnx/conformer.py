@@ -95,7 +95,10 @@ class Encoder:
             sinusoids, farthest = self._distances(frames, key)
             places = (farthest - (query - key)).at_least(0).at_most(sinusoids.size(1) - 1)
             ahead = key - (query - query % context.chunk)
-            limits = (-(2**40) if context.left is None else -context.left, 2**40 if context.right is None else context.right)
+            limits = (
+                -(2**40) if context.left is None else -context.left,
+                2**40 if context.right is None else context.right,
+            )
             self._known["visible", wait] = (ahead >= limits[0]) & (ahead <= limits[1])
             self._known["places", wait] = places.expand(x.size(0), self._config.heads, 1, 1)
             self._known["sinusoids", wait] = sinusoids

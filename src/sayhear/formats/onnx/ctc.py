@@ -71,13 +71,17 @@ def _step(graph: Graph, part: Part, model: CtcModel, context: int) -> None:
 
     count = (audio.size(1) - layout.overlap_samples) // front.hop_samples
     first, lengths = start * encoder.stride - framing.lead_frames(encoder), framing.feature_lengths(samples, front)
-    features = features_of(band_energies(part / "features", front, audio, first, count, samples), front, lengths - first)
+    features = features_of(
+        band_energies(part / "features", front, audio, first, count, samples), front, lengths - first
+    )
     step = conformer.Encoder(part / "encoder", encoder, encoder.context(context), start, cache)
     encoded = step(features, front.width, lengths, framing.feature_extents(samples, front))
     graph.output("log_probs", classify(part, config, encoded, model.class_order), ("batch", "frames", model.blank + 1))
     graph.output("frame_lengths", framing.output_lengths(samples, config), ("batch",))
     for index, (kept, (batch, frames, *shape)) in enumerate(zip(step.kept, shapes, strict=True)):
-        graph.output(f"next_state_{index}", kept, (batch, frames if isinstance(frames, int) else f"next_{frames}", *shape))
+        graph.output(
+            f"next_state_{index}", kept, (batch, frames if isinstance(frames, int) else f"next_{frames}", *shape)
+        )
 
 
 def write_recogniser(folder: Path, model: CtcModel, tokenizer: Tokenizer, int8: bool) -> None:

@@ -62,9 +62,7 @@ class _Writer:
         return x[:, :, node.dim_offset : node.dim_offset + node.dim] if node.kind == "dim-range" else x
 
     def _at(self, name: str, frames: Value) -> Value:
-        return self._node(
-            name, lambda term: self._read(term, frames), lambda: (self._features.size(0), frames.size(0))
-        )
+        return self._node(name, lambda term: self._read(term, frames), lambda: (self._features.size(0), frames.size(0)))
 
     def _read(self, term: Term, frames: Value) -> Value:
         if term.timeless:

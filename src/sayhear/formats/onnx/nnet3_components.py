@@ -45,7 +45,9 @@ def apply_component(component: kinds.Component, x: Value, int8: bool) -> Value:
         case kinds.Affine():
             bias = component.array("BiasParams").numpy() if component._biased else None
             # A fixed layer whitens features of very different scales, whose small ones eight bits would lose.
-            return linear(x, component.array(component._matrix).numpy(), bias, int8 and component.config.kind != "FixedAffine")
+            return linear(
+                x, component.array(component._matrix).numpy(), bias, int8 and component.config.kind != "FixedAffine"
+            )
         case kinds.Function():
             return _FUNCTIONS[component.config.kind](x)
         case kinds.Normalize():
@@ -55,6 +57,8 @@ def apply_component(component: kinds.Component, x: Value, int8: bool) -> Value:
         case kinds.LstmCell():
             return _lstm(component, x)
     # The others scale and shift each value by itself, so the component can be asked by how much.
-    shift, at_one = (component(torch.full((1, 1, component.inputs), own, dtype=torch.float64)).numpy() for own in (0, 1))
+    shift, at_one = (
+        component(torch.full((1, 1, component.inputs), own, dtype=torch.float64)).numpy() for own in (0, 1)
+    )
     x = x if np.all(at_one - shift == 1) else x * (at_one - shift)
     return x + shift if shift.any() else x

@@ -116,7 +116,10 @@ def write_vocoder(folder: Path, vocoder: hifigan.HifiGan) -> None:
     x = _image_conv(part / "first", mel.pad(0, edge, edge, "edge").transpose(1, 0)[None, :, None])
     for stage, (factor, kernel) in enumerate(zip(config.factors, config.upsample_kernels, strict=True)):
         weights = (x.like(part[f"upsamplers.{stage}.{leaf}"]) for leaf in ("weight", "bias"))
-        x, sides = _leaky(x).op("ConvTranspose", *weights, strides=(1, factor), pads=(0, (kernel - factor) // 2) * 2), []
+        x, sides = (
+            _leaky(x).op("ConvTranspose", *weights, strides=(1, factor), pads=(0, (kernel - factor) // 2) * 2),
+            [],
+        )
         for side, dilations in enumerate(config.block_dilations):
             block, y = part / "blocks" / (stage * len(config.block_kernels) + side), x
             for index, dilation in enumerate(dilations):

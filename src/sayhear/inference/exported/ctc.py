@@ -60,7 +60,11 @@ class ExportedCtc:
 
     def __init__(self, folder: Path) -> None:
         description = read_export(folder, _Description)
-        self.folder, self.config, self.tokenizer = folder, description.model, read_tokenizer(folder, description.tokenizer)
+        self.folder, self.config, self.tokenizer = (
+            folder,
+            description.model,
+            read_tokenizer(folder, description.tokenizer),
+        )
         self.sample_rate, self.frame_seconds = self.config.features.sample_rate, description.frame_seconds
         self.look_aheads_ms = [own.look_ahead_ms for own in description.contexts]
         self.blank = len(self.tokenizer.symbols)

@@ -7,7 +7,7 @@ from sayhear.errors import OptionError
 from sayhear.inference.exported.ctc import ExportedCtc
 from sayhear.inference.framing import why_not_exact
 from sayhear.inference.live.exact import CachedEngine
-from sayhear.inference.live.steps import ExportedSteps, TorchSteps
+from sayhear.inference.live.steps import ExportedEngine, TorchEngine
 from sayhear.inference.live.track import Engine
 from sayhear.inference.live.windows import WindowEngine
 from sayhear.inference.networks import CtcNetwork
@@ -26,8 +26,7 @@ def context_with(model: CtcNetwork, look_ahead_ms: float) -> int:
 
 
 def cached_engine(model: CtcNetwork, context: int) -> CachedEngine:
-    steps = ExportedSteps(model, context) if isinstance(model, ExportedCtc) else TorchSteps(model, context)
-    return CachedEngine(model, context, steps)
+    return ExportedEngine(model, context) if isinstance(model, ExportedCtc) else TorchEngine(model, context)
 
 
 class Engines:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from sayhear.inference import framing
-from sayhear.inference.live.steps import NOT_ENDED, ExportedSteps, TorchSteps
 from sayhear.inference.live.track import LogProbs, Track
 from sayhear.inference.networks import CtcNetwork
 from sayhear.models.conformer import ConformerConfig
@@ -16,13 +17,20 @@ from sayhear.nn.mel import MelConfig
 from sayhear.results import StreamInfo
 
 _FRAMES_AT_ONCE = 128  # when a stream has more than a chunk waiting
+NOT_ENDED = 2**60  # the length of a stream that goes on
 
 
-class CachedEngine:
-    def __init__(self, model: CtcNetwork, context: int, steps: TorchSteps | ExportedSteps) -> None:
+class Stepped(NamedTuple):
+    log_probs: LogProbs  # (streams, frames, classes)
+    caches: list[Tensor]
+    growing: list[bool]  # which of them hold all frames so far
+
+
+class CachedEngine(ABC):
+    def __init__(self, model: CtcNetwork, context: int) -> None:
         config, mel = model.config.encoder, model.config.features
         assert isinstance(config, ConformerConfig) and isinstance(mel, MelConfig)
-        self._config, self._steps, self._context = model.config, steps, config.context(context)
+        self._config, self._context = model.config, config.context(context)
         self._stride, self._lead, self._after = config.stride, framing.lead_frames(config), framing.final_samples(mel)
         self._delay = config.delay(self._context) or 0
         frame_ms = 1000 * model.frame_seconds
@@ -35,6 +43,10 @@ class CachedEngine:
             history_ms=None if self._context.left is None else round(self._context.left * frame_ms, 3),
             cache_aware=config.cache_aware(self._context),
         )
+
+    @abstractmethod
+    def _compute(self, tracks: Sequence[Track], frames: int, caches: list[Tensor]) -> Stepped:
+        """So many frames more of each track. No caches are given if all tracks are new."""
 
     def _end(self, track: Track) -> int:
         """Its output frames."""
@@ -71,7 +83,7 @@ class CachedEngine:
         # Few sizes of step keep the shapes that kernels and constants are made for few.
         chunks = min(*map(self._waiting, tracks), max(_FRAMES_AT_ONCE, chunk)) // chunk
         frames = chunk << (chunks.bit_length() - 1)
-        step = self._steps(tracks, frames, self._caches_of(tracks))
+        step = self._compute(tracks, frames, self._caches_of(tracks))
         results, oldest = [], max(own.taken for own in tracks)
         for row, track in enumerate(tracks):
             first = track.taken - self._delay

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,28 +11,20 @@ from torch import Tensor
 
 from sayhear.inference import framing
 from sayhear.inference.exported.ctc import ExportedCtc
-from sayhear.inference.live.track import LogProbs, Track, padded
+from sayhear.inference.live.exact import NOT_ENDED, CachedEngine, Stepped
+from sayhear.inference.live.track import Track, padded
 from sayhear.models.conformer import ConformerEncoder
 from sayhear.models.ctc import CtcModel
 from sayhear.nn.mel import MelFeatures
 
-NOT_ENDED = 2**60  # the length of a stream that goes on
 
-
-class Stepped(NamedTuple):
-    log_probs: LogProbs  # (streams, frames, classes)
-    caches: list[Tensor]
-    growing: list[bool]  # which of them hold all frames so far
-
-
-class TorchSteps:
+class TorchEngine(CachedEngine):
     def __init__(self, model: CtcModel, context: int) -> None:
+        super().__init__(model, context)
         assert isinstance(model.encoder, ConformerEncoder) and isinstance(model.features, MelFeatures)
         self._model, self._encoder, self._features = model, model.encoder, model.features
-        self._context, self._lead = model.encoder.config.context(context), model.encoder.subsampling.lead
-        self._after = framing.final_samples(model.features.config)
         self._frames_before = model.features.edge_samples // model.features.config.hop_samples + 1
-        self.constants: dict[Hashable, Tensor] = {}
+        self._constants: dict[Hashable, Tensor] = {}
 
     def _ends(self, track: Track) -> tuple[int, int]:
         """Its feature frames, and those with its padding."""
@@ -59,17 +50,18 @@ class TorchSteps:
         )
         return torch.stack([own[self._lead + skip :][:count] for own, skip in zip(features, skips, strict=True)])
 
-    def __call__(self, tracks: Sequence[Track], frames: int, caches: list[Tensor]) -> Stepped:
+    def _compute(self, tracks: Sequence[Track], frames: int, caches: list[Tensor]) -> Stepped:
         places = [(track.taken, *self._ends(track)) for track in tracks]
         start, lengths, extents = torch.tensor(places, device=self._model.device).T
         features = self._features_of(tracks, frames * self._encoder.stride)
-        constants = {} if self._context.left is None else self.constants  # without a limit, no shape comes twice
+        constants = {} if self._context.left is None else self._constants  # without a limit, no shape comes twice
         encoded, step = self._encoder.step(features, start, lengths, extents, self._context, caches, constants)
         return Stepped(self._model.classify(encoded).cpu().numpy(), step.kept, step.growing)
 
 
-class ExportedSteps:
+class ExportedEngine(CachedEngine):
     def __init__(self, model: ExportedCtc, context: int) -> None:
+        super().__init__(model, context)
         self._model, self._session = model, model.steps[context]
         self._layout = framing.step_layout(model.config, context)
         self._states = {name: shape[1:] for name, shape in self._session.shapes.items() if name.startswith("state_")}
@@ -79,7 +71,7 @@ class ExportedSteps:
         shapes = ([size if isinstance(size, int) else 0 for size in shape] for shape in self._states.values())
         return [torch.zeros(streams, *shape) for shape in shapes]
 
-    def __call__(self, tracks: Sequence[Track], frames: int, caches: list[Tensor]) -> Stepped:
+    def _compute(self, tracks: Sequence[Track], frames: int, caches: list[Tensor]) -> Stepped:
         layout = self._layout
         audio = np.zeros((len(tracks), frames * layout.frame_samples + layout.overlap_samples), np.float32)
         for row, track in zip(audio, tracks, strict=True):
