@@ -47,7 +47,10 @@ def _whole(graph: Graph, part: Part, model: CtcModel, context: int) -> None:
     audio, samples = graph.input("audio", ("batch", "samples")), graph.input("lengths", ("batch",), np.int64)
     lengths, extents = framing.feature_lengths(samples, front), framing.feature_extents(samples, front)
     if isinstance(front, MelConfig):
-        count, led_in = framing.feature_extents(audio.size(1), front), audio.pad(1, framing.lead_in_samples(front), 0)
+        count, led_in = (
+            framing.feature_extents(audio.size(1), front),
+            audio.pad(None, (framing.lead_in_samples(front), 0)),
+        )
         energies = band_energies(part / "features", front, led_in, samples * 0, count, samples)
         features = features_of(energies, front, lengths)
     else:

@@ -38,12 +38,18 @@ def _transformer(part: Part, config: TransformerConfig, x: Value) -> Value:
         query = split_heads(query, heads) * (config.width // heads) ** -0.5
         scores = query @ split_heads(key, heads, keys=True)
         if config.window is not None:
-            scores = scores + (query @ own["distance_keys"].T).pad(3, 0, 1).op("GatherElements", places, axis=3)
+            scores = scores + (query @ own["distance_keys"].T).pad(None, None, None, (0, 1)).op(
+                "GatherElements", places, axis=3
+            )
         if config.reach is not None:
             scores = scores + (distances.op("Abs") > config.reach).to() * HIDDEN
         mixed = (weights := scores.op("Softmax")) @ split_heads(value, heads)
         if config.window is not None:
-            mixed = mixed + weights.pad(3, 0, 1).op("GatherElements", neighbours, axis=3) @ own["distance_values"]
+            mixed = (
+                mixed
+                + weights.pad(None, None, None, (0, 1)).op("GatherElements", neighbours, axis=3)
+                @ own["distance_values"]
+            )
         x = (layer / "attention_norm").layer_norm(x + same_length(own / "out", join_heads(mixed)), config.norm_eps)
         inner = same_length(layer / "reduce", relu(same_length(layer / "expand", x)))
         x = (layer / "final_norm").layer_norm(x + inner, config.norm_eps)

@@ -47,7 +47,7 @@ def _encoder(graph: Graph, part: Part, model: GlowTts) -> None:
     deviation = mean * 0 + 1 if config.mean_only else same_length(part / "log_deviation", encoded).op("Exp")
     for name, value in (("mean", mean), ("deviation", deviation)):
         graph.output(name, value.squeeze(0).take(path, 0), ("frames", config.audio.bands))
-    graph.output("durations", ends - ends[:-1].pad(0, 1, 0), ("tokens",))
+    graph.output("durations", ends - ends[:-1].pad((1, 0)), ("tokens",))
 
 
 def _coupling(part: Part, config: FlowConfig, x: Value, speaker: Value | None) -> list[Value]:

@@ -99,8 +99,10 @@ class Value:
     def split(self, parts: int, axis: int = -1) -> list[Value]:
         return self.graph.node("Split", [self], [self.dtype] * parts, axis=axis, num_outputs=parts)
 
-    def pad(self, axis: int, before: Size, after: Size, mode: str = "constant") -> Value:
-        return self.op("Pad", self.graph.sizes(before, after), None, self.graph.sizes(axis), mode=mode)
+    def pad(self, *amounts: tuple[Size, Size] | None, mode: str = "constant") -> Value:
+        """Before and after, for every axis. Some releases of onnxruntime misplace a Pad that names its axes."""
+        before, after = zip(*(own or (0, 0) for own in amounts), strict=True)
+        return self.op("Pad", self.graph.sizes(*before, *after), mode=mode)
 
     def reduce(self, kind: str, *axes: int) -> Value:
         """Sum, Mean, Max or the like. The axes stay, with one element."""

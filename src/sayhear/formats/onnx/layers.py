@@ -9,7 +9,7 @@ import numpy as np
 from torch import nn
 
 from sayhear.formats.onnx.graph import Array, Size, Value
-from sayhear.formats.onnx.int8 import is_worth_quantizing, quantized_product
+from sayhear.formats.onnx.int8 import Normed, evened, is_worth_quantizing, quantized_product
 
 HIDDEN = -1e4  # what is added to the score of a frame that attention must not see
 
@@ -57,8 +57,7 @@ def windows(x: Value, kernel: int, stride: int = 1, dilation: int = 1) -> Value:
 
 
 def linear(x: Value, weight: Array, bias: Array | None = None, int8: bool = False) -> Value:
-    y = quantized_product(x, weight.T) if int8 and is_worth_quantizing(weight) else x @ weight.T
-    return y if bias is None else y + bias
+    return conv(x, weight[:, :, None], bias, int8=int8)
 
 
 def image_conv(
@@ -67,6 +66,10 @@ def image_conv(
     """On (batch, height, width, channels). onnxruntime merges the transposes into its own changes of layout."""
     image, offset = x.transpose(0, 3, 1, 2), None if bias is None else x.like(bias)
     return image.op("Conv", x.like(weight), offset, pads=pads, strides=strides, **attributes).transpose(0, 2, 3, 1)
+
+
+def _plus(x: Value, bias: Array | None) -> Value:
+    return x + bias if bias is not None and bias.any() else x
 
 
 def conv(
@@ -79,9 +82,12 @@ def conv(
     groups: int = 1,
     int8: bool = False,
 ) -> Value:
-    matrix, kernel = weight.transpose(0, 2, 1).reshape(len(weight), -1), weight.shape[2]
-    if groups == 1 and (kernel == 1 or (int8 and is_worth_quantizing(matrix))):
-        return linear(windows(x.pad(1, *padding) if any(padding) else x, kernel, stride, dilation), matrix, bias, int8)
+    if groups == 1 and int8 and is_worth_quantizing(weight):
+        x, taps, shift = evened(x.pad(None, padding, None) if any(padding) else x, weight.transpose(0, 2, 1))
+        y = quantized_product(windows(x, weight.shape[2], stride, dilation), taps.reshape(len(taps), -1).T)
+        return _plus(y, shift if bias is None else shift + bias)
+    if groups == 1 and weight.shape[2] == 1:
+        return _plus(x[:, ::stride] @ weight[:, :, 0].T, bias)
     pads = (0, padding[0], 0, padding[1])
     y = image_conv(x[:, None], weight[:, :, None], bias, pads, (1, stride), dilations=(1, dilation), group=groups)
     return y.squeeze(1)
@@ -121,7 +127,7 @@ class Part:
         return linear(x, self["weight"] * scale, None if bias is None else bias * scale, self.int8)
 
     def layer_norm(self, x: Value, eps: float = 1e-5) -> Value:
-        return x.op("LayerNormalization", x.like(self["weight"]), x.like(self["bias"]), epsilon=eps)
+        return Normed(x, self["weight"], self["bias"], eps)
 
     def norm_terms(self, eps: float = 1e-5) -> tuple[Array, Array]:
         """The scale and the shift that a batch norm comes to."""

@@ -41,7 +41,7 @@ def _prepared(audio: Value, places: Value, samples: Value, config: MelConfig) ->
     real, edge = inside(places, samples).to(), edge_samples(config)
     x = audio * real if config.centered else _extended(audio * real, places, samples, config)
     if config.preemphasis:
-        x = x - config.preemphasis * x[:, :-1].pad(1, 1, 0)
+        x = x - config.preemphasis * x[:, :-1].pad(None, (1, 0))
     if config.centered:
         return _extended(x * real, places, samples, config)
     erases = config.pad_mode == "zeros" and config.preemphasis
@@ -53,7 +53,7 @@ def band_energies(part: Part, config: MelConfig, audio: Value, first: Value, cou
     hop, size, lead_in = config.hop_samples, config.fft_samples, lead_in_samples(config)
     rows, spare = -(-config.window_samples // hop), (size - config.window_samples) // 2
     skipped, length = lead_in - edge_samples(config) + spare, (count + rows - 1) * hop
-    audio = audio.pad(1, 0, (length + skipped - audio.size(1)).at_least(0))
+    audio = audio.pad(None, (0, (length + skipped - audio.size(1)).at_least(0)))
     places = (first * hop - lead_in)[:, None] + audio.graph.arange(audio.size(1))
     x = _prepared(audio, places, samples, config)[:, skipped : length + skipped]
     frames = windows(x.reshape(0, -1, hop), rows)[:, :, : config.window_samples]

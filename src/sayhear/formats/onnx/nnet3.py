@@ -73,7 +73,7 @@ class _Writer:
         places, count = (frames + (term.offset - run.first)) // run.step, run.values.size(1)
         if not term.optional:
             return run.values.take(places, 1)
-        return run.values.pad(1, 0, 1).take(places.where((places >= 0) & (places < count), count), 1)
+        return run.values.pad(None, (0, 1), None).take(places.where((places >= 0) & (places < count), count), 1)
 
     def _recur(self, stage: list[str], frames: Value, spacing: int, backwards: bool) -> dict[str, Value]:
         network, batch = self._network, self._features.size(0)

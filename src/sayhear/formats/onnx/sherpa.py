@@ -71,7 +71,7 @@ def _energies(given: Value, model: CtcModel, config: MelConfig) -> Value:
     if (every := 100 * config.hop_samples // config.sample_rate) == 1:
         return energies
     # Their frames are centred between ours, so two neighbours make one of ours, with a longer window.
-    return (energies[:, ::every] + energies.pad(1, 1, 0, "edge")[:, :-1:every]) / 2
+    return (energies[:, ::every] + energies.pad(None, (1, 0), None, mode="edge")[:, :-1:every]) / 2
 
 
 def _metadata(model: CtcModel, config: MelConfig) -> dict[str, object]:
@@ -91,7 +91,7 @@ def _whole(graph: Graph, part: Part, model: CtcModel, config: MelConfig) -> dict
     lengths, multiple = ((counts + every - 1) // every).at_least(1), max(config.pad_to, 1)
     extents = (lengths + (multiple - config.keep_last_frame)) // multiple * multiple
     energies = _energies(given, model, config)
-    energies = energies.pad(1, 0, (extents.reduce("Max", 0) - energies.size(1)).at_least(0), "edge")
+    energies = energies.pad(None, (0, (extents.reduce("Max", 0) - energies.size(1)).at_least(0)), None, mode="edge")
     encoded = encode(part, model.config, features_of(energies, config, lengths), lengths, extents, 0)
     log_probs = classify(part, model.config, encoded, range(model.blank + 1))
     graph.output("logprobs", log_probs, ("batch", "output_frames", model.blank + 1))

@@ -44,13 +44,15 @@ class _Transform:
         size, self._hop = config.fft_samples, config.hop_samples
         window, self._rows = centred(torch.hann_window(config.window_samples).numpy(), size), -(-size // self._hop)
         spare, twice = self._rows * self._hop - size, np.r_[1, np.full(size // 2 - 1, 2), 1] / size
-        self._basis = fourier_basis(frames.graph, window).pad(0, 0, spare)
+        self._basis = fourier_basis(frames.graph, window).pad((0, spare), None)
         self._inverse = (self._basis * np.tile(twice, 2)).transpose(1, 0)
         cover = self._overlap(frames.graph.constant(np.pad(window**2, (0, spare))).expand(1, frames, 1))
         self._uncover = 1 / cover.at_least(1e-3 * cover.reduce("Max", 1, 2))
 
     def _overlap(self, pieces: Value) -> Value:
-        parts = [own.pad(1, index, self._rows - 1 - index) for index, own in enumerate(pieces.split(self._rows))]
+        parts = [
+            own.pad(None, (index, self._rows - 1 - index), None) for index, own in enumerate(pieces.split(self._rows))
+        ]
         return parts[0].op("Sum", *parts[1:])
 
     def samples(self, spectrum: Value) -> Value:
@@ -83,10 +85,10 @@ def _griffin_lim(magnitudes: Value, config: SpectrogramConfig, iterations: Value
 
     first = transform.consistent(concat([magnitudes * phases.op("Cos"), magnitudes * phases.op("Sin")], 2))
     estimate, wanted = graph.loop(iterations - 1, [first] * 3, improve)[1], frames * config.hop_samples
-    samples = transform.samples(imposed(estimate)).reshape(-1)[config.fft_samples // 2 :].pad(0, 0, config.hop_samples)
+    samples = transform.samples(imposed(estimate)).reshape(-1)[config.fft_samples // 2 :].pad((0, config.hop_samples))
     samples, amount, reach = samples[:wanted], config.preemphasis, 1
     while amount > 1e-7:
-        samples, amount, reach = samples + amount * samples.pad(0, reach, 0)[:wanted], amount * amount, 2 * reach
+        samples, amount, reach = samples + amount * samples.pad((reach, 0))[:wanted], amount * amount, 2 * reach
     return samples
 
 
@@ -113,7 +115,7 @@ def _leaky(x: Value, slope: float = hifigan._SLOPE) -> Value:
 def write_vocoder(folder: Path, vocoder: hifigan.HifiGan) -> None:
     graph, part, config = Graph(WeightsFile(folder / WEIGHTS_FILE)), Part.of(vocoder, False), vocoder.config
     mel, edge = _mel_of(graph.input("magnitudes", ("frames", config.audio.bands)), config.audio), hifigan._EDGE_FRAMES
-    x = _image_conv(part / "first", mel.pad(0, edge, edge, "edge").transpose(1, 0)[None, :, None])
+    x = _image_conv(part / "first", mel.pad((edge, edge), None, mode="edge").transpose(1, 0)[None, :, None])
     for stage, (factor, kernel) in enumerate(zip(config.factors, config.upsample_kernels, strict=True)):
         weights = (x.like(part[f"upsamplers.{stage}.{leaf}"]) for leaf in ("weight", "bias"))
         x, sides = (

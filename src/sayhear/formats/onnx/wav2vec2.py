@@ -34,7 +34,7 @@ def _with_group_norm(part: Part, config: WaveformConfig, pieces: Value, samples:
 
 
 def extract(part: Part, config: WaveformConfig, audio: Value, samples: Value) -> Value:
-    graph, audio = audio.graph, audio.pad(1, 0, (config.reach_samples - audio.size(1)).at_least(0))[:, :, None]
+    graph, audio = audio.graph, audio.pad(None, (0, (config.reach_samples - audio.size(1)).at_least(0)))[:, :, None]
     audio = audio * (real := frame_mask(samples, audio.size(1)))
     if config.normalize:
         exact, count = audio.to(np.float64), samples[:, None, None].at_least(1).to(np.float64)
