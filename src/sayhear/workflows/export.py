@@ -22,6 +22,8 @@ from sayhear.models.hybrid import HybridModel
 from sayhear.nn.mel import MelConfig
 from sayhear.text.tokenizers import Tokenizer
 from sayhear.workflows.export_checks import (
+    INT8_DOUBT,
+    INT8_TOLERANCE,
     Check,
     check_hybrid,
     check_recogniser,
@@ -131,6 +133,8 @@ def export(source: PathLike, to: str, out: Path, int8: bool = False) -> Exported
         if failed := [check for check in checks if not check.passed]:
             fix = "leave --int8 out" if int8 else "this is a fault of sayhear's, so please report it"
             raise SayhearError(f"{source}: the export differs from it, so nothing is written: {failed[0]}; {fix}")
+        if doubtful := [check for check in checks if check.limit == INT8_TOLERANCE and check.value > INT8_DOUBT]:
+            warnings.append(f"--int8 changes it noticeably ({doubtful[0]}); compare both with `sayhear evaluate`")
         if int8 and not any(b"MatMulInteger" in path.read_bytes() for path in scratch.glob("*.onnx")):
             warnings.append("no layer is large enough to gain from --int8, so all stay in float32")
     for warning in warnings:

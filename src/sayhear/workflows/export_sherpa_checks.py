@@ -32,7 +32,7 @@ def _as_theirs(model: CtcModel, clip: Samples) -> Array:
     every = 100 * config.hop_samples // config.sample_rate
     frames = (np.arange(every * (int(count) - 1) + 1) + every - 1) // every
     scaled = energies[0].numpy()[frames] / np.maximum(gains(model, config), 1e-20)
-    return np.log(np.maximum(scaled, 1e-20)).T.astype(np.float32)
+    return np.asarray(np.log(np.maximum(scaled, 1e-20)).T, np.float32)
 
 
 def _streamed(step: Session, features: Array) -> Array:

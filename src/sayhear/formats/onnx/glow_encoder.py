@@ -69,7 +69,7 @@ def _residual(part: Part, config: ResidualConfig, x: Value) -> Value:
 
 def encode_text(part: Part, config: EncoderConfig, ids: Value) -> Value:
     """(tokens,) to (1, tokens, width)."""
-    x = ids.graph.constant(part["embedding.weight"]).take(ids[None], 0) * config.width**0.5
+    x: Value = ids.graph.constant(part["embedding.weight"]).take(ids[None], 0) * config.width**0.5
     if (prenet := part / "prenet").exists:
         inner, index = x, 0
         while (own := prenet / "convs" / index).exists:

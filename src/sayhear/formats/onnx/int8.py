@@ -61,7 +61,8 @@ def evened(x: Value, weight: Array) -> tuple[Value, Array, Array]:
         spread = np.abs(x.gain) + 0.1 * np.abs(x.gain).mean()
         sizes = np.sqrt(np.square(weight).mean((0, 1)))
         share = np.sqrt((spread + 1e-12) / (sizes + 0.01 * sizes.mean() + 1e-12))
-        x, weight, bias = x.rescaled(x.gain / share), weight * share, weight.sum(1) @ x.shift
+        bias = weight.sum(1) @ x.shift
+        x, weight = x.rescaled(x.gain / share), weight * share
     if weight.shape[2] % len(rotation) == 0:
         x = (x.reshape(-1, len(rotation)) @ rotation).op("Reshape", x.shape())
         weight = (weight.reshape(-1, len(rotation)) @ rotation).reshape(weight.shape)

@@ -33,7 +33,7 @@ def _lstm(component: kinds.LstmCell, x: Value) -> Value:
     taking, keeping, news, showing, cell = x[:, :, : 5 * cells].split(5)
 
     def gate(row: int, given: Value, seen: Value) -> Value:
-        opened, mask = (given + seen * peep[row]).op("Sigmoid"), 5 * cells + row
+        opened, mask = (given + seen * given.like(peep[row])).op("Sigmoid"), 5 * cells + row
         return opened * x[:, :, mask : mask + 1] if component.inputs > 5 * cells else opened
 
     cell = gate(1, keeping, cell) * cell + gate(0, taking, cell) * news.op("Tanh")

@@ -54,8 +54,9 @@ def extract(part: Part, config: WaveformConfig, audio: Value, samples: Value) ->
         x = x if bias is None else x + bias
         for index, stride in enumerate(config.strides):
             if index:
-                own = part / "convs" / index
-                x = conv(x, own["weight"], own.get("bias"), stride=stride, int8=part.int8)
+                # The last two layers are a hundredth of the work, and lose the most in eight bits.
+                own = (part if index < len(config.strides) - 2 else part.in_float) / "convs" / index
+                x = conv(x, own["weight"], own.get("bias"), stride=stride, int8=own.int8)
             x = gelu((part / "conv_norms" / index).layer_norm(x) if config.conv_norm == "layer" else x)
         return [concat([given[1], x], 1)]
 
