@@ -2,7 +2,7 @@
 
     python benchmarks/nemo_restore.py NEMO_PYTHON AUDIO MODEL...
 
-NEMO_PYTHON is the interpreter of an environment that has `nemo_toolkit[asr]`. AUDIO is one mono clip at the models' rate.
+NEMO_PYTHON is the interpreter of an environment with `nemo_toolkit[asr]`. AUDIO is a mono clip at the models' rate.
 """
 
 import json
@@ -37,7 +37,8 @@ def main(python: str, audio: str, *models: str) -> None:
         for model, folder in zip(models, folders, strict=True):
             ours, theirs = sayhear.load(model, device="cpu"), np.load(folder / "model.npz")
             blank_last = np.argsort([symbol == "" for symbol in ours.symbols], kind="stable")
-            difference = float(np.abs(ours.log_probs(audio)[:, blank_last] - theirs["log_probs"]).max())
+            log_probs = ours.log_probs(audio)[:, blank_last]
+            difference = float(np.abs(log_probs - theirs["log_probs"][: len(log_probs)]).max())
             texts = {"sayhear": ours.transcribe(audio).text, "nemo": str(theirs["text"])}
             print(json.dumps({"model": model, "largest_difference": difference, **texts}))
 

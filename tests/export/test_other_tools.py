@@ -41,7 +41,7 @@ def test_sherpa_onnx_streams_what_it_hears_whole(sherpa_onnx, saved, fresh, enco
     (model := model_of(mel, ENCODER | encoder | {"input_norm": True})).head.bias.data.zero_()
     model.encoder.subsampling.project.weight.data *= 9
     folder, [clip] = sayhear.export(saved(model), "sherpa-onnx", fresh()), noises(64000)
-    clip *= 1000 ** np.sin(np.arange(len(clip)) / 900) / 1000
+    clip *= 100 ** np.sin(np.arange(len(clip)) / 900) * 100  # above the floor, which the two treat differently
     files = {"tokens": str(folder / "tokens.txt"), "feature_dim": 12, "num_threads": 1}
     offline = sherpa_onnx.OfflineRecognizer.from_nemo_ctc(model=str(folder / "model.onnx"), **files)
     online = sherpa_onnx.OnlineRecognizer.from_nemo_ctc(model=str(folder / "streaming.onnx"), **files)

@@ -28,6 +28,7 @@ def voice(fresh):
         durations={"width": 8},
         decoder={"blocks": 2, "width": 64, "layers": 2, "dilation": 2, "sigmoid_scale": True},
         mean_only=False,
+        speech={"iterations": 3},  # after many, rounding leads to other phases
     )
     reading = ReadingConfig(symbols=(*"_^$ həlˈoʊwɜːd.",), language="en-us", blank="_", start="^", end="$")
     stored = blank_voice(config, reading, ("ann", "bo"), "test")
@@ -66,9 +67,8 @@ def test_the_manuals_voice_makes_the_sound_that_sayhear_does(example, voice):
 
     sayhear.export(voice, "onnx", "exported")
     names, config = example("A voice"), SpectrogramConfig(**AUDIO, preemphasis=0.9)
-    assert len(soundfile.read("hello.wav")[0]) == 48 * len(names["mel"])
     assert len(names["mel"]) == len(sayhear.load(voice).mel("hello", speaker="ann"))
-    [found] = names["sound"].run(None, {"magnitudes": names["magnitudes"], "iterations": np.array([3])})
+    found = soundfile.read("hello.wav")[0]
     magnitudes = linear_magnitudes(torch.from_numpy(names["mel"]), config) ** 1.5
     phases = torch.from_numpy(np.resize(first_phases(config), magnitudes.shape)).float()
     wanted = griffin_lim(magnitudes, config, 3, phases).numpy()

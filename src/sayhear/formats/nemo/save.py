@@ -89,6 +89,7 @@ def _jasper_faults(config: JasperConfig) -> list[str]:
             "both a look-ahead and a dilation": block.look_ahead is not None and block.dilation > 1,
             "a residual over several strides": strides[block.residual]
             - {block.stride if block.combine == "add" else 1},
+            "shared kernels without mask_padding": block.shared_kernels and not config.mask_padding,
             "a plain residual straight after a dense one": after_dense and block.residual == "input",
             "a second run of dense residuals": block.residual == "dense" and any(before) and not after_dense,
         }
@@ -194,6 +195,8 @@ def _network(model: CtcModel, source: object) -> tuple[dict[str, Any], list[str]
         raise error_list(source, [f"{fault}, which NeMo cannot express; use --to onnx" for fault in faults])
     if old:
         warnings.append("treats a clip's edges as NeMo did up to 2.4, so in a later one its outputs differ a little")
+    if not encoder.mask_padding and isinstance(encoder, JasperConfig):
+        warnings.append("does not mask its padding, which NeMo then decodes too, so a text may gain letters at its end")
     preprocessor = _preprocessor(features)
     if isinstance(encoder, ConformerConfig) and encoder.input_norm:
         mean, variance = (model.state_dict()[f"encoder.input_norm.running_{own}"] for own in ("mean", "var"))

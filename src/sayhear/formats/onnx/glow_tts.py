@@ -40,7 +40,7 @@ def _token_ends(part: Part, config: GlowConfig, encoded: Value, speaker: Value |
 def _encoder(graph: Graph, part: Part, model: GlowTts) -> None:
     config, ids, speaker = model.config, graph.input("ids", ("tokens",), np.int64), _speaker(graph, model)
     encoded = encode_text(part / "encoder", config.encoder, ids)
-    speed = graph.input("speed", (1,), np.float64, default=1)
+    speed = graph.input("speed", (1,), np.float64)
     ends = _token_ends(part / "durations", config, encoded, speaker, speed)
     path = (ends <= graph.arange(ends[-1:])[:, None]).to(np.int64).reduce("Sum", 1).squeeze(1)
     mean = same_length(part / "mean", encoded)

@@ -153,10 +153,8 @@ class Graph:
         self._inputs, self._outputs = list[onnx.ValueInfoProto](), list[onnx.ValueInfoProto]()
         self._small: dict[object, Value] = {}
 
-    def input(self, name: str, shape: Shape, dtype: npt.DTypeLike = np.float32, default: float | None = None) -> Value:
+    def input(self, name: str, shape: Shape, dtype: npt.DTypeLike = np.float32) -> Value:
         self._inputs.append(helper.make_tensor_value_info(name, _type(dtype), shape))
-        if default is not None:
-            self._tensors.append(numpy_helper.from_array(np.full([1] * len(shape), default, dtype), name))
         return Value(self, name, dtype)
 
     def output(self, name: str, value: Value, shape: Shape) -> None:

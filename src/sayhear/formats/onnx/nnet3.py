@@ -120,7 +120,7 @@ def write_hybrid(folder: Path, model: HybridModel, int8: bool) -> None:
     graph, network = Graph(WeightsFile(folder / WEIGHTS_FILE)), model.network
     features = graph.input("features", ("batch", "frames", network.inputs))
     ivector = graph.input("ivector", ("batch", network.ivector_width)) if network.ivector_width else None
-    first = graph.input("extra_left", (1,), np.int64, default=0) + network.context[0]
+    first = graph.input("extra_left", (1,), np.int64) + network.context[0]
     outputs = _Writer(network, features, ivector, int8).outputs(first, model.config.subsampling)
     shape = ("batch", "output_frames", network.outputs)
     graph.output("outputs", outputs, shape)

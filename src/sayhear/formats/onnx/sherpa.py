@@ -27,7 +27,7 @@ from sayhear.text.tokenizers import Tokenizer
 TOKENS = "tokens.txt"
 
 _LARGEST_BYTES = 2**31 - 2**24  # of one ONNX file
-_FLOOR = float(np.finfo(np.float32).eps)  # sherpa-onnx raises any lower energy to this
+_FLOOR = float(np.finfo(np.float32).eps)  # sherpa-onnx raises any lower energy to this, or in a stream adds half of it
 _NOT_ENDED = 2**40
 
 
@@ -63,11 +63,14 @@ def gains(model: CtcModel, config: MelConfig) -> Array:
     return np.asarray(ours / np.maximum(theirs, 1e-20))
 
 
-def _energies(given: Value, model: CtcModel, config: MelConfig) -> Value:
+def _energies(given: Value, model: CtcModel, config: MelConfig, streamed: bool = False) -> Value:
     """From their (batch, bands, frames) logarithms to the model's (batch, frames, bands) energies."""
     energies = given.transpose(0, 2, 1).op("Exp")
-    # What was raised to the floor lay somewhere below it.
-    energies = energies.where(energies > 1.001 * _FLOOR, _FLOOR / 3) * gains(model, config)
+    if streamed:
+        energies = (energies - _FLOOR / 2).at_least(0)
+    else:  # what was raised to the floor lay somewhere below it
+        energies = energies.where(energies > 1.001 * _FLOOR, _FLOOR / 3)
+    energies = energies * gains(model, config)
     if (every := 100 * config.hop_samples // config.sample_rate) == 1:
         return energies
     # Their frames are centred between ours, so two neighbours make one of ours, with a longer window.
@@ -120,7 +123,8 @@ def _step(graph: Graph, part: Part, model: CtcModel, config: MelConfig, context:
         return packed[:, :, :, first:size].reshape(-1, count, *shape)
 
     endless = counts * 0 + _NOT_ENDED
-    features = concat([earlier.squeeze(1), features_of(_energies(given, model, config), config, endless)], 1)
+    new = features_of(_energies(given, model, config, streamed=True), config, endless)
+    features = concat([earlier.squeeze(1), new], 1)
     step = conformer.Encoder(part / "encoder", encoder, encoder.context(context), start, cache)
     encoded = step(features[:, 1 : 1 + layout.chunk_frames * encoder.stride], config.width, endless, endless)
     log_probs = classify(part, model.config, encoded, range(model.blank + 1))
@@ -139,7 +143,7 @@ def _step(graph: Graph, part: Part, model: CtcModel, config: MelConfig, context:
 
 
 def _tokens(tokenizer: Tokenizer, source: object) -> str:
-    """A line's first word is the symbol, in which a leading ▁ is a space. Symbols must differ."""
+    """A line's first word is the symbol, in which a leading ▁ is a space."""
     symbols = list(tokenizer.symbols)
     if tokenizer.kind == "wordpiece":
         symbols = [own[2:] if own.startswith("##") and own != "##" else f"▁{own}" for own in symbols]

@@ -67,7 +67,7 @@ def first_phases(config: SpectrogramConfig) -> Array:
     return np.random.default_rng(0).uniform(0, 2 * math.pi, (_PHASE_FRAMES, config.fft_samples // 2 + 1))
 
 
-def _griffin_lim(magnitudes: Value, config: SpectrogramConfig, iterations: Value) -> Value:
+def _griffin_lim(magnitudes: Value, config: SpectrogramConfig, iterations: int) -> Value:
     graph, frames = magnitudes.graph, magnitudes.size(1)
     transform, phases = _Transform(config, frames), magnitudes.like(first_phases(config))
     phases = phases.take(graph.arange(frames) % _PHASE_FRAMES, 0)
@@ -96,8 +96,9 @@ def write_griffin_lim(path: Path, weights: WeightsFile, config: GlowConfig) -> N
     graph, audio = Graph(weights), config.audio
     linear = graph.input("magnitudes", ("frames", audio.bands))[None] @ spectrogram._unmixing(audio).numpy()
     linear = linear.at_least(1e-10)
-    iterations = graph.input("iterations", (1,), np.int64, default=config.speech.iterations)
-    samples = _griffin_lim((linear / linear.reduce("Max", 1, 2)) ** config.speech.power, audio, iterations)
+    samples = _griffin_lim(
+        (linear / linear.reduce("Max", 1, 2)) ** config.speech.power, audio, config.speech.iterations
+    )
     level, peak = (samples * samples).reduce("Mean", 0).op("Sqrt"), samples.op("Abs").reduce("Max", 0)
     graph.output("audio", samples / (level / LEVEL).at_least(peak / HIGHEST_PEAK).at_least(1e-12), ("samples",))
     graph.save(path)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
@@ -43,8 +44,9 @@ def exported_task(folder: Path) -> Any:
     """None for any other folder, or for what is no folder."""
     if not (folder / DESCRIPTION).is_file():
         return None
-    content = read_versioned(folder / DESCRIPTION, FORMAT_VERSION)
-    return content.get("task", "") if content.get("format") == FORMAT else None
+    if read_versioned(folder / DESCRIPTION, sys.maxsize).get("format") != FORMAT:
+        return None
+    return read_versioned(folder / DESCRIPTION, FORMAT_VERSION).get("task", "")
 
 
 def read_export(folder: Path, kind: type[D]) -> D:
