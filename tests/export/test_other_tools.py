@@ -38,10 +38,10 @@ def test_sherpa_onnx_hears_what_a_trained_model_does(sherpa_onnx, example, train
 @pytest.mark.parametrize("encoder", [CAUSAL, {"contexts": [4, 1]}])
 def test_sherpa_onnx_streams_what_it_hears_whole(sherpa_onnx, saved, fresh, encoder):
     mel = {"sample_rate": 16000, "window_samples": 400, "hop_samples": 160, "fft_samples": 512, "normalize": "none"}
-    (model := model_of(mel, ENCODER | encoder | {"input_norm": True})).head.bias.data.zero_()
-    model.encoder.subsampling.project.weight.data *= 9
-    folder, [clip] = sayhear.export(saved(model), "sherpa-onnx", fresh()), noises(64000)
-    clip *= 100 ** np.sin(np.arange(len(clip)) / 900) * 100  # above the floor, which the two treat differently
+    model = sayhear.load(saved(model_of(mel, ENCODER | encoder | {"input_norm": True})), device="cpu")
+    clip = noises(64000)[0] * np.float32(100 ** (1 + np.sin(np.arange(64000) / 900)))  # the two differ near the floor
+    model._model.head.bias.data -= torch.from_numpy(model.log_probs(clip).mean(0))  # so that every class has its turn
+    folder = sayhear.export(model.save(fresh()), "sherpa-onnx", fresh())
     files = {"tokens": str(folder / "tokens.txt"), "feature_dim": 12, "num_threads": 1}
     offline = sherpa_onnx.OfflineRecognizer.from_nemo_ctc(model=str(folder / "model.onnx"), **files)
     online = sherpa_onnx.OnlineRecognizer.from_nemo_ctc(model=str(folder / "streaming.onnx"), **files)
