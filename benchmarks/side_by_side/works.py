@@ -32,6 +32,7 @@ class Setup:
         manifest = Path(self.path(f"speech/an4/{split}.jsonl"))
         clips = [json.loads(line) for line in manifest.read_text("utf-8").splitlines()]
         random.Random(0).shuffle(clips)
+        clips.insert(0, clips.pop(clips.index(max(clips, key=lambda clip: clip["duration"]))))  # for the peak memory
         lines = [json.dumps(clip | {"audio_filepath": str(manifest.parent / clip["audio_filepath"])}) for clip in clips]
         (shuffled := self.scratch / f"{split}.jsonl").write_text("\n".join(lines) + "\n")
         return str(shuffled)

@@ -1,10 +1,12 @@
 """NeMo's model under Lightning's trainer, with nothing logged or saved."""
 
 import lightning.pytorch as pl
+import torch
 from nemo.collections.asr.models import EncDecCTCModel
 from omegaconf import OmegaConf
 
 from side_by_side.meter import Meter
+from side_by_side.runners.clips import read_clips
 
 meter = Meter()
 config = OmegaConf.load(meter.settings.config).model
@@ -14,6 +16,17 @@ config.train_ds.shuffle = config.train_ds.use_semi_sorted_batching = meter.setti
 
 
 class Metered(pl.Callback):
+    def on_train_start(self, trainer, model):
+        """Sorted batches reach their peak memory once in an epoch, so that batch is tried first, as sayhear does."""
+        if meter.settings.bucketing:
+            seconds = max(clip["duration"] for clip in read_clips(meter.settings.data))
+            audio = torch.randn(
+                config.train_ds.batch_size, int(seconds * config.train_ds.sample_rate), device=model.device
+            )
+            lengths = torch.full([len(audio)], audio.shape[1], device=model.device)
+            model(input_signal=audio, input_signal_length=lengths)[0].sum().backward()
+            model.zero_grad()
+
     def on_train_batch_end(self, trainer, model, outputs, batch, index):
         meter.did(batch[1].sum().item() / config.train_ds.sample_rate)
 

@@ -20,7 +20,7 @@ from sayhear.inference.clips import Array, Audio
 from sayhear.inference.decoding import OnProgress, greedy, searched, with_progress
 from sayhear.inference.exported.ctc import ExportedCtc
 from sayhear.inference.folder import save_model
-from sayhear.inference.hearing import BATCH_SECONDS, WHOLE_SECONDS, Hearing, Stretch
+from sayhear.inference.hearing import Hearing, Stretch
 from sayhear.inference.live.engines import LOOK_AHEAD, Engines, context_with
 from sayhear.inference.live.stream import Stream, feed_together
 from sayhear.inference.live.track import LogProbs
@@ -28,8 +28,6 @@ from sayhear.inference.live.words import RunningText
 from sayhear.inference.networks import CtcNetwork
 from sayhear.results import StreamResult, Transcript
 from sayhear.text.tokenizers import Tokenizer
-
-__all__ = ["BATCH_SECONDS", "WHOLE_SECONDS", "OnProgress", "Recognizer", "Stretch"]
 
 _END_SILENCE_MS = 800
 

@@ -14,7 +14,8 @@ from sayhear.data.plan import plan_in_order
 from sayhear.data.report import CheckReport
 from sayhear.inference.align.hearing import Ear, Heard
 from sayhear.inference.align.placing import Placing
-from sayhear.inference.recognizer import BATCH_SECONDS, Recognizer
+from sayhear.inference.hearing import BATCH_SECONDS
+from sayhear.inference.recognizer import Recognizer
 from sayhear.results import TranscriptMatch
 
 

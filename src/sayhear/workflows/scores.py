@@ -11,7 +11,7 @@ from sayhear.audio import AudioError, Samples
 from sayhear.data.corpus import Clip, Corpus, Problem
 from sayhear.data.plan import plan_in_order
 from sayhear.errors import OptionError, SayhearError
-from sayhear.inference.recognizer import BATCH_SECONDS
+from sayhear.inference.hearing import BATCH_SECONDS
 from sayhear.metrics import ErrorCounts, count_errors
 from sayhear.results import Evaluation, ScoredUtterance
 from sayhear.workflows.faults import left_out

@@ -13,8 +13,9 @@ from sayhear.audio import audio_seconds
 from sayhear.data.readers.locate import names_audio, without_suffix
 from sayhear.data.readers.trees import walk
 from sayhear.errors import SayhearError
+from sayhear.inference.hearing import WHOLE_SECONDS
 from sayhear.inference.hybrid import HybridRecognizer
-from sayhear.inference.recognizer import WHOLE_SECONDS, Recognizer
+from sayhear.inference.recognizer import Recognizer
 from sayhear.results import Transcript
 from sayhear.workflows.hybrid import transcribe_folder
 

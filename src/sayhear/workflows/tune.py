@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 from sayhear import console
 from sayhear.data.corpus import Clip, Corpus
 from sayhear.errors import SayhearError
-from sayhear.inference.recognizer import Recognizer, Stretch
+from sayhear.inference.hearing import Stretch
+from sayhear.inference.recognizer import Recognizer
 from sayhear.results import Tuning
 from sayhear.workflows.scores import Scores, loaded_batches
 from sayhear.workflows.search import flag
