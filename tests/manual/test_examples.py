@@ -1,0 +1,208 @@
+"""The manual's examples run as they are written, but with tiny models, a few steps and the tone language."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import small_hybrid
+import soundfile
+import tones
+import torch
+import yaml
+from manual.pages import PAGES, ROOT, blocks, commands
+from small_conformer import TINY_STREAMING
+from small_runs import RECIPES
+from small_voice import QUIET
+from small_wav2vec2 import QUICK, SAVED
+
+import sayhear
+from sayhear.inference.voice_folder import save_vocoder
+from sayhear.models.hifigan import HifiGan, HifiGanConfig
+
+# Their commands are only parsed: they repeat the guides', need real speech, or are run by their feature's tests.
+COMMANDS_NOT_RUN = ("README.md", "figures.md", "speed.md", "aligning.md", "exporting.md", "serving.md")
+# Their Python is run by their feature's tests, which check what it gives.
+PYTHON_NOT_RUN = ("aligning.md", "exporting.md", "language-models.md", "live.md", "serving.md", "voices.md")
+
+_CONFORMER = [key for key in TINY_STREAMING if not key.startswith("spec_augment")]
+_QUICK = [f"{key}={value}" for key, value in QUICK.items()]
+SMALLER = {recipe: keys for recipe, *keys in RECIPES.values()} | {
+    "asr-streaming-small": TINY_STREAMING,
+    "conformer-small": _CONFORMER,
+    "finetune": _QUICK,
+    "wav2vec2-finetune": _QUICK,
+    "wav2vec2-pretrain-base": ["--dry-run", "data.min_seconds=0.1"],
+    "voice-finetune": QUIET,
+    "tdnn": ["trainer.averaging.processes=1"],
+}
+SWAPS = {
+    "facebook/wav2vec2-base-960h": SAVED / "base",
+    "NAME": SAVED / "base",
+    "base.pt": SAVED / "pretrained",
+    "MODEL": "runs/a",
+    "KEY=VALUE": "model.train_ds.manifest_filepath=train.json",
+    "trainer.devices=4": "trainer.devices=2",
+    "trainer.wandb.project=speech": "trainer.wandb=false",  # no test calls the service
+    "Ada Lovelace": "ab cd",
+}
+NEMO_CONFIG = {
+    "model": {
+        "sample_rate": 16000,
+        "labels": list(" abcd"),
+        "train_ds": {"manifest_filepath": "???", "batch_size": 4},
+        "preprocessor": {"_target_": "AudioToMelSpectrogramPreprocessor", "features": 24},
+        "encoder": {
+            "_target_": "ConvASREncoder",
+            "feat_in": 24,
+            "activation": "relu",
+            "jasper": [
+                {"filters": 8, "repeat": 1, "kernel": [5], "stride": [2], "dilation": [1], "dropout": 0.0}
+                | {"residual": False}
+            ],
+        },
+        "decoder": {"_target_": "ConvASRDecoder", "feat_in": 8, "num_classes": 5, "vocabulary": list(" abcd")},
+        "optim": {"name": "novograd", "lr": 0.01},
+    },
+    "trainer": {"max_epochs": 1},
+}
+COQUI_VOICE = ROOT / "tests/voice/from_coqui/gated_conv.pth"
+
+
+def write_folder(path):
+    """As the guides lay it out: NAME.txt beside NAME.wav."""
+    listing = tones.write_corpus(path, clips=12, seed=len(path.name))
+    for row in map(json.loads, listing.read_text().splitlines()):
+        (path / row["audio_filepath"]).with_suffix(".txt").write_text(row["text"])
+    listing.unlink()
+
+
+def write_listing(path):
+    folder = f"{path.stem}-clips"
+    rows = tones.write_corpus(Path(folder), clips=12, seed=len(path.stem)).read_text()
+    path.write_text(rows.replace('_filepath": "', f'_filepath": "{folder}/'))
+
+
+def write_fairseq(path):
+    clips = sorted(supply("corpus").glob("*.wav"))
+    path.write_text("corpus\n" + "".join(f"{clip.name}\t{soundfile.info(clip).frames}\n" for clip in clips))
+    path.with_suffix(".wrd").write_text("".join(clip.with_suffix(".txt").read_text() + "\n" for clip in clips))
+
+
+def write_kaldi(_):
+    """A recipe's folder up to its alignments and its graph, in which each phone is a word."""
+    kaldifst = pytest.importorskip("kaldifst")
+    features, _, _ = small_hybrid.write_recipe()
+    for part in ("data/train", "data/test"):
+        small_hybrid.write_table(f"{part}/feats.scp", features)
+        shutil.copy("data/utt2spk", part)
+        Path(part, "text").write_text("".join(f"{key} a b\n" for key in features))
+    symbols = "<eps> 0\na 1\nb 2\nc 3\n"
+    files = {"data/lang/phones.txt": symbols, "ali/phones.txt": symbols, "conf/mfcc.conf": "--num-ceps=5\n"}
+    for name, content in (files | {"exp/tri1/graph/words.txt": symbols, "exp/tri1/graph/num_pdfs": "3\n"}).items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(content)
+    arcs = "".join(f"0 0 {2 * phone - 1} 0 0.1\n0 0 {2 * phone} {phone} 3\n" for phone in (1, 2, 3))
+    kaldifst.compile(arcs + "0\n").write("exp/tri1/graph/HCLG.fst")
+    Path("ali").rename("exp/tri1_ali")
+    small_hybrid.write_xconfig(small_hybrid.TDNN, "exp/tdnn")
+
+
+def write_coqui_config(path):
+    listing = supply("train.jsonl")
+    datasets = [{"formatter": "nemo", "path": ".", "meta_file_train": str(listing)}]
+    path.write_text(json.dumps(torch.load(COQUI_VOICE)["config"] | {"datasets": datasets}))
+
+
+def write_vocoder(path):
+    audio = json.loads((supply("runs/voice") / "model/model.json").read_text())["model"]["audio"]
+    path.mkdir()
+    save_vocoder(path, HifiGan(HifiGanConfig(audio=audio, width=16)))
+
+
+def trains(recipe, *keys):
+    return lambda path: sayhear.train(recipe, supply("corpus"), out=path, steps=1, overrides=keys)
+
+
+def train_jasper(path):
+    trains(supply("quartznet_15x5.yaml"))(path)
+
+
+# What a reader brings, and how to make a small one. Models are known by content, so a run can stand in for a file.
+INPUTS = [
+    (("corpus", "test", "czech", "recordings", "talks"), write_folder),
+    (("train.jsonl", "test.jsonl", "dev.jsonl", "train.json", "test.json"), write_listing),
+    (("train.tsv",), write_fairseq),
+    (("talk.mp3", "talk.wav", "clip.wav", "call.wav"), lambda path: soundfile.write(path, tones.say("ab cd"), 16000)),
+    (("sentences.txt", "chapter.txt", "terms.txt"), lambda path: path.write_text("ab cd\ndab\n")),
+    (("terms.lex",), lambda path: path.write_text("dab = bad\n")),
+    (("data/train",), write_kaldi),
+    (("quartznet_15x5.yaml",), lambda path: path.write_text(yaml.safe_dump(NEMO_CONFIG))),
+    (("config.json",), write_coqui_config),
+    (("best_model.pth",), lambda path: shutil.copy(COQUI_VOICE, path)),
+    (("hifigan/best_model.pth",), write_vocoder),
+    (("runs/a", "runs/asr", "runs/mine"), trains("asr-small", *tones.TINY)),
+    (("runs/quartznet", "my.nemo", "stt_en_quartznet15x5.nemo"), train_jasper),
+    (("conformer.nemo",), trains("conformer-small", *_CONFORMER)),
+    (("runs/voice",), trains(*RECIPES["voice"])),
+]
+MAKERS = {name: make for names, make in INPUTS for name in names}
+
+
+def supply(name):
+    if not (path := Path(name)).exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        MAKERS[name](path)
+    return path
+
+
+def made_small(arguments):
+    words = [str(SWAPS.get(word, word)) for word in arguments]
+    if words[0] == "nnet3":
+        return [*words, "--trainer.processes=1", "--trainer.optimization.num-jobs-final=2", "--use-gpu=no"]
+    if words[0] != "train":
+        return words
+    for length in {"--minutes", "--steps"} & set(words):
+        del words[words.index(length) : words.index(length) + 2]
+    return [*words[:2], *SMALLER.get(words[1], []), *words[2:], "--steps", "2"]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page not in COMMANDS_NOT_RUN and commands(page)])
+def test_the_commands_run_in_order(cli, page, monkeypatch):
+    for arguments in commands(page, launched=False):
+        if arguments[0] == "serve":  # it runs until it is stopped
+            continue
+        words = made_small(arguments)
+        for before, word in zip(["", *words], words, strict=False):
+            for name in word.rpartition("=")[2].split(","):
+                if before != "--out" and name.rstrip("/") in MAKERS:
+                    supply(name.rstrip("/"))
+        with supply("sentences.txt" if words[0] == "speak" else "clip.wav").open() as piped:
+            monkeypatch.setattr(sys, "stdin", piped)
+            result = cli(*words)
+        assert result.status == 0, f"sayhear {' '.join(arguments)}\n{result.out}{result.err}"
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page not in PYTHON_NOT_RUN and blocks(page, "python")])
+def test_the_python_runs(cli, page, trained, capsys):
+    if page == "kaldi.md":
+        supply("data/train")
+        assert cli(*made_small(commands(page)[0])).status == 0
+    if page == "transcribing.md":
+        shutil.copytree(trained.model, "runs/a")
+    for code in blocks(page, "python"):
+        for name in MAKERS:
+            if f'"{name}"' in code and not name.startswith("runs/"):
+                supply(name)
+        exec(code, names := {"features": np.zeros((20, small_hybrid.WIDTH), np.float32)})
+    printed = capsys.readouterr().out
+    if page == "commands.md":
+        assert printed.startswith("12 ") and names["log_probs"].shape[1] == len(names["asr"].symbols)
+    elif page == "transcribing.md":
+        assert " ab " in printed and " cd " in printed
+    elif page == "batches.md":
+        assert 0 < float(printed) < 1
+    elif page == "kaldi.md":
+        assert names["asr"].log_probs("call.wav").shape[1] == small_hybrid.PDFS
