@@ -12,6 +12,7 @@ from small_wav2vec2 import small_model
 from sayhear.models.ctc import CtcConfig, CtcModel
 from sayhear.models.glow_tts.flow import Flow, FlowConfig
 from sayhear.nn.compiled import compile_layers
+from sayhear.nn.padding import frame_mask
 
 BLOCK = {"channels": 8, "kernel": 5, "repeat": 2, "separable": True, "residual": "input", "squeeze_ratio": 2}
 CALM = {"dropout": 0, "input_dropout": 0}
@@ -32,7 +33,8 @@ def outputs_and_gradients(model, run):
 
 def hear(model, samples=4000):
     audio = torch.randn(3, samples, generator=torch.Generator().manual_seed(0)).to(model.device)
-    return model(audio, torch.tensor([samples, samples - 900, 1500], device=model.device))[0]
+    log_probs, lengths = model(audio, torch.tensor([samples, samples - 900, 1500], device=model.device))
+    return log_probs * frame_mask(lengths, log_probs.shape[1])
 
 
 @pytest.mark.parametrize("family", RECOGNISERS)

@@ -11,6 +11,7 @@ import numpy as np
 from sayhear.audio import Samples
 from sayhear.data.plan import plan_in_order
 from sayhear.inference.clips import Audio, blocks_of
+from sayhear.inference.exported.ctc import ExportedCtc
 from sayhear.inference.framing import why_not_exact
 from sayhear.inference.live.engines import cached_engine
 from sayhear.inference.live.track import LogProbs, Track
@@ -20,6 +21,7 @@ from sayhear.inference.networks import CtcNetwork, hear
 from sayhear.text.tokenizers import Tokenizer
 
 BATCH_SECONDS = 120.0
+_CPU_BATCH_SECONDS = 30.0  # more only adds padding and leaves the cache
 WHOLE_SECONDS = 40.0  # the longest clip that is heard in one piece
 
 Stretch = tuple[LogProbs, float]  # a clip's next frames, and the seconds of it that have been read
@@ -54,7 +56,8 @@ class Hearing:
     def _short(self, clips: list[Samples]) -> list[list[Stretch]]:
         """Each is one stretch."""
         seconds, done = np.array([len(samples) / self._rate for samples in clips]), dict[int, LogProbs]()
-        for rows in plan_in_order(seconds, BATCH_SECONDS, None) if clips else ():
+        on_cpu = isinstance(self._model, ExportedCtc) or self._model.device.type == "cpu"
+        for rows in plan_in_order(seconds, _CPU_BATCH_SECONDS if on_cpu else BATCH_SECONDS, None) if clips else ():
             done.update(zip(rows.tolist(), hear(self._model, [clips[row] for row in rows], self._context), strict=True))
         return [[(done[row], length)] for row, length in enumerate(seconds.tolist())]
 

@@ -14,6 +14,8 @@ _VARIANTS = 64  # of one kind of layer, as its widths and kernels may differ fro
 class Compilable(nn.Module):
     """A layer whose forward pass is one graph: it reads no tensor's values, and keeps nothing between calls."""
 
+    compiled = False
+
 
 def why_not_compiling(device: torch.device) -> str | None:
     try:
@@ -34,5 +36,5 @@ def compile_layers(model: nn.Module) -> int:
     layers = [layer for layer in model.modules() if isinstance(layer, Compilable)]
     torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, _VARIANTS)
     for layer in layers:
-        layer.forward = _in_training(layer)
+        layer.forward, layer.compiled = _in_training(layer), True  # type: ignore[method-assign]
     return len(layers)

@@ -18,7 +18,7 @@ from sayhear.schema import Config
 
 _Sizes = Annotated[tuple[Annotated[int, Field(gt=0, le=16384)], ...], Field(min_length=1, max_length=32)]
 # The first layer's output is a hundred times the audio's size. A CPU is quickest on about this many values at once.
-_CPU_VALUES_AT_ONCE = 2**23
+_CPU_VALUES_AT_ONCE = 2**22
 
 
 class WaveformConfig(Config):
@@ -133,9 +133,7 @@ class WaveformFeatures(nn.Module):
             audio = audio * (audio.square().sum(1, keepdim=True) / count + config.normalize_eps).rsqrt()
         samples = samples.clamp(min=config.reach_samples)
 
-        values_per_clip = audio.shape[1] // config.strides[0] * config.channels[0]
-        clips = max(_CPU_VALUES_AT_ONCE // values_per_clip, 1) if audio.device.type == "cpu" else len(audio)
-        x = torch.cat([self._layers(*part) for part in zip(audio.split(clips), samples.split(clips), strict=True)])
+        x = self._in_parts(audio, samples) if audio.device.type == "cpu" else self._layers(audio, samples)
         x = x * frame_mask(self.lengths(samples), x.shape[1])
         if x.requires_grad and config.gradient_scale != 1:
             x = torch.lerp(x.detach(), x, config.gradient_scale)
@@ -149,6 +147,16 @@ class WaveformFeatures(nn.Module):
     def project(self, normed: Tensor) -> Tensor:
         x: Tensor = self.projection(normed).float()
         return self.dropout(self.norm(x) if self.config.output_norm == "after" else x)
+
+    def _in_parts(self, audio: Tensor, samples: Tensor) -> Tensor:
+        """A few clips at a time, each part cut to its own longest."""
+        config = self.config
+        clips = max(_CPU_VALUES_AT_ONCE // (audio.shape[1] // config.strides[0] * config.channels[0]), 1)
+        frames, parts = (audio.shape[1] - config.reach_samples) // config.hop_samples + 1, []
+        for own, lengths in zip(audio.split(clips), samples.split(clips), strict=True):
+            x = self._layers(own[:, : int(lengths.max())], lengths)
+            parts.append(F.pad(x, (0, 0, 0, frames - x.shape[1])))
+        return torch.cat(parts)
 
     def _layers(self, audio: Tensor, samples: Tensor) -> Tensor:
         x = audio

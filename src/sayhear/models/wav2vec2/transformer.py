@@ -16,6 +16,9 @@ from sayhear.nn.dropout import BATCH_DRAWS, Dropout, Rate
 from sayhear.nn.padding import frame_mask
 from sayhear.schema import Config
 
+# Which keys a padded batch's queries may see, or the lengths of clips that lie end to end in one row.
+_Clips = Tensor | list[int]
+
 
 class TransformerConfig(Config):
     kind: Literal["transformer"] = "transformer"
@@ -57,11 +60,13 @@ def _linear(inputs: int, outputs: int) -> nn.Linear:
     return layer
 
 
-def _attention(query: Tensor, key: Tensor, value: Tensor, visible: Tensor, rate: float) -> Tensor:
+def _attention(query: Tensor, key: Tensor, value: Tensor, visible: Tensor | None, rate: float) -> Tensor:
+    """On (batch, frames, heads, width of a head)."""
+    query, key, value = (own.transpose(1, 2) for own in (query, key, value))
     if query.device.type != "cpu":
-        return F.scaled_dot_product_attention(query, key, value, visible, rate)
+        return F.scaled_dot_product_attention(query, key, value, visible, rate).transpose(1, 2)
     with torch.autocast("cpu", enabled=False):  # the fused kernel is slower there in half precision
-        return F.scaled_dot_product_attention(query.float(), key.float(), value.float(), visible, rate)
+        return F.scaled_dot_product_attention(query.float(), key.float(), value.float(), visible, rate).transpose(1, 2)
 
 
 class _Positions(nn.Module):
@@ -93,23 +98,25 @@ class _Layer(Compilable):
         self.expand, self.contract = _linear(width, config.inner_width), _linear(config.inner_width, width)
         self.feed_norm = nn.LayerNorm(width, config.norm_eps)
 
-    def _attend(self, x: Tensor, visible: Tensor) -> Tensor:
-        config = self.config
-        query, key, value = (
-            part(x).unflatten(2, (config.heads, -1)).transpose(1, 2) for part in (self.query, self.key, self.value)
-        )
-        mixed = _attention(query, key, value, visible, self.attention_dropout.rate * self.training)
-        return self.dropout(self.attended(mixed.transpose(1, 2).flatten(2)))
+    def _attend(self, x: Tensor, clips: _Clips) -> Tensor:
+        rate = self.attention_dropout.rate * self.training
+        query, key, value = (own(x).unflatten(2, (self.config.heads, -1)) for own in (self.query, self.key, self.value))
+        if isinstance(clips, Tensor):
+            mixed = _attention(query, key, value, clips, rate)
+        else:
+            each = zip(query.split(clips, 1), key.split(clips, 1), value.split(clips, 1), strict=True)
+            mixed = torch.cat([_attention(*own, None, rate) for own in each], 1)
+        return self.dropout(self.attended(mixed.flatten(2)))
 
     def _feed_forward(self, x: Tensor) -> Tensor:
         hidden = (F.gelu if self.config.activation == "gelu" else F.relu)(self.expand(x))
         return self.feed_forward_dropout(self.contract(self.activation_dropout(hidden)))
 
-    def forward(self, x: Tensor, visible: Tensor) -> Tensor:
+    def forward(self, x: Tensor, clips: _Clips) -> Tensor:
         if self.config.norm_first:
-            x = x + self._attend(self.attention_norm(x), visible)
+            x = x + self._attend(self.attention_norm(x), clips)
             return x + self._feed_forward(self.feed_norm(x))
-        x = self.attention_norm(x + self._attend(x, visible))
+        x = self.attention_norm(x + self._attend(x, clips))
         normed: Tensor = self.feed_norm(x + self._feed_forward(x))
         return normed
 
@@ -134,13 +141,17 @@ class TransformerEncoder(nn.Module):
         x = features * inside
         x = x + self.positions(x)
         x = self.position_dropout(x if config.norm_first else self.norm(x))
-        visible = inside.bool().mT[:, None]
+        real = inside.bool()
+        clips: _Clips = real.mT[:, None]
+        # A CPU computes on no padding. A GPU would have to wait for the lengths, and a compiler to start anew for each.
+        if packed := x.device.type == "cpu" and len(x) > 1 and not self.layers[0].compiled:
+            x, clips = x[real[:, :, 0]][None], lengths.tolist()
         for layer in self.layers:
             if self.training and config.layer_drop and torch.rand((), generator=BATCH_DRAWS) < config.layer_drop:
                 continue
             if config.checkpointing and torch.is_grad_enabled():
-                x = checkpoint(layer, x, visible, use_reentrant=False)
+                x = checkpoint(layer, x, clips, use_reentrant=False)
             else:
-                x = layer(x, visible)
+                x = layer(x, clips)
         encoded: Tensor = self.norm(x) if config.norm_first else x
-        return encoded
+        return encoded.new_zeros(features.shape).index_put((real[:, :, 0],), encoded[0]) if packed else encoded
