@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from sayhear.nn.conv import conv, plain_conv, pointwise, same_length
 from sayhear.nn.dropout import dropout
+from sayhear.nn.gate import gated
 from sayhear.nn.image_conv import image_conv
 from sayhear.nn.padding import masked_relu_
 from sayhear.nn.winograd import KERNELS, winograd
@@ -99,6 +100,12 @@ def test_a_masked_relu_passes_no_gradient_to_the_padding(made):
     torch.manual_seed(0)
     mask = (torch.rand(2, 9, 1) < 0.6).float()
     assert_alike(lambda x: masked_relu_(made(x), mask), lambda x: (2 * x * mask).relu(), [torch.randn(2, 9, 4)])
+
+
+@pytest.mark.parametrize("scale", [0.01, 1, 100])
+def test_the_gate_matches_tanh_times_sigmoid(scale):
+    torch.manual_seed(0)
+    assert_alike(gated, lambda x: x[..., :5].tanh() * x[..., 5:].sigmoid(), [scale * torch.randn(2, 9, 10)])
 
 
 @pytest.mark.parametrize("rate", [0.05, 0.3, 0.9])

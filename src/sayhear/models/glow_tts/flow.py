@@ -13,6 +13,7 @@ from sayhear.models.glow_tts.layers import Conv, Depth, Width
 from sayhear.nn.compiled import Compilable
 from sayhear.nn.conv import KernelSize
 from sayhear.nn.dropout import Dropout, Rate
+from sayhear.nn.gate import gated
 from sayhear.nn.padding import frame_mask
 from sayhear.schema import Config
 
@@ -65,8 +66,7 @@ class _Coupling(Compilable):
         x, skips = self.start(x), None
         for index, (gate, output) in enumerate(zip(self.gates, self.outputs, strict=True)):
             inner = self.dropout(gate(x * mask))
-            signal, opening = (inner + voicing[index] if voicing else inner).chunk(2, 2)
-            skip = output(signal.tanh() * opening.sigmoid())
+            skip = output(gated(inner + voicing[index] if voicing else inner))
             if index < config.layers - 1:
                 residual, skip = skip.chunk(2, 2)
                 x = x + residual
