@@ -62,7 +62,10 @@ class Work:
 
 
 def _our_training(steps: int, recipe: str, data: str, *overrides: str, init: str | None = None) -> Entrant:
-    settings = {"recipe": recipe, "data": data, "init": init, "overrides": overrides}
+    prefix = "+sayhear." if Path(recipe).exists() else ""
+    # The peers neither validate nor save.
+    unsaved = [f"{prefix}trainer.{key}=10000" for key in ("validate_every_epochs", "save_every_minutes")]
+    settings = {"recipe": recipe, "data": data, "init": init, "overrides": [*overrides, *unsaved]}
     return Entrant("sayhear_train", steps, settings, ours=True, counted=True)
 
 
