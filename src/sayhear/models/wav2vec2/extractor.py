@@ -169,7 +169,8 @@ class WaveformFeatures(nn.Module):
                     x = self._first_layer(conv, x, samples)
                 if torch.is_autocast_enabled(x.device.type):
                     x = x.to(torch.get_autocast_dtype(x.device.type))
-            x = F.gelu(self.conv_norms[index](x) if self.config.conv_norm == "layer" else x)
+            x = self.conv_norms[index](x) if self.config.conv_norm == "layer" else x
+            x = F.gelu(x) if x.requires_grad else torch.ops.aten.gelu_(x)  # these are the largest tensors by far
         return x.float()
 
     def _first_layer(self, conv: nn.Conv1d, audio: Tensor, samples: Tensor) -> Tensor:
