@@ -62,7 +62,8 @@ class Loader:
         self._seed, self._on_skip = seed % 2**64, on_skip
         self._named: set[int] = set()
         self._naming = threading.Lock()
-        config, self._empty = dataset.config, staging or functools.partial(np.empty, dtype=np.float32)
+        config = dataset.config
+        self._empty: Staging = staging or (lambda shape: np.empty(shape, np.float32))
         self._workers = _WORKERS_FOR_A_GPU * bool(staging) if config.workers is None else config.workers
         budget_bytes = int(config.cache_megabytes * 2**20)
         needed_bytes = int(dataset.corpus.seconds.sum() * sample_rate) * 4

@@ -36,5 +36,5 @@ def compile_layers(model: nn.Module) -> int:
     layers = [layer for layer in model.modules() if isinstance(layer, Compilable)]
     torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, _VARIANTS)
     for layer in layers:
-        layer.forward, layer.compiled = _in_training(layer), True  # type: ignore[method-assign]
+        layer.forward, layer.compiled = _in_training(layer), True
     return len(layers)
