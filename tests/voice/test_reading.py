@@ -166,3 +166,9 @@ def test_any_text_can_be_read_and_timed(text, language, mode):
     places = [place for span in reader.spans(text.split(), tokens) for place in span]
     assert places == sorted(set(places))
     assert set(places) <= set(range(len(tokens.ids)))
+
+
+@pytest.mark.parametrize("language", ["en-us", "de", "fa"])
+def test_no_digit_of_a_long_code_is_lost(language):
+    reader = Reader(ReadingConfig(language=language))
+    assert len(reader.symbols("7" * 60).split()) == 60

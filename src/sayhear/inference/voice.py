@@ -24,9 +24,10 @@ from sayhear.inference.sound import Sounder, Vocoder
 from sayhear.inference.stored_voice import Speaker, StoredVoice, speaker_vector
 from sayhear.results import SpokenFile, SpokenWord
 from sayhear.text.reading.reader import Reader, Tokens, describe
-from sayhear.text.reading.sentences import LONGEST, sentences
+from sayhear.text.reading.sentences import LONGEST, halved_until, sentences
 
 _PAUSE_SECONDS = 0.3  # between sentences
+_MOST_SYMBOLS = 2 * LONGEST  # of an utterance as it is said, in which a digit may take a dozen
 _SPEEDS, _HOTTEST = (0.1, 10.0), 10.0
 
 
@@ -98,7 +99,8 @@ class Voice:
     ) -> tuple[npt.NDArray[np.float32], list[int]]:
         """`mel`, and how many frames each token lasts."""
         delivery = self._delivery(speed, temperature, speaker, seed)
-        pieces = [text] if isinstance(text, str) and len(text) <= 2 * LONGEST else sentences(_chunks(text))
+        is_short = isinstance(text, str) and len(text) <= 2 * LONGEST and self._fits(text, 2 * _MOST_SYMBOLS)
+        pieces = [text] if is_short else self._utterances(text)
         said = [self._say(tokens, delivery) for _, tokens, _ in self._read(pieces, delivery) if tokens.speakable]
         mels, durations = zip(*said, strict=True)
         return torch.cat(mels).cpu().numpy(), torch.cat(durations).tolist()
@@ -113,7 +115,7 @@ class Voice:
         seed: int = 0,
     ) -> Iterator[Speech]:
         """Speak sentence by sentence. `text` may be an open file. Word times count from the very start."""
-        return self._stream(sentences(_chunks(text)), self._delivery(speed, temperature, speaker, seed))
+        return self._stream(self._utterances(text), self._delivery(speed, temperature, speaker, seed))
 
     def speak(
         self,
@@ -161,6 +163,12 @@ class Voice:
         temperature = defaults.temperature if temperature is None else float(temperature)
         vector = speaker_vector(self._model.speakers, self._names, speaker)
         return _Delivery(vector, temperature, float(speed), noise, phases)
+
+    def _fits(self, text: str, most: int = _MOST_SYMBOLS) -> bool:
+        return len(self._reader.symbols(text)) <= most
+
+    def _utterances(self, text: str | Iterable[str]) -> Iterator[str]:
+        return (part for sentence in sentences(_chunks(text)) for part in halved_until(self._fits, sentence))
 
     def _read(self, pieces: Iterable[str], delivery: _Delivery) -> Iterator[tuple[str, Tokens, list[str]]]:
         """Each piece with its tokens and new warnings. Text with nothing at all to say is an error."""

@@ -85,7 +85,9 @@ def spoken(text: str, language: str | None, keep_digits: bool) -> str:
     point, comma = ".," if language in _DECIMAL_POINT_LANGUAGES else ",."
     text = _ungrouped(text, "٬" if point == "." else "٬ ")
     text = _english(text, keep_digits) if language == "en" else _persian(text) if language == "fa" else text
-    if not keep_digits and (speller := _speller(language)):
+    if keep_digits:  # espeak-ng drops the end of a very long number
+        text = re.sub(f"[0-9]{{{_LONGEST_NUMBER + 1},}}", lambda code: " ".join(code[0]), text)
+    elif speller := _speller(language):
         text = re.sub(rf"(?<![0-9.,])([0-9]+)[{point}](?=[0-9]+(?![0-9]|[.,][0-9]))", r"\1٫", _ungrouped(text, comma))
         text = re.sub(r"(?<=[^\W0-9_])(?=[0-9])|(?<=[0-9])(?=[^\W0-9_])", " ", text)
         text = _NUMBER.sub(functools.partial(_in_words, speller=speller), text)

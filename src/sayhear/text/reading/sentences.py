@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from sayhear.text.reading.cleaners import ABBREVIATIONS
 
@@ -54,3 +54,16 @@ def _pieces(chunks: Iterable[str]) -> Iterator[str]:
 def sentences(chunks: Iterable[str]) -> Iterator[str]:
     """Sentences, with overlong ones cut at a pause. One line break is a space; an empty line ends a sentence."""
     return filter(None, (" ".join(piece.split()) for piece in _pieces(chunks)))
+
+
+def halved_until(fits: Callable[[str], bool], piece: str) -> Iterator[str]:
+    """A sentence in parts that each fit, cut at the pauses nearest to their middles."""
+    if len(piece) < 2 or fits(piece):
+        yield piece
+        return
+    middle, margin = len(piece) // 2, len(piece) // 4
+    marks = [found.end() for found in _PAUSES[0].finditer(piece, margin, len(piece) - margin - 1)]
+    spaces = [found.start() for found in _PAUSES[1].finditer(piece)]
+    cut = min(marks or spaces or [middle], key=lambda place: abs(place - middle))
+    for half in (piece[:cut], piece[cut:]):
+        yield from halved_until(fits, half.strip())
