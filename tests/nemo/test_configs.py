@@ -224,3 +224,10 @@ def test_tars_on_the_command_line_go_with_the_data(config, tone_corpus, tmp_path
     tars = "+model.train_ds.tarred_audio_filepaths=shards/audio__OP_0..1_CL_.tar"
     assert cli("check", manifest, "--recipe", config, tars, "--json").json()["usable"] == 60
     assert cli("train", config, "--data", manifest, tars, "--dry-run", "--json").json()["utterances"] == 60
+
+
+def test_heads_share_kernels_only_where_they_do_in_nemo(config):
+    config.write_text(CONFIG.replace("se: true", "heads: 4").replace("residual: false", "residual: false, heads: 4"))
+    for masked, shared in (("true", [None, 4]), ("false", [None, None])):
+        encoder = load(config, f"+model.encoder.conv_mask={masked}").recipe.model.encoder
+        assert [block.shared_kernels for block in encoder.blocks] == shared

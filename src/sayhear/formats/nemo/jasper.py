@@ -27,7 +27,7 @@ def _size(block: Section, name: str) -> int:
     return size[0] if isinstance(size, list) else size
 
 
-def _read_block(block: Section, residual_mode: str, after_dense: bool) -> BlockConfig | None:
+def _read_block(block: Section, residual_mode: str, after_dense: bool, masked: bool) -> BlockConfig | None:
     for name in ("repeat", "kernel", "stride", "dilation", "residual"):
         if name not in block.values:
             block.error(name, "a value is required; add this key")
@@ -40,6 +40,9 @@ def _read_block(block: Section, residual_mode: str, after_dense: bool) -> BlockC
     squeeze, ratio = block.take("se", bool, False), block.take("se_reduction_ratio", PositiveInt, 8)
     context, heads = block.take("se_context_size", int, -1), block.take("heads", int, -1)
     block.ignore("it has no effect in NeMo either", "se_interpolation_mode")
+    if heads > 0 and not (masked and block.take("separable", bool, False)):
+        block.ignore("NeMo shares kernels only in a separable block with conv_mask", "heads")
+        heads = -1
     values = {
         "kernel": kernel,
         "stride": _size(block, "stride"),
@@ -64,11 +67,12 @@ def read_jasper(encoder: Section, feature_width: int | None) -> JasperConfig | N
 
     blocks: list[BlockConfig | None] = []
     mode = encoder.take("residual_mode", _ResidualMode, "add")
+    masked = encoder.take("conv_mask", bool, True)
     for index, entry in enumerate(encoder.take("jasper", list[dict[str, Any]], [])):
         block = Section(entry, encoder.key(f"jasper.{index}"), encoder.findings)
         mode = block.take("residual_mode", _ResidualMode, mode)  # it carries over to later blocks
         previous = blocks[-1] if blocks else None
-        blocks.append(_read_block(block, mode, previous is not None and previous.residual == "dense"))
+        blocks.append(_read_block(block, mode, previous is not None and previous.residual == "dense", masked))
 
     norm = encoder.take("normalization_mode", Literal["batch", "group", "instance", "layer"], "batch")
     groups = encoder.take("norm_groups", int, -1)
