@@ -162,3 +162,22 @@ def test_the_manuals_example_runs(run, trained, capsys):
     code = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0].replace("talk.mp3", "my talk.flac")
     exec(code.replace("facebook/wav2vec2-base-960h", trained.model.as_posix()), {})
     assert len(capsys.readouterr().out.splitlines()) == 5 and Path("clips/manifest.jsonl").exists()
+
+
+@pytest.mark.parametrize(
+    "subtitles",
+    [
+        "1\n00:00:01,000 --> 00:00:02,000\n<i>{0}\n{1}</i>\n\n2\n00:00:03,000 --> 00:00:04,000\n{{\\an8}}{2}.\n",
+        "1\n00:00:01,000 --> 00:00:02,000\n{0}\n\n{1}\n2\n00:00:03,000 --> 00:00:04,000\n{2}.\n",
+        "WEBVTT\nKind: captions\n\nfirst\n00:01.000 --> 00:02.000 align:start\n<v Ada>{0}&nbsp;<00:01.500>{1}\n\n"
+        "NOTE a\ncab\n\n00:03.000 --> 00:04.000\n{2}.\n",
+    ],
+)
+def test_subtitles_are_read_without_their_times_and_markup(asr, subtitles):
+    samples, lines = recording(LINES[:3])[0], subtitles.format(*LINES).split("\n")
+    result = sayhear.align(asr, samples, lines)
+    assert [own.text for own in result.sentences] == [f"{LINES[0]} {LINES[1]}", f"{LINES[2]}."]
+    assert LINES[2] in lines[result.sentences[1].line - 1] and not result.warnings
+    assert [own.text for own in sayhear.align(asr, samples, lines, split="sentences").sentences] == [result.text]
+    with pytest.raises(sayhear.SayhearError, match="no words"):
+        sayhear.align(asr, samples, lines[:2])

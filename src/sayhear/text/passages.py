@@ -71,8 +71,10 @@ def _sentences_of(paragraph: Sequence[Numbered]) -> Iterator[Passage]:
             start = end
 
 
-def by_sentence(lines: Sequence[Numbered]) -> list[Passage]:
-    """An empty line ends a sentence. A single line break does so only where lines are paragraphs."""
+def by_sentence(lines: Sequence[Numbered], *, unbroken: bool = False) -> list[Passage]:
+    """Unless `unbroken`, an empty line ends a sentence, and so does a single line break where lines are paragraphs."""
+    if unbroken:
+        return list(_sentences_of(lines))
     apart = _has_paragraph_lines(lines)
     paragraphs = itertools.groupby(enumerate(lines), lambda item: item[0] if apart else item[1][0] - item[0])
     return [passage for _, own in paragraphs for passage in _sentences_of([line for _, line in own])]

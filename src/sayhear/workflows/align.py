@@ -17,6 +17,7 @@ from sayhear.inference.align.sentences import aligned
 from sayhear.inference.clips import Audio, blocks_of
 from sayhear.inference.recognizer import Recognizer
 from sayhear.results import AlignedSentence, Alignment
+from sayhear.text.cues import cues_of
 from sayhear.text.passages import by_line, by_sentence, is_prose
 from sayhear.workflows.cutting import write_clips
 from sayhear.workflows.listener import least_score, listener
@@ -83,8 +84,11 @@ def align(
     path = os.fspath(audio) if isinstance(audio, str | os.PathLike) else None
     seconds = None if path is None else audio_seconds(path)
     given = read_lines(text)
-    prose = split == "sentences" if split else is_prose(given.lines)
-    passages = by_sentence(given.lines) if prose else by_line(given.lines)
+    if (cues := cues_of(given.lines)) == []:
+        raise SayhearError(f"{given.name}: its subtitles have no words; write what is said")
+    lines = cues or given.lines
+    prose = split == "sentences" if split else not cues and is_prose(lines)
+    passages = by_sentence(lines, unbroken=bool(cues)) if prose else by_line(lines)
     if not split and prose and len(passages) * len(given.lines) > 1:
         console.say(f"Reading {given.name} as prose, sentence by sentence; --split lines keeps its lines.")
 
