@@ -38,6 +38,11 @@ def error_list(source: object, messages: Sequence[str]) -> SayhearError:
     return SayhearError(f"{source}: {len(unique)} mistakes:{lines}")
 
 
+def flag(name: str) -> str:
+    """A setting's name on the command line."""
+    return f"--{name.replace('_', '-')}"
+
+
 def suggest(word: object, choices: Iterable[str]) -> str:
     """The fix for a name that is not among `choices`: the nearest one, or else the list."""
     by_folded = {choice.casefold(): choice for choice in choices}

@@ -25,8 +25,10 @@ def test_a_bad_line_stops_nothing_and_the_rest_can_be_trained_on(voice, cli):
     kinds = {3: "empty-text", 4: "unknown-symbol", 6: "text-too-long"}
     assert result.status == 1 and problems == [("terms.txt", *item) for item in kinds.items()]
     report = sayhear.check("made")
-    assert list(report.corpus.texts) == ["A cab.", "Dad, add", "A cab."] and not report.problems
-    assert list(report.corpus.speakers) == ["x", "y", "x"] and report.seconds == pytest.approx(result.json()["seconds"])
+    assert list(report._corpus.texts) == ["A cab.", "Dad, add", "A cab."] and not report.problems
+    assert list(report._corpus.speakers) == ["x", "y", "x"] and report.seconds == pytest.approx(
+        result.json()["seconds"]
+    )
     assert Path("made/wavs/spoken_00001.wav").read_bytes() != Path("made/wavs/spoken_00007.wav").read_bytes()
     assert cli("train", "asr-small", "--data", "made", "--steps", 1, "--out", "run", *tones.TINY).status == 0
 

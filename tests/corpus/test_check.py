@@ -5,7 +5,7 @@ import soundfile
 from corpus.building import RATE, checked, faults, manifest, record, row, warned, write
 
 from sayhear.data.corpus import Problem
-from sayhear.data.report import CheckReport
+from sayhear.data.report import report_on
 
 
 def test_every_kind_that_needs_decoding(folder):
@@ -44,7 +44,7 @@ def test_report(folder):
     record(folder / "long.wav", 2.5)
     rows = [row("wavs/u1.wav", "a\u200cb a\x1b", speaker="ann"), row("gone.wav"), row("long.wav", "b", 2.5)]
     path = manifest(folder / "a.jsonl", *rows)
-    report = CheckReport.of(checked(path), [Problem(str(path), 1, "unknown-symbol", "add it")], ["too little"])
+    report = report_on(checked(path), [Problem(str(path), 1, "unknown-symbol", "add it")], ["too little"])
     value = json.loads(json.dumps(report.to_json(listing=True), allow_nan=False))
     assert (value["usable"], value["seconds"], value["speakers"]) == (2, 3.0, 1)
     assert [item["clips"] for item in value["histogram"]] == [1, 0, 1]
@@ -58,4 +58,4 @@ def test_report(folder):
 
 
 def test_report_with_no_usable_clip(folder):
-    assert "0 usable clips" in CheckReport.of(checked(manifest(folder / "a.jsonl", row("gone.wav")))).to_text(True)
+    assert "0 usable clips" in report_on(checked(manifest(folder / "a.jsonl", row("gone.wav")))).to_text(True)

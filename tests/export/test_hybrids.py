@@ -64,7 +64,7 @@ def test_the_manuals_network_runs_on_onnxruntime_alone(example, fresh):
     names, original = example("A Kaldi model"), sayhear.load(source, device="cpu")
     np.testing.assert_allclose(names["outputs"][0], original.outputs(features), atol=1e-4)
     np.testing.assert_allclose(
-        names["log_likelihoods"], names["outputs"] - original.model.priors.log().numpy(), atol=1e-5
+        names["log_likelihoods"], names["outputs"] - original._model.priors.log().numpy(), atol=1e-5
     )
 
 

@@ -111,7 +111,7 @@ def test_the_manuals_stream_runs_on_onnxruntime_alone(example, saved, encoder):
 
 def test_int8_is_smaller_and_close_alone_and_streamed(saved, fresh):
     source, [clip] = saved(model_of({"normalize": "none"}, WIDE)), noises(3000)
-    exact, small = (sayhear.export(source, "onnx", fresh(), int8) for int8 in (False, True))
+    exact, small = (sayhear.export(source, "onnx", fresh(), int8=int8) for int8 in (False, True))
     assert (small / "weights.bin").stat().st_size < 0.5 * (exact / "weights.bin").stat().st_size
     wanted, recognizer = sayhear.load(source).log_probs(clip), sayhear.load(small)
     for found in (recognizer.log_probs(clip), streamed(recognizer, clip, 500)):
@@ -171,3 +171,14 @@ def test_a_damaged_folder_is_named(tmp_path, name, change, message):
     path.write_bytes(change(path.read_bytes()))
     with pytest.raises(sayhear.SayhearError, match=f"{name}: .*{message}"):
         sayhear.load(path.parent)
+
+
+def test_a_server_does_not_start_with_a_damaged_graph(saved, fresh):
+    pytest.importorskip("starlette")
+    from sayhear.serve.catalog import load_catalog
+    from sayhear.workflows.load import Companions
+
+    source = saved(model_of({"normalize": "none"}, ENCODER | CAUSAL | {"contexts": [[4, 1], [4, 0]]}))
+    (sayhear.export(source, "onnx", folder := fresh()) / "step-1.onnx").write_bytes(b"cut")
+    with pytest.raises(sayhear.SayhearError, match=r"step-1\.onnx: cannot be loaded"):
+        load_catalog([str(folder)], "cpu", Companions(), None)

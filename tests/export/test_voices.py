@@ -50,7 +50,7 @@ def test_speakers_speeds_seeds_and_lexicons_mean_the_same(voice, tmp_path):
     (lexicon := tmp_path / "lexicon.txt").write_text("world\t/woʊld/\n", encoding="utf-8")
     exported, small, original = (
         sayhear.load(folder, device="cpu", lexicon=lexicon)
-        for folder in (*(sayhear.export(voice, "onnx", tmp_path / str(own), own) for own in (False, True)), voice)
+        for folder in (*(sayhear.export(voice, "onnx", tmp_path / str(own), int8=own) for own in (False, True)), voice)
     )
     assert exported.speakers == ["ann", "bo"] and exported.phonemes("world") == "woʊld"
     for options in ({"speaker": "ann"}, {"speaker": "bo", "speed": 0.7, "seed": 3, "temperature": 1}):

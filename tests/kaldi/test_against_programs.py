@@ -87,14 +87,14 @@ def test_outputs_from_stored_features_are_nnet3_computes(recipe, subsampling, ch
     )
     kaldi(f"nnet3-compute --use-gpu=no {flags} final.mdl ark:inputs.ark ark:wanted.ark")
     ours = sayhear.load("final.mdl", device="cpu", decoding=settings | {"ivectors": ".", "transforms": "."})
-    data = DataFolder(Path(), ours.model, ours.settings)
+    data = DataFolder(Path(), ours._model, ours._settings)
     for key, wanted in read_archive(Path("wanted.ark")).items():
         np.testing.assert_allclose(ours._run(data[key]), wanted, atol=1e-4)
 
 
 def test_kaldi_reads_what_is_exported_from_either_form(recipe):
     kaldi("nnet3-am-copy --binary=false final.mdl text.mdl")
-    assert sayhear.load("final.mdl").model.config.subsampling == 3  # as is usual for its topology
+    assert sayhear.load("final.mdl")._model.config.subsampling == 3  # as is usual for its topology
     assert (sayhear.export("final.mdl", "kaldi", "same") / "final.mdl").read_bytes() == Path("final.mdl").read_bytes()
     sayhear.export("text.mdl", "kaldi", "out")
     kaldi("nnet3-am-copy --binary=false out/final.mdl again.mdl")

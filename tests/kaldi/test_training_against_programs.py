@@ -75,10 +75,10 @@ def test_kaldi_computes_the_same_with_what_we_train_and_trains_it_on(nnet3, corp
         "nnet3-merge-egs --minibatch-size=8 ark:egs/egs.1.ark ark:- | nnet3-train --use-gpu=no exp/final.mdl ark:- b",
     )
     ours = sayhear.load("exp/final.mdl", device="cpu", decoding={"frames_per_chunk": 8})
-    assert not ours.model.config.norm_means
+    assert not ours._model.config.norm_means
     for key, wanted in read_archive(Path("wanted.ark")).items():
         whole = len(wanted) // 8 * 8  # Kaldi lets a last chunk overlap the one before
-        found = ours.model.likelihoods(torch.from_numpy(ours.outputs(corpus[0][key])))
+        found = ours._model.likelihoods(torch.from_numpy(ours.outputs(corpus[0][key])))
         np.testing.assert_allclose(found[:whole], wanted[:whole], atol=1e-4)
 
 

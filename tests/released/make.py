@@ -90,6 +90,7 @@ MODELS = {
         "model": {"features": _WAVEFORM | {"width": 8}, "encoder": _TRANSFORMER | {"width": 8, "position_groups": 2}}
     },
 }
+EXPORTS = {f"{name}-onnx": name for name in ("conformer", "voice")}
 
 
 def outputs(model):
@@ -103,6 +104,12 @@ def outputs(model):
     if isinstance(loaded, sayhear.HybridRecognizer):
         return loaded.outputs(np.sin(np.arange(100)).reshape(20, 5)), {}
     return loaded.log_probs("clip.wav"), {"symbols": list(loaded.symbols), "text": loaded.transcribe("clip.wav").text}
+
+
+def streamed(model):
+    stream = sayhear.load(model, device="cpu").stream()
+    results = stream.feed(soundfile.read("clip.wav", dtype="float32")[0]), stream.finish()
+    return np.concatenate([result.log_probs for result in results])
 
 
 def clips(shards):
@@ -162,12 +169,15 @@ def main(release):
             _write_unfinished(name)
         for name, recipe in MODELS.items():
             shutil.copytree(_train(name, _CLIPS | recipe, Path(scratch, name), 3).model, name)
+        for name, source in EXPORTS.items():
+            sayhear.export(source, "onnx", name)
         found = {name: outputs(name) for name in (*RUNS, *MODELS)}
         np.savez("expected.npz", **{name: array for name, (array, _) in found.items()})
         with contextlib.chdir(shutil.copytree(folder, Path(scratch, "copy"))):
             ends = {name: resume(name) for name in RUNS}
         expected = {
             "models": {name: facts for name, (_, facts) in found.items()},
+            "exports": EXPORTS,
             "runs": {name: {"steps": end.steps, "loss": end.metrics["loss"]} for name, end in ends.items()},
             "shards": clips("shards"),
         }

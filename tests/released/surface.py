@@ -1,4 +1,4 @@
-"""The public names: Python calls and results, commands and flags, recipe keys and presets.
+"""The public names: Python calls and results, commands and flags, the server's routes, recipe keys and presets.
 
     python tests/released/surface.py [--anew]
 
@@ -7,6 +7,7 @@ only for names that no release has had. A line has a section and then its names,
 """
 
 import dataclasses
+import importlib.util
 import inspect
 import sys
 import typing
@@ -25,9 +26,7 @@ from sayhear.schema import models_in
 from sayhear.workflows.recipes import preset_names
 
 LIST = Path(__file__).with_name("surface.txt")
-# Members of public classes that the package itself uses, and that the manual does not offer.
-_INTERNAL = {"CheckReport.of", "CheckReport.corpus"}
-_INTERNAL |= {f"HybridRecognizer.{name}" for name in ("decode", "heard", "require_graph")}
+HAS_SERVER = importlib.util.find_spec("starlette") is not None
 
 
 def _parameters(section, call):
@@ -47,7 +46,7 @@ def _python():
         elif not issubclass(value, Exception):
             fields = [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
             for member in {*fields, *dir(value)}:
-                if not member.startswith("_") and f"{name}.{member}" not in _INTERNAL:
+                if not member.startswith("_"):
                     yield f"python {name}", member
                     if member not in fields and inspect.isfunction(method := getattr(value, member)):
                         yield from _parameters(f"python {name}.{member}", method)
@@ -67,6 +66,20 @@ def _commands():
                 yield from ((section, flag + choice) for choice in ("", *(f"={one}" for one in own.choices or ())))
 
 
+def _routes():
+    """Of a server without models. Starlette's absence leaves them out."""
+    if not HAS_SERVER:
+        return
+    from sayhear.serve import app, speech, transcriptions
+    from sayhear.serve.catalog import Catalog
+    from sayhear.serve.settings import Limits
+
+    for route in app.routes_for(Catalog([]), Limits()):
+        yield from (("server routes", f"{method}:{route.path}") for method in getattr(route, "methods", ["WEBSOCKET"]))
+    for name, module in (("speech", speech), ("transcriptions", transcriptions)):
+        yield from _keys(f"server {name}", module._Wanted)
+
+
 def _choices(annotation):
     if typing.get_origin(annotation) is typing.Literal:
         return typing.get_args(annotation)
@@ -84,7 +97,7 @@ def _keys(section: str, model: type[BaseModel]):
 
 def present():
     """Each name with its section."""
-    names = {*_python(), *_commands(), *(("presets", name) for name in preset_names())}
+    names = {*_python(), *_commands(), *_routes(), *(("presets", name) for name in preset_names())}
     for kind, model in (("recogniser", Recipe), ("voice", VoiceRecipe), ("hybrid", HybridRecipe)):
         names.update(_keys(f"recipe {kind}", model))
     return names
@@ -96,6 +109,8 @@ def listed():
 
 
 def main(*options):
+    if not HAS_SERVER:
+        sys.exit("The routes are listed too; install the extra [serve].")
     names, sections = present(), defaultdict(list)
     if "--anew" not in options and (gone := listed() - names):
         sys.exit(

@@ -38,6 +38,16 @@ def test_a_model_gives_what_it_gave(expected, name):
         np.testing.assert_allclose(array, np.load("expected.npz")[name], atol=1e-3)
 
 
+@each("exports")
+def test_an_exported_folder_gives_what_its_model_gave(expected, name):
+    pytest.importorskip("onnxruntime")
+    source, (array, facts) = expected["exports"][name], make.outputs(name)
+    assert facts == expected["models"][source]
+    np.testing.assert_allclose(array, np.load("expected.npz")[source], atol=1e-3)
+    if Path(name, "step.onnx").exists():
+        np.testing.assert_allclose(make.streamed(name), array, atol=1e-3)
+
+
 @each("runs")
 def test_an_unfinished_run_is_shown_and_goes_on(expected, name, capsys):
     if name == "hybrid":

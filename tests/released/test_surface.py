@@ -4,7 +4,8 @@ from released import surface
 
 
 def test_no_public_name_is_lost():
-    assert sorted(surface.listed() - surface.present()) == []
+    listed = {own for own in surface.listed() if surface.HAS_SERVER or not own[0].startswith("server ")}
+    assert sorted(listed - surface.present()) == []
 
 
 def test_every_public_name_is_listed():

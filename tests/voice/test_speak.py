@@ -156,8 +156,8 @@ def test_the_manuals_example_runs(tone_voice, tmp_path, monkeypatch):
     assert soundfile.info("chapter.flac").duration > soundfile.info("cab.wav").duration > 0.3
 
 
-def test_a_sentence_is_cut_by_what_is_said_and_not_by_what_is_written(tone_voice):
-    Path("lexicon.txt").write_text(f"x\t{'abcd' * 10}\n")
-    voice = sayhear.load(tone_voice.model, device="cpu", lexicon="lexicon.txt")
+def test_a_sentence_is_cut_by_what_is_said_and_not_by_what_is_written(tone_voice, tmp_path):
+    (lexicon := tmp_path / "lexicon.txt").write_text(f"x\t{'abcd' * 10}\n")
+    voice = sayhear.load(tone_voice.model, device="cpu", lexicon=lexicon)
     parts = list(voice.stream("x " * 40, speed=10))
     assert [len(part.words) for part in parts] == [10] * 4

@@ -39,9 +39,9 @@ def _checked(
         raise SayhearError("--init, --steps and KEY=VALUE describe a training run; add --recipe RECIPE")
 
     from sayhear.data.checks import verify
-    from sayhear.data.report import CheckReport
+    from sayhear.data.report import report_on
 
-    return CheckReport.of(verify(corpus_of(data)))
+    return report_on(verify(corpus_of(data)))
 
 
 def check(

@@ -43,7 +43,7 @@ def import_model(source: PathLike, out: PathLike) -> Path:
     return Path(out).absolute()
 
 
-def export(model: PathLike, to: str, out: PathLike, int8: bool = False) -> Path:
+def export(model: PathLike, to: str, out: PathLike, *, int8: bool = False) -> Path:
     """Write a model as "onnx", "sherpa-onnx", "nemo", "huggingface" or "kaldi", into a new or empty folder.
 
     The first three are compared with the original, and what was measured goes to standard error. `int8` makes the

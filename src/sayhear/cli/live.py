@@ -8,13 +8,12 @@ from argparse import Namespace
 
 from sayhear import console
 from sayhear.audio.pipe import ENCODINGS
-from sayhear.errors import SayhearError, suggest
+from sayhear.errors import SayhearError, flag, suggest
 from sayhear.inference.recognizer import Recognizer
 from sayhear.results import StreamInfo, StreamResult, Transcript
 from sayhear.workflows.live import STANDARD_INPUT, LiveOptions, stream_audio
 from sayhear.workflows.live_stop import Stop
 from sayhear.workflows.load import Companions, load_recognizer
-from sayhear.workflows.search import flag
 from sayhear.workflows.transcribe import find_inputs
 
 _LIVE_ONLY = ("end_silence", "rate", "channels", "encoding")

@@ -5,7 +5,9 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace, _ArgumentGroup
 from typing import Any
 
-MODEL = "a model or run folder, a .nemo, Kaldi, fairseq or Coqui file, or a Hugging Face folder or name"
+from sayhear.errors import flag
+
+MODEL = "a model, run or exported folder, a .nemo, Kaldi, fairseq or Coqui file, or a Hugging Face folder or name"
 DATA = "a corpus in any format: a listing, a folder, or several joined by commas"
 # The options of decoding with a graph: what each takes, and its help.
 _GRAPH = {
@@ -32,7 +34,7 @@ _SEARCH = {
 
 def _add_each(group: _ArgumentGroup, options: dict[str, tuple[str, str]]) -> None:
     for name, (metavar, meaning) in options.items():
-        group.add_argument(f"--{name.replace('_', '-')}", metavar=metavar, help=meaning)
+        group.add_argument(flag(name), metavar=metavar, help=meaning)
 
 
 def add_device(parser: ArgumentParser) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from sayhear.console import clock, printable
+from sayhear.console import clock, counted, printable
 from sayhear.data.corpus import Corpus, Problem, in_file_order
 from sayhear.results import TranscriptMatch
 
@@ -56,10 +56,6 @@ def _wrapped(items: list[str]) -> list[str]:
     return [line.rstrip() for line in lines]
 
 
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 @dataclass(frozen=True)
 class CheckReport:
     name: str
@@ -71,30 +67,12 @@ class CheckReport:
     alphabet: dict[str, int]
     problems: tuple[Problem, ...]
     warnings: tuple[str, ...]
-    corpus: Corpus = field(repr=False, compare=False)
+    _corpus: Corpus = field(repr=False, compare=False)
     ranking: tuple[TranscriptMatch, ...] | None = None
     """How well each transcript agrees with its audio, worst first, if a model has listened."""
 
-    @staticmethod
-    def of(corpus: Corpus, extra_problems: Sequence[Problem] = (), extra_warnings: Sequence[str] = ()) -> CheckReport:
-        """The report on `corpus`, which no longer holds the rows of `extra_problems`."""
-        alphabet: Counter[str] = Counter()
-        for text in corpus.texts:
-            alphabet.update(text or "")
-        return CheckReport(
-            name=corpus.name,
-            usable=len(corpus),
-            seconds=math.fsum(corpus.seconds),
-            speakers=len(set(corpus.speakers) - {""}),
-            histogram=_histogram(corpus.seconds),
-            alphabet=dict(sorted(alphabet.items())),
-            problems=tuple(in_file_order([*corpus.problems, *extra_problems], corpus.listings)),
-            warnings=tuple(dict.fromkeys([*corpus.warnings, *extra_warnings])),
-            corpus=corpus,
-        )
-
     def _utterances(self) -> zip[tuple[str, str | None, float]]:
-        return zip(self.corpus.ids, self.corpus.texts, self.corpus.seconds.tolist(), strict=True)
+        return zip(self._corpus.ids, self._corpus.texts, self._corpus.seconds.tolist(), strict=True)
 
     def to_json(self, listing: bool = False) -> dict[str, Any]:
         report: dict[str, Any] = {
@@ -115,7 +93,7 @@ class CheckReport:
         return report
 
     def _duration_lines(self) -> list[str]:
-        seconds, most = self.corpus.seconds, max(item.clips for item in self.histogram)
+        seconds, most = self._corpus.seconds, max(item.clips for item in self.histogram)
         shortest, median, longest = np.quantile(seconds, (0, 0.5, 1))
         lines = [f"Durations: shortest {shortest:.2f} s, median {median:.2f} s, longest {longest:.2f} s"]
         for item in self.histogram:
@@ -131,14 +109,14 @@ class CheckReport:
         return lines
 
     def to_text(self, listing: bool = False) -> str:
-        speakers = _counted(self.speakers, "speaker") if self.speakers else "no speakers named"
+        speakers = counted(self.speakers, "speaker") if self.speakers else "no speakers named"
         length = f"{self.seconds / 3600:.2f} hours ({clock(self.seconds)})"
-        sections = [[f"{self.name}: {_counted(self.usable, 'usable clip')}, {length}, {speakers}"]]
+        sections = [[f"{self.name}: {counted(self.usable, 'usable clip')}, {length}, {speakers}"]]
         if self.histogram:
             sections.append(self._duration_lines())
         if self.alphabet:
             items = [f"{_shown(character)} {count:,}" for character, count in self.alphabet.items()]
-            sections.append([f"Alphabet: {_counted(len(items), 'character')}", *_wrapped(items)])
+            sections.append([f"Alphabet: {counted(len(items), 'character')}", *_wrapped(items)])
         if listing and self.usable:
             rows = [f"{name}\t{seconds:.2f}\t{text or ''}" for name, text, seconds in self._utterances()]
             sections.append(rows)
@@ -147,6 +125,26 @@ class CheckReport:
         if self.warnings:
             sections.append([f"warning: {warning}" for warning in self.warnings])
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(p.kind for p in self.problems).most_common())
-        total = f"{_counted(len(self.problems), 'problem')}: {kinds}" if self.problems else "No problems."
+        total = f"{counted(len(self.problems), 'problem')}: {kinds}" if self.problems else "No problems."
         sections.append([*map(str, self.problems), total])
         return "\n\n".join("\n".join(printable(line).replace("\n", "\\n") for line in lines) for lines in sections)
+
+
+def report_on(
+    corpus: Corpus, extra_problems: Sequence[Problem] = (), extra_warnings: Sequence[str] = ()
+) -> CheckReport:
+    """The report on `corpus`, which no longer holds the rows of `extra_problems`."""
+    alphabet: Counter[str] = Counter()
+    for text in corpus.texts:
+        alphabet.update(text or "")
+    return CheckReport(
+        name=corpus.name,
+        usable=len(corpus),
+        seconds=math.fsum(corpus.seconds),
+        speakers=len(set(corpus.speakers) - {""}),
+        histogram=_histogram(corpus.seconds),
+        alphabet=dict(sorted(alphabet.items())),
+        problems=tuple(in_file_order([*corpus.problems, *extra_problems], corpus.listings)),
+        warnings=tuple(dict.fromkeys([*corpus.warnings, *extra_warnings])),
+        _corpus=corpus,
+    )

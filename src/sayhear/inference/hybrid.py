@@ -94,7 +94,7 @@ class HybridRecognizer:
         features: Callable[[], KaldiFeatureConfig],
     ) -> None:
         """`features` is called only once there is audio to read, as stored features need no config."""
-        self.model, self.settings, self._graph, self._features = model.eval(), settings, graph, features
+        self._model, self._settings, self._graph, self._features = model.eval(), settings, graph, features
 
     @property
     def sample_rate(self) -> int:
@@ -108,8 +108,8 @@ class HybridRecognizer:
         """Each clip is normalised by its own mean."""
         if isinstance(audio, list):
             return [self.transcribe(clip, sample_rate) for clip in audio]
-        self.require_graph()
-        return self.decode(self._alone(audio, sample_rate), _name(audio))[0]
+        self._require_graph()
+        return self._decode(self._alone(audio, sample_rate), _name(audio))[0]
 
     @overload
     def log_probs(self, audio: Audio, sample_rate: int | None = None) -> Features: ...
@@ -123,27 +123,27 @@ class HybridRecognizer:
 
     def outputs(self, inputs: npt.ArrayLike, ivector: npt.ArrayLike | None = None) -> Features:
         """The network's output for (frames, width) values that are ready for it, as `nnet3-compute` gives it."""
-        frames = torch.tensor(np.asarray(inputs, np.float32), device=self.model.device)
+        frames = torch.tensor(np.asarray(inputs, np.float32), device=self._model.device)
         if frames.ndim != 2 or not len(frames):
             raise SayhearError(
-                f"the input has the shape {tuple(frames.shape)}; give (frames, {self.model.network.inputs})"
+                f"the input has the shape {tuple(frames.shape)}; give (frames, {self._model.network.inputs})"
             )
         vectors = None if ivector is None else np.tile(np.asarray(ivector, np.float32).ravel(), (len(frames), 1))
         return self._forward(frames, vectors).cpu().numpy()
 
-    def require_graph(self) -> Graph:
-        if self.model.config.transitions is None:
+    def _require_graph(self) -> Graph:
+        if self._model.config.transitions is None:
             raise SayhearError("the model is a raw network, with no transition model to decode with; give a .mdl file")
         if self._graph is None:
             raise SayhearError("a Kaldi model finds words in a decoding graph; add --graph DIR, such as exp/tri1/graph")
         return self._graph
 
     def _alone(self, audio: Audio, sample_rate: int | None) -> Utterance:
-        if self.settings.transforms:
+        if self._settings.transforms:
             raise SayhearError("--transforms belong to speakers, and a clip alone has none; give a data folder")
-        return self.heard(samples_of(audio, sample_rate, self.sample_rate), _name(audio) or "the audio")
+        return self._heard(samples_of(audio, sample_rate, self.sample_rate), _name(audio) or "the audio")
 
-    def heard(self, samples: Samples, name: str) -> Utterance:
+    def _heard(self, samples: Samples, name: str) -> Utterance:
         config = self._features()
         if not len(features := compute_features(samples, config)):
             raise SayhearError(f"{name} is shorter than one frame of {config.frame_length:g} ms; give a longer clip")
@@ -151,7 +151,7 @@ class HybridRecognizer:
 
     @torch.inference_mode()
     def _forward(self, inputs: torch.Tensor, ivectors: Features | None) -> torch.Tensor:
-        network, settings = self.model.network, self.settings
+        network, settings = self._model.network, self._settings
         if inputs.shape[1] != network.inputs:
             raise SayhearError(
                 f"a frame has {inputs.shape[1]} values, but the network takes {network.inputs}; correct it"
@@ -163,22 +163,22 @@ class HybridRecognizer:
             )
         chunk = settings.frames_per_chunk or (_FRAMES_FOR_AN_IVECTOR if width else None)
         vectors = None if ivectors is None else torch.tensor(ivectors, device=inputs.device)
-        outputs: torch.Tensor = self.model(
+        outputs: torch.Tensor = self._model(
             inputs, chunk, (settings.extra_left_context, settings.extra_right_context), vectors
         )
         return outputs
 
     def _run(self, utterance: Utterance) -> torch.Tensor:
-        return self._forward(network_inputs(self.model, utterance), utterance.ivectors)
+        return self._forward(network_inputs(self._model, utterance), utterance.ivectors)
 
-    def decode(self, utterance: Utterance, name: str | None) -> tuple[Transcript, Features]:
+    def _decode(self, utterance: Utterance, name: str | None) -> tuple[Transcript, Features]:
         """The transcript, and the unscaled log-likelihoods that it was found in."""
-        settings, step, outputs = self.settings, self.model.config.subsampling, self._run(utterance)
-        likelihoods = self.model.likelihoods(outputs).cpu().numpy()
+        settings, step, outputs = self._settings, self._model.config.subsampling, self._run(utterance)
+        likelihoods = self._model.likelihoods(outputs).cpu().numpy()
         if not np.isfinite(likelihoods).all():
             raise SayhearError("the network's output is not finite; check the features and the transforms")
         scale = settings.acoustic_scale or (0.1 if step == 1 else 1.0)
-        path = (graph := self.require_graph()).search(scale * likelihoods, settings.beam, settings.max_active)
+        path = (graph := self._require_graph()).search(scale * likelihoods, settings.beam, settings.max_active)
         if not path.complete:
             console.warn(
                 f"{name or 'audio'}: no path reaches the graph's end, so its text may be partial; raise --beam"

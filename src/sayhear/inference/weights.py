@@ -10,6 +10,7 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
+from sayhear.console import some_of
 from sayhear.errors import SayhearError
 from sayhear.files import replacing
 
@@ -51,7 +52,7 @@ def misfits(tensors: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> str:
     ]
     faults += [f"{name} is missing" for name in wanted if name not in tensors]
     faults += [f"{name} has no place" for name in tensors if name not in wanted]
-    return ", ".join(faults[:_NAMED]) + (f" and {len(faults) - _NAMED} more" if len(faults) > _NAMED else "")
+    return some_of(faults, _NAMED)
 
 
 def non_finite(tensors: Mapping[str, Tensor]) -> list[str]:

@@ -58,7 +58,7 @@ def _router(routes: list[BaseRoute]) -> ASGIApp:
     return route
 
 
-def build_app(catalog: Catalog, limits: Limits, access: Access) -> ASGIApp:
+def routes_for(catalog: Catalog, limits: Limits) -> list[BaseRoute]:
     requests, streams = Places(limits.max_requests, "requests"), Places(limits.max_streams, "live streams")
 
     async def page(_: Request) -> Response:
@@ -73,7 +73,7 @@ def build_app(catalog: Catalog, limits: Limits, access: Access) -> ASGIApp:
     async def model(request: Request) -> Response:
         return json_response(catalog.entry(catalog.find(request.path_params["id"])))
 
-    routes: list[BaseRoute] = [
+    return [
         Route("/", page),
         Route("/health", health),
         Route("/v1/models", models),
@@ -82,7 +82,10 @@ def build_app(catalog: Catalog, limits: Limits, access: Access) -> ASGIApp:
         Route("/v1/audio/speech", Speaking(catalog, limits, requests), methods=["POST"]),
         WebSocketRoute("/v1/live", Live(catalog, limits, streams).serve),
     ]
-    app = Guard(_router(routes), access, limits.idle_seconds)
+
+
+def build_app(catalog: Catalog, limits: Limits, access: Access) -> ASGIApp:
+    app = Guard(_router(routes_for(catalog, limits)), access, limits.idle_seconds)
     if not access.origins:
         return app
     shown = [MODEL_HEADER, WARNING_HEADER, "Retry-After"]

@@ -16,14 +16,13 @@ import numpy as np
 
 from sayhear import console
 from sayhear.decode.settings import SearchConfig
-from sayhear.errors import SayhearError
+from sayhear.errors import SayhearError, flag
 from sayhear.inference.hybrid import DecodingConfig, HybridRecognizer
 from sayhear.inference.recognizer import Recognizer
 from sayhear.inference.voice import Voice
 from sayhear.results import StreamInfo
 from sayhear.serve.replies import Refusal
 from sayhear.workflows.load import Companions, load
-from sayhear.workflows.search import flag
 
 _NAMED = re.compile(r"([\w.:-]+)=(.+)", re.DOTALL)
 _SAYS_NOTHING = re.compile(r"model|run|final|best_model|checkpoint")
@@ -138,6 +137,8 @@ def _ready(name: str, model: Recognizer | HybridRecognizer | Voice, speaker: str
         model.transcribe(np.random.default_rng(0).normal(0, 0.01, model.sample_rate).astype(np.float32))
     if isinstance(model, HybridRecognizer):
         return ServedRecognizer(name, model, None, searches=True)
+    for look_ahead in model.look_aheads_ms:  # an exported model reads each one's graph on first use
+        model.stream(look_ahead_ms=look_ahead)
     return ServedRecognizer(name, model, model.stream().info, searches=model._search is not None)
 
 

@@ -18,6 +18,7 @@ from sayhear.audio.blocks import resampled_blocks
 from sayhear.audio.writing import as_int16
 from sayhear.errors import SayhearError
 from sayhear.extras import install_command
+from sayhear.inference.exported.session import GraphError
 from sayhear.serve.bodies import Parameters, read_json, text_too_long
 from sayhear.serve.catalog import Catalog, ServedVoice
 from sayhear.serve.jobs import JobRoute
@@ -128,7 +129,9 @@ class Speaking(JobRoute[dict[str, Any]]):
                     raise audio_too_long(self._limits.max_audio_seconds, "input")
                 if len(part.samples):
                     yield part.samples
-        except SayhearError as error:  # a loaded voice knows no paths
+        except GraphError:
+            raise
+        except SayhearError as error:  # no other error of a loaded voice holds a path
             raise Refusal(400, "invalid_value", str(error), "input") from None
 
     async def answer(self, request: Request, body: dict[str, Any], send: Send) -> None:

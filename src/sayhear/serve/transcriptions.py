@@ -139,7 +139,7 @@ class Transcriptions(JobRoute[FormData]):
                 return model.transcribe(upload.path, progress=check)
             # Read in blocks, as a file of many channels at a high rate is far larger than what the model hears.
             samples = np.concatenate(list(read_blocks(upload.path, model.sample_rate)))
-            return model.decode(model.heard(samples, str(upload.path)), "an upload")[0]
+            return model._decode(model._heard(samples, str(upload.path)), "an upload")[0]
 
         return await self._lane(upload).run(work)
 

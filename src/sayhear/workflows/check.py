@@ -6,7 +6,7 @@ from typing import cast
 
 from sayhear.data.checks import verify
 from sayhear.data.dataset import Dataset, read_source
-from sayhear.data.report import CheckReport
+from sayhear.data.report import CheckReport, report_on
 from sayhear.errors import SayhearError
 from sayhear.recipe import HybridRecipe
 from sayhear.workflows.hybrid_prepare import prepare_hybrid
@@ -18,7 +18,7 @@ def check_against(loaded: AnyRecipe) -> CheckReport:
     if not isinstance(loaded.recipe, HybridRecipe):
         return _check_clips(cast(LoadedForClips, loaded))
     prepared, data = prepare_hybrid(cast(LoadedRecipe[HybridRecipe], loaded))
-    return CheckReport.of(data.corpus(), (), [note for note in prepared.warnings if ": left out " not in note])
+    return report_on(data.corpus(), (), [note for note in prepared.warnings if ": left out " not in note])
 
 
 def _check_clips(loaded: LoadedForClips) -> CheckReport:
@@ -26,7 +26,7 @@ def _check_clips(loaded: LoadedForClips) -> CheckReport:
     [source] = config.sources
     corpus = verify(read_source(source, config, need_text=recipe.needs_text))
     if not len(corpus):
-        return CheckReport.of(corpus)
+        return report_on(corpus)
     unfiltered = config.model_copy(update=dict.fromkeys(("min_seconds", "max_seconds", "max_clips")))
     task, dataset, warnings = assemble(loaded, Dataset.of(corpus, unfiltered))
     if len(dataset):
@@ -38,4 +38,4 @@ def _check_clips(loaded: LoadedForClips) -> CheckReport:
         else:
             job = make_job(recipe, task, used, lambda problem: None, warnings)
             warnings += used.warnings + schedule_warnings(loaded, job, known_steps(job))
-    return CheckReport.of(dataset.corpus, (), loaded.warnings + warnings)
+    return report_on(dataset.corpus, (), loaded.warnings + warnings)

@@ -22,7 +22,7 @@ from sayhear.data.limits import Fault
 from sayhear.data.readers import read_corpus
 from sayhear.data.readers.lines import check_decoded
 from sayhear.decode.graph import Graph
-from sayhear.errors import SayhearError, error_list
+from sayhear.errors import SayhearError, error_list, flag
 from sayhear.formats.kaldi.data import FEATURES, DataFolder, SpeakerTransforms
 from sayhear.formats.kaldi.feature_config import fitting_feature_configs, read_feature_config
 from sayhear.formats.kaldi.tables import archive_writer
@@ -71,9 +71,7 @@ def recognizer_for(
     try:
         settings = DecodingConfig.model_validate({k: str(v) if isinstance(v, Path) else v for k, v in decoding.items()})
     except ValidationError as error:
-        raise error_list(
-            "decoding", [f"--{key.replace('_', '-')}: {why}" for key, why in explain(DecodingConfig, error)]
-        ) from None
+        raise error_list("decoding", [f"{flag(key)}: {why}" for key, why in explain(DecodingConfig, error)]) from None
     if settings.ivectors and not model.network.ivector_width:
         raise SayhearError(f"{source}: takes no i-vectors; leave --ivectors out")
 
@@ -99,11 +97,11 @@ def recognizer_for(
 
 
 def _has_stored_features(recognizer: HybridRecognizer, path: PathLike) -> bool:
-    return Path(path, FEATURES).is_file() and not recognizer.settings.feature_config
+    return Path(path, FEATURES).is_file() and not recognizer._settings.feature_config
 
 
 def _stored(recognizer: HybridRecognizer, folder: Path, need_text: bool, problems: list[Problem]) -> Iterator[_Item]:
-    data = DataFolder(folder, recognizer.model, recognizer.settings)
+    data = DataFolder(folder, recognizer._model, recognizer._settings)
     script, text = data.features.table, data.text
     if need_text and not text.exists:
         raise SayhearError(f"{text.name}: no such file; add the transcripts, or use `sayhear transcribe`")
@@ -136,8 +134,8 @@ def _stored(recognizer: HybridRecognizer, folder: Path, need_text: bool, problem
 
 def _computed(recognizer: HybridRecognizer, corpus: Corpus, problems: list[Problem]) -> Iterator[_Item]:
     """Speaker by speaker, as each one's clips are normalised together."""
-    settings, rate = recognizer.settings, recognizer.sample_rate
-    transforms = SpeakerTransforms(Path(settings.transforms), recognizer.model.config) if settings.transforms else None
+    settings, rate = recognizer._settings, recognizer.sample_rate
+    transforms = SpeakerTransforms(Path(settings.transforms), recognizer._model.config) if settings.transforms else None
     problems += corpus.problems
     rows: defaultdict[str | int, list[int]] = defaultdict(list)
     for row, speaker in enumerate(corpus.speakers):
@@ -150,7 +148,7 @@ def _computed(recognizer: HybridRecognizer, corpus: Corpus, problems: list[Probl
                 try:
                     transform = transforms.of(clip.speaker or clip.id) if transforms else None
                     heard.append(
-                        (clip, dataclasses.replace(recognizer.heard(clip.load(rate), clip.id), transform=transform))
+                        (clip, dataclasses.replace(recognizer._heard(clip.load(rate), clip.id), transform=transform))
                     )
                 except (Fault, SayhearError) as error:
                     kind = error.kind if isinstance(error, Fault | AudioError) else "too-short"
@@ -167,7 +165,7 @@ def _decoded(
     with nullcontext() if archive is None else archive_writer(Path(archive)) as write:
         for item in items:
             try:
-                transcript, likelihoods = recognizer.decode(item.utterance, item.id)
+                transcript, likelihoods = recognizer._decode(item.utterance, item.id)
             except SayhearError as error:
                 raise SayhearError(f"{item.id} ({item.place}): {error}") from None
             if write:
@@ -176,7 +174,7 @@ def _decoded(
 
 
 def evaluate(recognizer: HybridRecognizer, data: Data, scores: Scores, archive: PathLike | None) -> Evaluation:
-    recognizer.require_graph()
+    recognizer._require_graph()
     paths, problems, warnings = paths_of(data), list[Problem](), list[str]()
     folders = [part for path in paths for part in ([path] if Path(path).exists() else path.split(","))]
     items: Iterator[_Item]

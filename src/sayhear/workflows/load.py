@@ -12,7 +12,7 @@ import torch
 
 from sayhear.arguments import PathLike
 from sayhear.decode.settings import SearchConfig
-from sayhear.errors import SayhearError
+from sayhear.errors import SayhearError, flag
 from sayhear.inference.exported.ctc import ExportedCtc
 from sayhear.inference.exported.hybrid import ExportedHybrid
 from sayhear.inference.exported.voice import ExportedVoice
@@ -26,7 +26,7 @@ from sayhear.nn.device import choose_device
 from sayhear.text.reading.lexicon import read_lexicon
 from sayhear.workflows.hybrid import recognizer_for
 from sayhear.workflows.models import Runnable, as_recogniser, open_runnable, open_vocoder, wrong_kind
-from sayhear.workflows.search import flag, search_for
+from sayhear.workflows.search import search_for
 
 
 @dataclass(frozen=True)
@@ -113,5 +113,5 @@ def load_recognizer(source: PathLike, device_name: str | None, given: Companions
     if isinstance(model := load(source, device_name, given), Voice):
         raise SayhearError(f"{source}: is a voice, not a recogniser; use it with `sayhear speak`")
     if isinstance(model, HybridRecognizer):
-        model.require_graph()
+        model._require_graph()
     return model

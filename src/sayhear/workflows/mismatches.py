@@ -11,7 +11,7 @@ from sayhear import console
 from sayhear.audio import AudioError, Samples
 from sayhear.data.corpus import Corpus, Problem
 from sayhear.data.plan import plan_in_order
-from sayhear.data.report import CheckReport
+from sayhear.data.report import CheckReport, report_on
 from sayhear.inference.align.hearing import Ear, Heard
 from sayhear.inference.align.placing import Placing
 from sayhear.inference.recognizer import BATCH_SECONDS, Recognizer
@@ -41,7 +41,7 @@ def score_of(ear: Ear, heard: Heard, text: str) -> float | None:
 
 
 def with_mismatches(report: CheckReport, recognizer: Recognizer, least: float) -> CheckReport:
-    corpus, ear = report.corpus, Ear(recognizer)
+    corpus, ear = report._corpus, Ear(recognizer)
     corpus.require_text()
     matches, faults, unspelt = dict[int, TranscriptMatch](), dict[int, Problem](), list[int]()
     for row, heard in _hear(corpus, recognizer, ear, faults) if len(corpus) else ():
@@ -66,4 +66,4 @@ def with_mismatches(report: CheckReport, recognizer: Recognizer, least: float) -
             "model knows this language and this kind of speech"
         )
     kept = corpus.select(np.setdiff1d(np.arange(len(corpus)), list(faults)))
-    return replace(CheckReport.of(kept, list(faults.values()), [*report.warnings, *warnings]), ranking=ranking)
+    return replace(report_on(kept, list(faults.values()), [*report.warnings, *warnings]), ranking=ranking)

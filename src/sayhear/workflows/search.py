@@ -13,13 +13,9 @@ from sayhear import console
 from sayhear.arguments import PathLike
 from sayhear.decode.search import Search
 from sayhear.decode.settings import LM_WEIGHTS, SearchConfig
-from sayhear.errors import SayhearError, error_list
+from sayhear.errors import SayhearError, error_list, flag
 from sayhear.schema import explain
 from sayhear.text.tokenizers import Tokenizer
-
-
-def flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
 
 
 def _config(decoding: Mapping[str, Any]) -> SearchConfig:

@@ -6,11 +6,10 @@ from collections.abc import Callable, Mapping
 
 from sayhear import console
 from sayhear.data.corpus import Clip, Corpus
-from sayhear.errors import SayhearError
+from sayhear.errors import SayhearError, flag
 from sayhear.inference.recognizer import Recognizer, Stretch
 from sayhear.results import Tuning
 from sayhear.workflows.scores import Scores, loaded_batches
-from sayhear.workflows.search import flag
 
 # The weights move together too, as a heavier model makes each word dearer and the bonus makes up for it.
 _MOVES: list[dict[str, float]] = [

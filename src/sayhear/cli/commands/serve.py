@@ -9,7 +9,7 @@ from argparse import ArgumentParser, Namespace
 
 from sayhear import console
 from sayhear.cli.options import MODEL, add_device, add_graph, add_search, add_voice, decoding_of
-from sayhear.errors import SayhearError
+from sayhear.errors import SayhearError, flag
 from sayhear.extras import library
 from sayhear.serve.settings import KEY_VARIABLE, Limits
 
@@ -23,10 +23,6 @@ _LIMITS = {
     "max_streams": (int, "live streams at once"),
     "idle_seconds": (float, "how long a client may send or read nothing"),
 }
-
-
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -47,7 +43,7 @@ def declare(parser: ArgumentParser) -> None:
     limits = parser.add_argument_group("limits")
     for name, (kind, meaning) in _LIMITS.items():
         usual = getattr(Limits, name)
-        limits.add_argument(_flag(name), type=kind, default=usual, metavar="N", help=f"{meaning} (default: {usual})")
+        limits.add_argument(flag(name), type=kind, default=usual, metavar="N", help=f"{meaning} (default: {usual})")
     add_search(parser)
     add_graph(parser)
 
@@ -56,7 +52,7 @@ def _limits(options: Namespace) -> Limits:
     values = {name: getattr(options, name) for name in _LIMITS}
     for name, value in values.items():
         if not 0 < value < math.inf:
-            raise SayhearError(f"{_flag(name)}: is {value:g}; give a number above 0")
+            raise SayhearError(f"{flag(name)}: is {value:g}; give a number above 0")
     return Limits(**values)
 
 

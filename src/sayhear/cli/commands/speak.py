@@ -18,7 +18,7 @@ SUMMARY = "turn text into speech"
 
 
 def declare(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a voice: a model or run folder, or a Coqui checkpoint")
+    parser.add_argument("model", metavar="MODEL", help="a voice's model, run or exported folder, or a Coqui checkpoint")
     parser.add_argument("text", nargs="?", metavar="TEXT", help="what to say; - or nothing reads standard input")
     parser.add_argument("--file", metavar="TEXTFILE", help="say what this file holds")
     parser.add_argument("--out", metavar="FILE", help="a .wav, .flac, .mp3 or .ogg file")

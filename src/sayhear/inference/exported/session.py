@@ -17,6 +17,10 @@ Array = npt.NDArray[Any]
 _ONLY_FATAL = 4  # errors are raised, and need not be logged too
 
 
+class GraphError(SayhearError):
+    """A fault of the exported files, and not of what they were given. It names their path."""
+
+
 class Session:
     """It is loaded when first used, as a folder may hold graphs that the caller never needs. Threads may share it."""
 
@@ -41,8 +45,8 @@ class Session:
                     raise self._fault("cannot be loaded", error, "copy the whole exported folder again") from None
         return self._loaded
 
-    def _fault(self, what: str, error: Exception, fix: str) -> SayhearError:
-        return SayhearError(f"{self._path}: {what} ({' '.join(str(error).split())[:300]}); {fix}")
+    def _fault(self, what: str, error: Exception, fix: str) -> GraphError:
+        return GraphError(f"{self._path}: {what} ({' '.join(str(error).split())[:300]}); {fix}")
 
     @property
     def shapes(self) -> dict[str, list[int | str]]:
