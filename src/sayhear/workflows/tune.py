@@ -6,12 +6,11 @@ from collections.abc import Callable, Mapping
 
 from sayhear import console
 from sayhear.data.corpus import Clip, Corpus
-from sayhear.errors import SayhearError
+from sayhear.errors import SayhearError, flag
 from sayhear.inference.hearing import Stretch
 from sayhear.inference.recognizer import Recognizer
 from sayhear.results import Tuning
 from sayhear.workflows.scores import Scores, loaded_batches
-from sayhear.workflows.search import flag
 
 # The weights move together too, as a heavier model makes each word dearer and the bonus makes up for it.
 _MOVES: list[dict[str, float]] = [
