@@ -12,33 +12,17 @@ from sayhear.api.runs import demo, report, train
 from sayhear.api.scoring import evaluate
 from sayhear.errors import SayhearError
 from sayhear.results import (
-    AlignedClip,
-    AlignedSentence,
     Alignment,
-    Alternative,
-    DemoResult,
     DryRun,
     Evaluation,
-    LanguageModelResult,
-    RankedTranscript,
-    SpokenCorpus,
-    SpokenFile,
-    SpokenWord,
-    StreamInfo,
     StreamResult,
     TrainResult,
     Transcript,
-    TranscriptMatch,
-    TunedEvaluation,
-    Tuning,
-    Untranscribed,
-    VoiceEvaluation,
     Word,
 )
 
 if TYPE_CHECKING:
     from sayhear.data.report import CheckReport
-    from sayhear.data.shards import PackResult
     from sayhear.inference.hybrid import HybridRecognizer
     from sayhear.inference.live.stream import Stream
     from sayhear.inference.recognizer import Recognizer
@@ -46,35 +30,19 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "AlignedClip",
-    "AlignedSentence",
     "Alignment",
-    "Alternative",
     "CheckReport",
-    "DemoResult",
     "DryRun",
     "Evaluation",
     "HybridRecognizer",
-    "LanguageModelResult",
-    "PackResult",
-    "RankedTranscript",
     "Recognizer",
     "SayhearError",
     "Speech",
-    "SpokenCorpus",
-    "SpokenFile",
-    "SpokenWord",
     "Stream",
-    "StreamInfo",
     "StreamResult",
     "TrainResult",
     "Transcript",
-    "TranscriptMatch",
-    "TunedEvaluation",
-    "Tuning",
-    "Untranscribed",
     "Voice",
-    "VoiceEvaluation",
     "Word",
     "align",
     "check",
@@ -90,9 +58,14 @@ __all__ = [
     "train",
 ]
 
-_IMPORTED_ON_USE = {"CheckReport": "data.report", "PackResult": "data.shards", "Recognizer": "inference.recognizer"}
-_IMPORTED_ON_USE |= {"Speech": "inference.voice", "Voice": "inference.voice", "HybridRecognizer": "inference.hybrid"}
-_IMPORTED_ON_USE |= {"Stream": "inference.live.stream"}
+_IMPORTED_ON_USE = {
+    "CheckReport": "data.report",
+    "HybridRecognizer": "inference.hybrid",
+    "Recognizer": "inference.recognizer",
+    "Speech": "inference.voice",
+    "Stream": "inference.live.stream",
+    "Voice": "inference.voice",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -18,7 +18,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 import sayhear
+from sayhear import results
 from sayhear.cli.arguments import _COMMANDS
+from sayhear.data.shards import PackResult
 from sayhear.decode.settings import SearchConfig
 from sayhear.inference.hybrid import DecodingConfig
 from sayhear.recipe import HybridRecipe, Recipe, VoiceRecipe
@@ -39,9 +41,12 @@ def _parameters(section, call):
 
 
 def _python():
-    for name in sayhear.__all__:
-        yield "python", name
-        if not inspect.isclass(value := getattr(sayhear, name)):
+    """The classes of some results have no public name, but their attributes are kept all the same."""
+    yield from (("python", name) for name in sayhear.__all__)
+    returned = {name: own for name, own in vars(results).items() if dataclasses.is_dataclass(own)}
+    exported = {name: getattr(sayhear, name) for name in sayhear.__all__}
+    for name, value in (returned | {"PackResult": PackResult} | exported).items():
+        if not inspect.isclass(value):
             yield from _parameters(f"python {name}", value)
         elif not issubclass(value, Exception):
             fields = [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
