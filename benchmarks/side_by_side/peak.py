@@ -2,6 +2,7 @@
 
 import math
 import time
+from contextlib import nullcontext
 
 import torch
 import torch.nn.functional as F
@@ -36,6 +37,12 @@ def _attention(query, key, *rest, **named) -> int:
     return 4 * math.prod(query) * key[-2]
 
 
+class _NoModules(nullcontext):
+    """In place of torch's tally for each module, whose hooks fail under `autograd.grad`."""
+
+    parents = ("Global",)
+
+
 def flop_counter() -> FlopCounterMode:
     """Counts products and convolutions, with those on padding."""
     aten = torch.ops.aten
@@ -45,4 +52,6 @@ def flop_counter() -> FlopCounterMode:
         aten._scaled_dot_product_flash_attention_for_cpu: _attention,
         aten._scaled_dot_product_flash_attention_for_cpu_backward: lambda _, *rest, **named: 2 * _attention(*rest),
     }
-    return FlopCounterMode(display=False, custom_mapping=formulas)
+    counter = FlopCounterMode(display=False, custom_mapping=formulas)
+    counter.mod_tracker = _NoModules()
+    return counter
