@@ -18,6 +18,7 @@ from torch import Tensor
 from sayhear.inference.folder import save_model
 from sayhear.models.wav2vec2 import PretrainedModel, QuantizerConfig
 from sayhear.models.wav2vec2.quantizer import Quantized
+from sayhear.nn.device import sent
 from sayhear.nn.dropout import Rate, dropout
 from sayhear.nn.span_mask import MaskingConfig, Spans, hide, step_rng, time_spans
 from sayhear.schema import Config
@@ -152,10 +153,10 @@ class ContrastiveTask(Task[Batch]):
             hide(model.features.project(normed), masked, model.features.mask, masking, rng), frames, frames
         )
 
-        clip, frame = (torch.from_numpy(index).to(device) for index in masked.nonzero())
+        clip, frame = (sent(index, device) for index in masked.nonzero())
         sizes = masked.sum(1)
         choices = np.concatenate([_places(masked), negatives], axis=1)
-        rows = torch.from_numpy(choices + np.repeat(sizes.cumsum() - sizes, sizes)[:, None]).to(device)
+        rows = sent(choices + np.repeat(sizes.cumsum() - sizes, sizes)[:, None], device)
         with torch.autocast(device.type, enabled=False):
             quantized = self._quantizer(
                 dropout(normed[clip, frame], config.quantizer_dropout, model.training), temperature
@@ -165,7 +166,7 @@ class ContrastiveTask(Task[Batch]):
             ours, theirs = (
                 F.normalize(x, dim=1, eps=1e-8).split(sizes.tolist()) for x in (predictions, quantized.targets)
             )
-            picks = torch.from_numpy(choices).to(device).split(sizes.tolist())
+            picks = sent(choices, device).split(sizes.tolist())
             cosines = torch.cat([(a @ b.T).gather(1, pick) for a, b, pick in zip(ours, theirs, picks, strict=True)])
 
             candidates = quantized.codes[rows]
