@@ -14,16 +14,24 @@ from sayhear.results import LanguageModelResult, SpokenCorpus
 
 if TYPE_CHECKING:
     from sayhear.data.corpus import Corpus
+    from sayhear.data.listing import ColumnRoles, DefaultSplit
     from sayhear.data.report import CheckReport
     from sayhear.data.shards import PackResult
     from sayhear.inference.recognizer import Recognizer
     from sayhear.inference.voice import Voice
 
 
-def corpus_of(data: Data) -> Corpus:
+def corpus_of(
+    data: Data,
+    *,
+    split: str | None = None,
+    default_split: DefaultSplit = "train",
+    columns: ColumnRoles | None = None,
+    encoding: str | None = None,
+) -> Corpus:
     from sayhear.data.readers import read_corpus
 
-    return read_corpus(paths_of(data))
+    return read_corpus(paths_of(data), split=split, default_split=default_split, columns=columns, encoding=encoding)
 
 
 def _checked(

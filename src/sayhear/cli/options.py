@@ -45,6 +45,22 @@ def add_dry_run(parser: ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="say what would happen, and write nothing")
 
 
+def add_listing(parser: ArgumentParser, default_split: str = "train") -> None:
+    """The options that say how a corpus is read. `listing_of` gives their values."""
+    group = parser.add_argument_group("for reading a corpus")
+    group.add_argument("--split", metavar="NAME", help=f"the split to read, or all (default: {default_split})")
+    group.add_argument(
+        "--columns", metavar="ROLE=NAME,...", help="what columns or keys mean, such as text=zin,start=van,end=tot"
+    )
+    group.add_argument(
+        "--encoding", metavar="NAME", help="of listings and transcripts, such as cp1250 (default: detected)"
+    )
+
+
+def listing_of(options: Namespace) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in ("split", "columns", "encoding")}
+
+
 def add_graph(parser: ArgumentParser) -> _ArgumentGroup:
     group = parser.add_argument_group("for a Kaldi model")
     group.add_argument("--graph", metavar="DIR", help="the folder with HCLG.fst and words.txt")

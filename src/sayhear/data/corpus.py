@@ -16,6 +16,8 @@ import numpy.typing as npt
 
 from sayhear.audio import AudioError, AudioSource, Samples, read_channels, resample, to_mono
 from sayhear.data.columns import ROWS_AT_ONCE, GrowingStrings, Strings
+from sayhear.data.origin import Origin
+from sayhear.data.speaker_folders import speaker_folders
 from sayhear.errors import SayhearError
 
 
@@ -114,6 +116,9 @@ class Corpus:
         self.name = name
         self.listings: tuple[str, ...] = ()
         """The files that were read, in order."""
+        self.origins: tuple[Origin, ...] = ()
+        self.splits: tuple[str, ...] = ()
+        """The splits that this one was chosen from. Usual names are given as train, dev and test."""
         self.problems: list[Problem] = []
         self.warnings: list[str] = []
         self.seconds: npt.NDArray[np.float64] = np.array(columns["seconds"], np.float64)
@@ -131,6 +136,8 @@ class Corpus:
         for corpus in corpora:
             names.append(corpus.name)
             joined.listings += corpus.listings
+            joined.origins += corpus.origins
+            joined.splits += tuple(name for name in corpus.splits if name not in joined.splits)
             joined.problems += corpus.problems
             joined.warnings += corpus.warnings
             seconds += corpus.seconds.astype(np.float64).tobytes()
@@ -173,6 +180,14 @@ class Corpus:
     @property
     def speakers(self) -> Sequence[str]:
         return self._strings["speaker"]
+
+    @property
+    def speaker_groups(self) -> Sequence[str]:
+        """For holding speakers out: each clip's speaker or, where none is named, the folder that stands for one."""
+        if all(origin.format == "JSON" for origin in self.origins) or all(self.speakers):
+            return self.speakers
+        folders = speaker_folders(self._strings["path"], self.texts)
+        return [speaker or folder for speaker, folder in zip(self.speakers, folders, strict=True)]
 
     @property
     def languages(self) -> Sequence[str]:

@@ -9,6 +9,7 @@ import numpy.typing as npt
 
 from sayhear.data.config import DataConfig, Source
 from sayhear.data.corpus import Corpus
+from sayhear.data.listing import DefaultSplit
 from sayhear.data.readers import read_corpus
 from sayhear.errors import SayhearError
 
@@ -40,15 +41,24 @@ class Dataset:
         return replace(self, corpus=self.corpus.cut(pieces), source_index=np.repeat(self.source_index, pieces))
 
 
-def open_dataset(config: DataConfig, *, need_text: bool = True) -> Dataset:
+def open_dataset(config: DataConfig, *, need_text: bool = True, default_split: DefaultSplit = "train") -> Dataset:
     if not config.sources:
         raise SayhearError("no corpus is given; add --data PATH to the command, or sources to the recipe")
-    return _filtered([read_source(source, config, need_text=need_text) for source in config.sources], config)
+    corpora = [
+        read_source(source, config, need_text=need_text, default_split=default_split) for source in config.sources
+    ]
+    return _filtered(corpora, config)
 
 
-def read_source(source: Source, config: DataConfig, *, need_text: bool = True) -> Corpus:
+def read_source(
+    source: Source, config: DataConfig, *, need_text: bool = True, default_split: DefaultSplit = "train"
+) -> Corpus:
     return read_corpus(
         source.path,
+        split=source.split,
+        default_split=default_split,
+        columns=source.columns,
+        encoding=source.encoding,
         tars=source.tars,
         parse_line=config.parse_line,
         need_text=need_text,

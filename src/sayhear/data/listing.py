@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from typing import Annotated, Any
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, model_validator
 
@@ -20,12 +21,19 @@ def _as_paths(value: Any) -> str | tuple[str, ...]:
 
 Paths = Annotated[str | tuple[str, ...], BeforeValidator(_as_paths)]
 
+ColumnRoles = str | Mapping[str, str | int]
+"""Which column or key plays each role: `start=van,end=tot`, or the same as a mapping."""
+DefaultSplit = Literal["train", "dev", "test"]
+
 
 class Listing(Config):
     """Any corpus that `read_corpus` takes. A bare path stands for `{path: ...}`."""
 
     path: Paths
     tars: Paths | None = None  # the shards that hold the audio, where they are not beside the manifest
+    split: str | None = None  # None: the one that suits its use; "all": every split
+    columns: str | dict[str, str | int] | None = None  # such as "start=van,end=tot"
+    encoding: str | None = None  # None: detected
 
     @model_validator(mode="before")
     @classmethod

@@ -23,7 +23,15 @@ class SoundBank:
         self, listing: Listing, sample_rate: int, cache: AudioCache, on_skip: Callable[[Clip, str], None]
     ) -> None:
         self._name, self._sample_rate, self._cache, self._on_skip = listing.name, sample_rate, cache, on_skip
-        self._corpus = read_corpus(listing.path, tars=listing.tars, need_text=False, skip_unlisted=True)
+        self._corpus = read_corpus(
+            listing.path,
+            split=listing.split,
+            columns=listing.columns,
+            encoding=listing.encoding,
+            tars=listing.tars,
+            need_text=False,
+            skip_unlisted=True,
+        )
         self._named: set[int] = set()
         problems = self._corpus.problems
         if not len(self._corpus):

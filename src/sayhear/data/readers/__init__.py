@@ -12,6 +12,7 @@ from typing import Any
 from sayhear.audio import AudioError, open_audio
 from sayhear.console import some_of
 from sayhear.data.corpus import Corpus
+from sayhear.data.listing import ColumnRoles, DefaultSplit
 from sayhear.data.readers.archives import is_tar, shard_number
 from sayhear.data.readers.discover import parts_of
 from sayhear.data.readers.fairseq import is_fairseq, read_fairseq
@@ -112,6 +113,10 @@ def _read_file(path: Path, manifests: ManifestReader, has_parser: bool) -> Found
 def read_corpus(
     data: str | Path | Sequence[str | Path],
     *,
+    split: str | None = None,
+    default_split: DefaultSplit = "train",
+    columns: ColumnRoles | None = None,
+    encoding: str | None = None,
     tars: str | Sequence[str] | None = None,
     parse_line: Callable[[str], Mapping[str, Any]] | None = None,
     need_text: bool = True,
