@@ -145,8 +145,8 @@ def test_mistakes_are_refused_and_nothing_is_overwritten(run, cli):
     Path("full").mkdir()
     Path("full/keep.txt").write_text("mine")
     for result, message in (
-        (run("--cut", "full"), "--cut: full already holds keep.txt"),
-        (run("--cut", "talk.txt/below"), "cannot be made a folder"),
+        (run("--cut", "full"), "full: already holds other files, such as keep.txt; give --cut a new"),
+        (run("--cut", "talk.txt/below"), "talk.txt is no folder"),
         (run("--min-score", "50"), "--min-score: is 50.0"),
         (run("--json", "--format", "srt"), "two forms"),
         (run(text="absent.txt"), "absent.txt: no such file"),

@@ -46,7 +46,7 @@ def test_mistakes_write_nothing(voice, cli):
     for arguments, message in (
         (["speak", voice, "cab"], "either --out FILE"),
         (["speak", voice, "cab", "--corpus", "new", "--out", "a.wav"], "either --out FILE"),
-        (["speak", voice, "cab", "--corpus", "full"], "--corpus: full already holds"),
+        (["speak", voice, "cab", "--corpus", "full"], "give --corpus a new or empty folder"),
         (["speak", voice, "cab", "--corpus", "new", "--speaker", "z"], "no speaker"),
         (["speak", voice, "zoo", "--corpus", "new"], "can say none"),
         (["check", "full", "--model", voice], "is no CTC recogniser"),

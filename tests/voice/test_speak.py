@@ -112,7 +112,7 @@ def test_text_from_a_file_or_standard_input(tone_voice, cli, monkeypatch):
 def test_a_mistake_leaves_the_old_file(tone_voice, cli, arguments, message):
     Path("a.wav").write_text("precious")
     Path("latin.txt").write_bytes(b"ab\n\xe9")
-    result = cli("speak", tone_voice.model, "--out", "a.wav", *arguments)
+    result = cli("speak", tone_voice.model, "--out", "a.wav", "--force", *arguments)
     assert (result.status, Path("a.wav").read_text()) == (2, "precious")
     assert message in result.err
     assert len(list(Path().iterdir())) == 2
@@ -161,3 +161,12 @@ def test_a_sentence_is_cut_by_what_is_said_and_not_by_what_is_written(tone_voice
     voice = sayhear.load(tone_voice.model, device="cpu", lexicon=lexicon)
     parts = list(voice.stream("x " * 40, speed=10))
     assert [len(part.words) for part in parts] == [10] * 4
+
+
+def test_speak_replaces_only_its_own_output_unless_forced(tone_voice, cli):
+    Path("a.wav").write_text("precious")
+    refused = cli("speak", "no-model-is-loaded", "ab", "--out", "a.wav")
+    assert (refused.status, Path("a.wav").read_text()) == (2, "precious")
+    assert "--force" in refused.err
+    assert cli("speak", tone_voice.model, "ab", "--out", "a.wav", "--force").status == 0
+    assert cli("speak", tone_voice.model, "ba", "--out", "a.wav").status == 0

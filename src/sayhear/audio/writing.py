@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import numpy.typing as npt
@@ -15,6 +17,7 @@ from sayhear import files
 from sayhear.audio.source import Samples
 from sayhear.errors import SayhearError
 
+_Append = Callable[[np.ndarray], None]
 _ENCODINGS = {
     ".wav": ("WAV", "PCM_16"),
     ".flac": ("FLAC", "PCM_16"),
@@ -46,19 +49,72 @@ def _encode(samples: np.ndarray, rate: int, container: str, encoding: str) -> by
     return content.getvalue()
 
 
+class _CheckedFile:
+    """A file for libsndfile, which passes over the failure of the writes that it makes while closing."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._errors = file, list[OSError]()
+        self.seek, self.tell, self.read = file.seek, file.tell, file.read
+
+    def write(self, data: bytes) -> int:
+        """An exception cannot pass through the library, so it is kept for `check`."""
+        try:
+            written = 0
+            while written < len(data):
+                written += self._file.write(data[written:])
+        except OSError as error:
+            self._errors.append(error)
+        return len(data)
+
+    def check(self) -> None:
+        if self._errors:
+            raise self._errors[0]
+
+
 @contextmanager
-def audio_writer(path: Path, rate: int, channels: int = 1) -> Iterator[Callable[[Samples], None]]:
-    """Yield a function that appends samples. The file appears, whole, once the block ends well."""
+def _encoder(path: Path, rate: int, channels: int, kind: tuple[str, str], comment: str) -> Iterator[_Append]:
+    container, encoding = kind
+    # The library calls back into Python, where the main thread would lose a Ctrl-C along with the bytes at hand.
+    with path.open("w+b", buffering=0) as raw, ThreadPoolExecutor(1) as thread:
+        output = _CheckedFile(raw)
+        file = thread.submit(soundfile.SoundFile, output, "w", rate, channels, encoding, format=container).result()
+
+        def append(samples: np.ndarray) -> None:
+            thread.submit(_append, file, samples).result()
+            output.check()
+
+        try:
+            if comment and container != "WAV":
+                file.comment = comment
+            yield append
+            if comment and container == "WAV":  # after the samples, as simple readers expect a header of 44 bytes
+                file.comment = comment
+        finally:
+            thread.submit(file.close).result()
+        output.check()
+
+
+@contextmanager
+def audio_writer(
+    path: Path, rate: int, channels: int = 1, *, marked: bool = False
+) -> Iterator[Callable[[Samples], None]]:
+    """Yield a function that appends samples. The file appears, whole, once the block ends well.
+
+    A later command takes a `marked` file for sayhear's own output, which it may replace.
+    """
     if path.suffix.lower() not in _ENCODINGS:
         raise SayhearError(f"{path}: cannot write this format; end the name with {', '.join(_ENCODINGS)}")
-    container, encoding = _ENCODINGS[path.suffix.lower()]
+    container, encoding = kind = _ENCODINGS[path.suffix.lower()]
+    frames = 0
 
     def write(samples: Samples) -> None:
+        nonlocal frames
+        frames += len(samples)
         if not np.isfinite(samples).all():
             raise SayhearError(f"{path}: not written, because the samples hold NaN or infinite values")
-        if container == "WAV" and 2 * channels * (file.frames + len(samples)) > _LARGEST_WAV_BYTES:
+        if container == "WAV" and 2 * channels * frames > _LARGEST_WAV_BYTES:
             raise SayhearError(f"{path}: a WAV file cannot hold over 4 GB; write a .flac instead")
-        _append(file, as_int16(samples) if encoding == "PCM_16" else np.clip(np.asarray(samples, np.float32), -1, 1))
+        append(as_int16(samples) if encoding == "PCM_16" else np.clip(np.asarray(samples, np.float32), -1, 1))
 
     try:
         _encode(np.zeros((0, channels), np.int16), rate, container, encoding)
@@ -67,9 +123,8 @@ def audio_writer(path: Path, rate: int, channels: int = 1) -> Iterator[Callable[
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with (
-            files.replacing(path) as partial,
-            partial.open("w+b", buffering=0) as raw,
-            soundfile.SoundFile(raw.fileno(), "w", rate, channels, encoding, format=container, closefd=False) as file,
+            files.output_file(path, force=True) if marked else files.replacing(path) as partial,
+            _encoder(partial, rate, channels, kind, files.BLANK_MARK if marked else "") as append,
         ):
             yield write
     except (OSError, soundfile.SoundFileError) as error:
@@ -77,9 +132,9 @@ def audio_writer(path: Path, rate: int, channels: int = 1) -> Iterator[Callable[
         raise SayhearError(f"{path}: cannot be written ({why}); choose another place") from None
 
 
-def write_audio(path: str | Path, samples: Samples, rate: int) -> None:
+def write_audio(path: str | Path, samples: Samples, rate: int, *, marked: bool = False) -> None:
     """Write in the format that the extension names. Samples beyond full scale are clipped."""
-    with audio_writer(Path(path), rate, 1 if samples.ndim == 1 else samples.shape[1]) as write:
+    with audio_writer(Path(path), rate, 1 if samples.ndim == 1 else samples.shape[1], marked=marked) as write:
         write(samples)
 
 

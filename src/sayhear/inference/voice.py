@@ -44,7 +44,7 @@ class Speech:
 
     def save(self, path: PathLike) -> Path:
         """Write WAV, FLAC, MP3, Ogg or Opus, as the extension says."""
-        write_audio(Path(path), self.samples, self.sample_rate)
+        write_audio(Path(path), self.samples, self.sample_rate, marked=True)
         return Path(path)
 
 
@@ -143,7 +143,7 @@ class Voice:
         """`speak(text).save(path)`, holding the sound of only one sentence at a time."""
         parts = self.stream(text, speed=speed, temperature=temperature, speaker=speaker, seed=seed)
         words, warnings, written = list[SpokenWord](), list[str](), 0
-        with audio_writer(Path(path), self.sample_rate) as write:
+        with audio_writer(Path(path), self.sample_rate, marked=True) as write:
             for part in parts:
                 write(part.samples)
                 written += len(part.samples)

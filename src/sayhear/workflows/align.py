@@ -9,8 +9,8 @@ from dataclasses import replace
 from sayhear import console
 from sayhear.arguments import PathLike
 from sayhear.audio import Samples, audio_seconds
-from sayhear.data.writing import free_folder
 from sayhear.errors import OptionError, SayhearError
+from sayhear.files import require_free
 from sayhear.inference.align.hearing import Ear
 from sayhear.inference.align.pauses import Loudness
 from sayhear.inference.align.sentences import aligned
@@ -80,7 +80,7 @@ def align(
         raise OptionError("split", "--split", f"is {split!r:.40}; give lines or sentences")
     if isinstance(audio, list):
         raise SayhearError("audio: is a list; give one recording, as a path or as (samples, sample_rate)")
-    least, folder = least_score(min_score), None if cut is None else free_folder(cut, "cut", "--cut")
+    least, folder = least_score(min_score), None if cut is None else require_free(cut, "--cut")
     path = os.fspath(audio) if isinstance(audio, str | os.PathLike) else None
     seconds = None if path is None else audio_seconds(path)
     given = read_lines(text)

@@ -46,7 +46,7 @@ def _own_rate(audio: Audio, model_rate: int) -> int:
 def write_clips(result: Alignment, audio: Audio, model_rate: int, folder: Path) -> Alignment:
     rate, sentences = _own_rate(audio, model_rate), []
     stem = re.sub(r"[^\w-]+", "_", Path(result.audio or "clip").stem)[:50]
-    with new_folder(folder) as scratch, closing(blocks_of(audio, rate, rate)) as blocks:
+    with new_folder(folder, "--cut") as scratch, closing(blocks_of(audio, rate, rate)) as blocks:
         tape = _Tape(blocks)
         for number, sentence in enumerate(result.sentences, 1):
             if clip := sentence.clip:

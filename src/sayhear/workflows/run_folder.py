@@ -16,7 +16,7 @@ from sayhear import console, yaml_config
 from sayhear.console import some_of
 from sayhear.data.corpus import Problem
 from sayhear.errors import SayhearError
-from sayhear.files import write_bytes
+from sayhear.files import is_scratch, write_bytes
 from sayhear.inference.folder import read_versioned
 from sayhear.recipe import BaseRecipe, HybridRecipe, differences
 from sayhear.training.checkpoints import last_checkpoints
@@ -82,7 +82,7 @@ def _stored(folder: Path, recipe: BaseRecipe) -> dict[str, Any] | None:
     elif isinstance(recipe, HybridRecipe) and (folder / "configs").is_dir():  # a Kaldi experiment's folder
         others = [name for name in _OWN_NAMES if (folder / name).exists()]
     elif folder.is_dir():  # Runs may nest: NeMo's layout puts its other runs inside the folder of the one that resumes.
-        others = [p.name for p in folder.iterdir() if p.name != f".{MARKER}.partial" and not _is_inner_run(p)]
+        others = [p.name for p in folder.iterdir() if not is_scratch(p) and not _is_inner_run(p)]
     else:
         others = [folder.name] * folder.exists()
     if not others:

@@ -9,9 +9,9 @@ from sayhear.arguments import PathLike
 from sayhear.data import limits
 from sayhear.data.corpus import Problem
 from sayhear.data.limits import Fault
-from sayhear.data.writing import add_clip, free_folder
+from sayhear.data.writing import add_clip
 from sayhear.errors import SayhearError
-from sayhear.files import new_folder
+from sayhear.files import new_folder, require_free
 from sayhear.inference.voice import Voice
 from sayhear.results import SpokenCorpus
 from sayhear.text.passages import PARAGRAPH_CHARACTERS
@@ -42,13 +42,13 @@ def speak_lines(
 ) -> SpokenCorpus:
     if not isinstance(voice, Voice):
         raise SayhearError("model: is no voice; give one, or its path")
-    folder = free_folder(out, "out", "--corpus")
+    folder = require_free(out, "--corpus")
     speakers = voice.speakers if speaker is None and voice.speakers else [speaker]
     voice.stream("", speed=speed, temperature=temperature, speaker=speakers[0], seed=seed)  # refuses wrong settings
     problems, warnings, clips, seconds = list[Problem](), list(text.warnings), 0, 0.0
     for warning in warnings:
         console.warn(warning)
-    with new_folder(folder) as scratch, console.Progress("speaking", len(text.lines)) as progress:
+    with new_folder(folder, "--corpus") as scratch, console.Progress("speaking", len(text.lines)) as progress:
         for done, (number, line) in enumerate(text.lines):
             progress.update(done)
             name = speakers[clips % len(speakers)]

@@ -13,6 +13,7 @@ from sayhear.cli.options import (
 from sayhear.cli.output import SOME_FAILED, show
 from sayhear.cli.texts import file_named, text_to_speak
 from sayhear.errors import SayhearError
+from sayhear.files import require_free, require_replaceable
 
 SUMMARY = "turn text into speech"
 
@@ -22,6 +23,7 @@ def declare(parser: ArgumentParser) -> None:
     parser.add_argument("text", nargs="?", metavar="TEXT", help="what to say; - or nothing reads standard input")
     parser.add_argument("--file", metavar="TEXTFILE", help="say what this file holds")
     parser.add_argument("--out", metavar="FILE", help="a .wav, .flac, .mp3 or .ogg file")
+    parser.add_argument("--force", action="store_true", help="replace --out even if it is not sayhear's own output")
     parser.add_argument("--corpus", metavar="DIR", help="in place of --out: write a corpus, with a clip for each line")
     add_voice(parser)
     parser.add_argument("--speed", type=float, default=1.0, metavar="X", help="2 is twice as fast (default: 1)")
@@ -34,6 +36,12 @@ def declare(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     if (options.out is None) == (options.corpus is None):
         raise SayhearError("give either --out FILE for one recording, or --corpus DIR for a clip of each line")
+    if options.out is not None:
+        require_replaceable(Path(options.out), options.force)
+    elif options.force:
+        raise SayhearError("--force is for --out; --corpus takes only a new or empty folder")
+    else:
+        require_free(options.corpus, "--corpus")
     settings = {name: getattr(options, name) for name in ("speed", "temperature", "speaker", "seed")}
     with text_to_speak(options.text, options.file) as text:
         from sayhear.workflows.load import Companions, load_voice
