@@ -11,10 +11,12 @@ from sayhear.decode.arpa import read_arpa, write_arpa
 from sayhear.decode.beam import beam_search
 from sayhear.decode.greedy import greedy_tokens
 from sayhear.decode.kneser_ney import estimate
+from sayhear.decode.restore import STRETCH_LETTERS
 from sayhear.decode.scorer import TextScorer
 from sayhear.decode.search import Search
 from sayhear.decode.settings import SearchConfig
 from sayhear.decode.spelling import Speller
+from sayhear.text.scripts import join_words
 from sayhear.text.tokenizers import CharacterTokenizer, WordPieceTokenizer
 
 LETTERS = CharacterTokenizer(" abct,'")
@@ -109,10 +111,66 @@ def test_asking_for_more_texts_does_not_worsen_the_first_of_a_long_recording(lm,
 def test_text_without_spaces_leaves_no_ever_longer_word_to_score(lm):
     scorer = Search(LETTERS, SearchConfig(), lm("a cat"))._scorer
     state, longest = scorer.start, 0
-    for token in LETTERS.encode("ab," * 100):
+    for token in LETTERS.encode("ab" * 150):
         _, state = scorer.step(state, token)
         longest = max(longest, len(state[2]))
     assert longest == 100
+
+
+def test_punctuation_ends_a_word_so_that_no_cost_piles_up(lm):
+    scorer = Search(LETTERS, SearchConfig(), lm("a cat", "cab"))._scorer
+    state, costs = scorer.start, []
+    for token in LETTERS.encode("ca," * 50 + " "):
+        added, state = scorer.step(state, token)
+        costs.append(-added)
+    assert max(costs) < 10
+
+
+def unsure_frames(tokenizer, ids, seed):
+    """As a weak recogniser hears `ids`: each leads the blank, and sometimes another token, by little."""
+    random, blank = np.random.default_rng(seed), len(tokenizer.symbols)
+    logits = random.normal(-4, 1, (2 * len(ids), blank + 1))
+    logits[1::2, blank], logits[::2, blank] = 4, random.uniform(-2, 1.5, len(ids))
+    logits[range(0, len(logits), 2), ids] = 2
+    return (logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)).astype(np.float32)
+
+
+SCRIPTS = {
+    "capitals and punctuation": (CharacterTokenizer(" abctABCT,.-?"), ["a", "Cat,", "cab.", "tab", "Ba-ta?", "act"]),
+    "pieces": (WordPieceTokenizer(["[UNK]", "ca", "Ta", "##t", "##b", ",", "."]), ["cat", "cab,", "Tab.", "Tat"]),
+    "unspaced": (CharacterTokenizer(" 你好号吗我，。"), ["你好", "吗，", "我", "号。"]),
+}
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+@pytest.mark.parametrize("seed", range(6))
+def test_a_search_never_loses_a_stretch_that_greedy_decoding_hears(lm, script, seed):
+    (tokenizer, words), random = SCRIPTS[script], np.random.default_rng(seed)
+    blank, known = len(tokenizer.symbols), [word.strip(",.?，。").lower() for word in words[: 1 + seed]]
+    log_probs = unsure_frames(tokenizer, tokenizer.encode(join_words(random.choice(words, 80))), seed)
+    config = SearchConfig(beam=4, n_best=2, lm_weight=(0.5, 1, 5)[seed % 3], word_bonus=(1.5, -5)[seed // 3])
+    search = Search(tokenizer, config, lm(*(" ".join(random.choice(known, 5)) for _ in range(20))))
+
+    def letter_frames(tokens):
+        assert tokens.starts == sorted(tokens.starts)
+        return [
+            start
+            for token, start in zip(tokens.ids, tokens.starts, strict=True)
+            if tokenizer.symbols[token][-1].isalpha()
+        ]
+
+    greedy, whole = letter_frames(greedy_tokens(log_probs, blank)), search([log_probs], blank)
+    assert search(np.array_split(log_probs, 9), blank) == whole
+    for hypothesis in whole:
+        for start, end in itertools.pairwise([-1, *letter_frames(hypothesis.tokens), len(log_probs)]):
+            assert sum(start < frame < end for frame in greedy) <= STRETCH_LETTERS
+
+
+def test_a_few_doubtful_letters_may_still_be_removed(lm):
+    log_probs = unsure_frames(LETTERS, LETTERS.encode("btb"), 0)
+    assert Search(LETTERS, SearchConfig(lm_weight=5), lm("a cat"))([log_probs], 7)[0].tokens.ids != LETTERS.encode(
+        "btb"
+    )
 
 
 def test_no_frames_give_no_tokens():
@@ -145,8 +203,33 @@ def test_without_spaces_each_character_is_a_word(lm):
     han = CharacterTokenizer("你好号")
     assert heard(han, "你", "号好", lm=lm("你 好")) == heard(han, "你", "号好", boost=["你好"]) == "你好"
     assert heard(CharacterTokenizer("かがき"), "かが", "き", boost=["か\u3099き"]) == "がき"
-    with pytest.raises(SayhearError, match=r"none of its words.*a space after each character"):
-        heard(han, "你", lm=lm("你好"))
+
+
+@pytest.mark.parametrize("space", ["", " "])
+@pytest.mark.parametrize("sentence", ["你 好 吗", "你好 吗", "你好吗"])
+def test_a_model_of_characters_or_of_words_helps_whether_or_not_the_recogniser_has_a_space(lm, space, sentence):
+    han = CharacterTokenizer(f"{space}你好号吗。")
+    assert heard(han, "你", "号好", "吗", "。", lm=lm(sentence)) == "你好吗。"
+    assert heard(han, "吗", "你", "号好", "吗", boost=["你好"]) == "吗你好吗"
+
+
+@pytest.mark.parametrize("sentence", ["ที่ นี่", "ที่นี่", "ท ี ่ น ี ่"])
+def test_thai_marks_are_scored_with_their_letter_or_alone(lm, sentence):
+    assert heard(CharacterTokenizer(" ทนี่้"), *"ที่นี", "้่", lm=lm(sentence)) == "ที่นี่"
+
+
+def test_phonemes_are_each_a_word(lm):
+    phonemes = CharacterTokenizer(["k", "aɪ", "t", "p"])
+    assert heard(phonemes, "k", ["aɪ"], "pt", lm=lm("k aɪ t")) == "kaɪt"
+    with pytest.raises(SayhearError, match=r"none of its words.*a space after each token"):
+        heard(phonemes, "k", lm=lm("kaɪt"))
+
+
+def test_a_turkish_recogniser_keeps_its_two_letters_i_apart(lm):
+    turkish = CharacterTokenizer(" iıİIlk")
+    assert heard(turkish, "İI", *"lık", lm=lm("ılık ilk")) == "Ilık"
+    assert heard(turkish, "Iİ", *"lk", lm=lm("ılık ilk")) == "İlk"
+    assert heard(turkish, "iı", *"lık", boost=["ILIK"]) == "ılık"
 
 
 def test_nemos_models_of_pieces_score_tokens(lm):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Iterable
 
-from sayhear.decode.spelling import folded
+from sayhear.decode.spelling import Speller
+from sayhear.text.scripts import is_unspaced, split_words
 
 # The text from each word's start that may yet become a phrase.
 Matches = tuple[str, ...]
@@ -16,7 +17,8 @@ def _is_break(character: str) -> bool:
 
 
 def phrase_words(phrase: str) -> list[str]:
-    return "".join(" " if _is_break(c) else c for c in folded(phrase).replace("’", "'")).split()
+    text = unicodedata.normalize("NFC", phrase).replace("’", "'")
+    return split_words("".join(" " if _is_break(c) else c for c in text))
 
 
 class Boost:
@@ -24,20 +26,27 @@ class Boost:
 
     start: Matches = (" ",)
 
-    def __init__(self, phrases: Iterable[list[str]], weight: float) -> None:
-        self._rewards = {f" {' '.join(words)} ": weight * len(words) for words in phrases}
+    def __init__(self, phrases: Iterable[list[str]], weight: float, speller: Speller) -> None:
+        self._fold = speller.fold
+        self._rewards = {
+            f" {' '.join(self._matching_form(' '.join(words)).split())} ": weight * len(words) for words in phrases
+        }
         self._advances = {" ": 0.0}
         for phrase, reward in self._rewards.items():
             for end in range(2, len(phrase)):
                 share = reward * (end - 1) / (len(phrase) - 2)
                 self._advances[phrase[:end]] = max(share, self._advances.get(phrase[:end], share), key=abs)
 
+    def _matching_form(self, text: str) -> str:
+        """Folded, and with a space around each unspaced character, as a phrase may begin or end at any of them."""
+        return "".join(f" {c} " if is_unspaced(c) else c for c in self._fold(text).replace("’", "'"))
+
     def _advance(self, matches: Matches) -> float:
         return self._advances[matches[0]] if matches else 0.0
 
     def step(self, matches: Matches, text: str) -> tuple[float, Matches]:
         added = -self._advance(matches)
-        for character in folded(text).replace("’", "'"):
+        for character in self._matching_form(text):
             if not _is_break(character):
                 grown = [match + character for match in matches]
             elif matches[-1:] == self.start:

@@ -12,7 +12,7 @@ from sayhear.decode.vocabulary import Cost, Vocabulary
 
 _REMEMBERED = 1 << 17
 _CONTEXT_GAIN = 3.0  # about how much likelier a word turns out in its context than was estimated without
-_LONGEST_WORD = 100  # characters; text without spaces would otherwise cost ever more for each token
+_LONGEST_WORD = 100  # characters; an endless word would otherwise cost ever more for each token
 _FIRST_PIECE = 100  # NeMo's train_kenlm.py writes piece N as the character N + 100
 
 _State = tuple[Pending, Context, str, Matches]  # the text is the word under way
@@ -51,12 +51,12 @@ class TextScorer:
 
     def _words(self, vocabulary: Vocabulary, context: Context, word: str, text: str) -> tuple[float, Context, str]:
         added = -self._weigh(vocabulary.begun(word))
-        *ended, word = (word + text).split(" ")
-        if len(word) > _LONGEST_WORD:
-            ended, word = [*ended, word], ""
-        for written in filter(None, ended):
-            cost, context = vocabulary.ended(context, written)
-            added += self._weigh(cost)
+        runs = (word + text).split(" ")
+        for position, run in enumerate(runs, 1):
+            ended, word = vocabulary.cut(run, position < len(runs) or len(run) > _LONGEST_WORD)
+            for written in ended:
+                cost, context = vocabulary.ended(context, written)
+                added += self._weigh(cost)
         return added + self._weigh(vocabulary.begun(word)), context, word
 
     def _step(self, state: _State, token: int) -> tuple[float, _State]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -15,6 +14,8 @@ from sayhear.data.readers.lines import TextFile, is_decoded
 from sayhear.decode.arpa import read_arpa
 from sayhear.decode.beam import Hypothesis, beam_search
 from sayhear.decode.boost import Boost, phrase_words
+from sayhear.decode.greedy import Tokens, greedy_tokens
+from sayhear.decode.restore import with_lost_stretches
 from sayhear.decode.scorer import TextScorer, piece_numbers
 from sayhear.decode.settings import LM_WEIGHTS, SearchConfig
 from sayhear.decode.spelling import Speller
@@ -46,16 +47,14 @@ def _phrases(config: SearchConfig, speller: Speller) -> list[list[str]]:
             raise SayhearError(
                 f"{place}: the model cannot write the {strange[0]!r} of {phrase!r:.60}; spell it in the model's letters"
             )
-        if not speller.has_spaces:
-            words = [word for letter in unicodedata.normalize("NFC", phrase) for word in phrase_words(letter)]
-        phrases.append(words)
+        phrases.append(list("".join(words)) if speller.tokens_are_words else words)
     return phrases
 
 
 def _check_fit(path: Path, vocabulary: Vocabulary, speller: Speller) -> None:
     words = [word for word in vocabulary.model.words if not is_tag(word)]
-    strange = [word for word in words if not speller.can_spell(word) or (len(word) > 1 and not speller.has_spaces)]
-    spacing = "" if speller.has_spaces else ", with a space after each character"
+    strange = [word for word in words if not speller.can_write(word)]
+    spacing = ", with a space after each token" if speller.tokens_are_words else ""
     fix = f"build it from text in the recogniser's alphabet{spacing}"
     such = f", such as {', '.join(f'{word!r:.30}' for word in strange[:3])}" if strange else ""
     if len(strange) == len(words):
@@ -64,16 +63,27 @@ def _check_fit(path: Path, vocabulary: Vocabulary, speller: Speller) -> None:
         console.warn(f"{path}: the recogniser cannot write {len(strange):,} of its {len(words):,} words{such}")
 
 
+def _also_greedily(
+    parts: Iterable[npt.NDArray[np.float32]], blank: int, greedy: Tokens
+) -> Iterator[npt.NDArray[np.float32]]:
+    """The same parts. Their greedy tokens are added to `greedy` as they pass."""
+    frames = 0
+    for part in filter(len, parts):
+        greedy.extend(greedy_tokens(part, blank, frames))
+        frames += len(part)
+        yield part
+
+
 class Search:
     def __init__(self, tokenizer: Tokenizer, config: SearchConfig, lm: Path | None = None) -> None:
         self.config, self._tokenizer, self._speller = config, tokenizer, Speller(tokenizer)
         phrases = _phrases(config, self._speller)
-        self._boost = Boost(phrases, config.boost_weight) if phrases else None
+        self._boost = Boost(phrases, config.boost_weight, self._speller) if phrases else None
         self._vocabulary, self._pieces = None, None
         if lm is not None:
             model = read_arpa(lm)
             extra = {word for words in phrases for word in words} if config.boost_weight > 0 else ()
-            self._vocabulary = Vocabulary(model, self._speller.has_case, extra)
+            self._vocabulary = Vocabulary(model, self._speller, extra)
             if tokenizer.kind != "characters":
                 self._pieces = piece_numbers(model, len(tokenizer.symbols))
             if not self._pieces:
@@ -105,8 +115,10 @@ class Search:
         wanted = config.n_best or 1
         # More than are wanted, as several may spell one text in different tokens.
         spare = 0 if wanted == 1 else config.beam
+        parts = _also_greedily(parts, blank, greedy := Tokens())
         for hypothesis in beam_search(parts, blank, self._scorer, config.beam, config.beam_threshold, spare):
-            found.setdefault(tuple(self._tokenizer.decode(hypothesis.tokens.ids).split()), hypothesis)
+            tokens = with_lost_stretches(hypothesis.tokens, greedy, self._speller.letter_counts)
+            found.setdefault(tuple(self._tokenizer.decode(tokens.ids).split()), Hypothesis(tokens, hypothesis.score))
             if len(found) == wanted:
                 break
         return list(found.values())

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import codecs
+import functools
 import re
 import unicodedata
 
-from sayhear.spelling import lower
+from sayhear.spelling import PunctuationRemover, lower
+from sayhear.text.scripts import has_unspaced, is_unspaced
 from sayhear.text.tokenizers import Tokenizer
 
 _BYTE = re.compile(r"<0x([0-9A-F]{2})>")
@@ -14,14 +16,30 @@ _BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 # The bytes of a character that is not yet whole, and whether the next token is joined on without its space.
 Pending = tuple[bytes, bool]
 
+_remove_punctuation = PunctuationRemover()
 
-def folded(text: str) -> str:
-    """A form without case, in which the start of a word is also the start of its form."""
-    return text.lower() if text.isascii() else unicodedata.normalize("NFD", lower(text).casefold())
+
+def without_punctuation(text: str) -> str:
+    return " ".join(_remove_punctuation(text).split())
+
+
+@functools.cache
+def parts_words(character: str) -> bool:
+    """Whether this is a space, or punctuation that is never part of a word's spelling."""
+    return " " in without_punctuation(f"a{character}a")
+
+
+def _letter_count(content: bytes) -> int:
+    """A character of an unspaced script stands for more speech than a letter does, and counts as two."""
+    try:
+        text = content.decode()
+    except UnicodeDecodeError:  # one byte of a character
+        return 1
+    return sum(1 + is_unspaced(character) for character in text if character.isalnum())
 
 
 class Speller:
-    """In a script without spaces, each token is a word."""
+    """If a recogniser has neither a space nor an unspaced script, as with phonemes, each token is a word."""
 
     start: Pending = (b"", False)
 
@@ -38,18 +56,31 @@ class Speller:
             text = text.removesuffix(tail.lstrip() if joining else tail)
             byte = _BYTE.fullmatch(symbol) if tokenizer.kind == "sentencepiece" else None
             self._bytes.append(bytes.fromhex(byte[1]) if byte else re.sub(r"\s", " ", text).encode(errors="replace"))
-        self.has_spaces = any(b" " in own for own in self._bytes)
         self.has_bytes = any(map(_BYTE.fullmatch, symbols))
+        self.letter_counts = list(map(_letter_count, self._bytes))
         text = "".join(
-            own.decode(errors="ignore") for token, own in enumerate(self._bytes) if token != tokenizer.unk_id
+            content.decode(errors="ignore") for token, content in enumerate(self._bytes) if token != tokenizer.unk_id
         )
-        self.letters = frozenset(folded(text))
+        self.tokens_are_words = " " not in text and not has_unspaced(text)
+        self._turkish = "ı" in text or "İ" in text
+        self.letters = frozenset(self.fold(text))
+        self._tokens = frozenset(map(self.fold, symbols))
         self.has_case = text != text.lower() and text != text.upper()
 
+    def fold(self, text: str) -> str:
+        """A form without case, in which the start of a word is also the start of its form."""
+        if self._turkish:
+            text = text.replace("I", "ı")
+        return text.lower() if text.isascii() else unicodedata.normalize("NFD", lower(text).casefold())
+
     def can_spell(self, text: str) -> bool:
-        return self.has_bytes or self.letters.issuperset(folded(text).replace(" ", ""))
+        return self.has_bytes or self.letters.issuperset(self.fold(text).replace(" ", ""))
+
+    def can_write(self, word: str) -> bool:
+        """Whether this can come out as one word."""
+        return self.fold(word) in self._tokens if self.tokens_are_words else self.can_spell(word)
 
     def step(self, pending: Pending, token: int) -> tuple[str, Pending]:
         content = pending[0] + (self._bytes[token].lstrip() if pending[1] else self._bytes[token])
         text, used = codecs.utf_8_decode(content, "replace", False)
-        return text if self.has_spaces else f"{text} ", (content[used:], self._joining[token])
+        return f"{text} " if self.tokens_are_words else text, (content[used:], self._joining[token])

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sayhear.decode.ngrams import Context, NgramModel
-from sayhear.decode.spelling import folded
-from sayhear.metrics import scoring_form
+from sayhear.decode.spelling import Speller, parts_words, without_punctuation
+from sayhear.text.scripts import is_unspaced
 
 _REMEMBERED = 1 << 17
 _UNKNOWN_MARK = "⁇"  # SentencePiece's
@@ -27,49 +27,84 @@ class Cost(NamedTuple):
     unknown: int
 
 
-class Vocabulary:
-    """`extra` words, which are folded, are as likely as an unknown one, but do not count as unknown."""
+_NOTHING = Cost(0.0, 0, 0)
 
-    def __init__(self, model: NgramModel, has_case: bool, extra: Collection[str] = ()) -> None:
-        self.model, self._has_case = model, has_case
+
+def _breaks(text: str) -> list[int]:
+    """Where a word may end without a space: after punctuation, and on both sides of an unspaced character."""
+    return [
+        end
+        for end in range(1, len(text) + 1)
+        if parts_words(text[end - 1]) or is_unspaced(text[end - 1]) or is_unspaced(text[end : end + 1])
+    ]
+
+
+class Vocabulary:
+    """`extra` words are as likely as an unknown one, but do not count as unknown."""
+
+    def __init__(self, model: NgramModel, speller: Speller, extra: Collection[str] = ()) -> None:
+        self.model, self._has_case, self._fold = model, speller.has_case, speller.fold
         self._ids: dict[str, list[int]] = {}
         for index, word in enumerate(model.words):
             if index not in model.marks:
-                self._ids.setdefault(folded(word), []).append(index)
-        self._ids |= {word: [model.unknown] for word in extra if word not in self._ids}
+                self._ids.setdefault(self._fold(word), []).append(index)
+        self._ids |= {word: [model.unknown] for word in map(self._fold, extra) if word not in self._ids}
         self._unknown = model.score((), model.unknown)[0]
         self._sorted, unigrams = sorted(self._ids), [*model.unigrams.tolist(), self._unknown]
         self._unigrams = np.array([max(unigrams[index] for index in self._ids[word]) for word in self._sorted])
+        self.cut = functools.lru_cache(_REMEMBERED)(self._cut)
         self.ended = functools.lru_cache(_REMEMBERED)(self._ended)
         self.begun = functools.lru_cache(_REMEMBERED)(self._begun)
 
-    def _parts(self, written: str) -> list[str]:
-        """The words in it, where the model does not know it with its punctuation."""
-        return [written] if written.isalnum() or written == _UNKNOWN_MARK else scoring_form(written, case=True).split()
+    def _starting_with(self, start: str) -> slice:
+        folded = self._fold(start)
+        return slice(bisect_left(self._sorted, folded), bisect_left(self._sorted, folded + "\U0010ffff"))
 
-    def _ended(self, context: Context, written: str) -> tuple[Cost, Context]:
+    def _may_grow(self, start: str) -> bool:
+        """Whether a longer word starts so."""
+        found = self._starting_with(start)
+        return found.stop - found.start > (self._fold(start) in self._ids)
+
+    def _word(self, written: str) -> str:
+        """With its punctuation only if the model knows it so. Empty for punctuation alone."""
+        if written.isalnum() or written == _UNKNOWN_MARK or self._fold(written) in self._ids:
+            return written
+        return without_punctuation(written)
+
+    def _cut(self, text: str, finished: bool) -> tuple[tuple[str, ...], str]:
+        """The words that have ended in `text`, which has no spaces, and the rest. Each is the longest that is known.
+
+        A word is ended as soon as it can be. Its cost would otherwise pile up with those of the next words, until
+        no token could pay for them all, and the search would stay silent from there on.
+        """
+        words = []
+        while text:
+            ends = _breaks(text)
+            if not finished and (not ends or self._may_grow(text)):
+                break
+            if finished:
+                ends.append(len(text))
+            end = next((end for end in reversed(ends) if self._fold(self._word(text[:end])) in self._ids), ends[0])
+            words.append(self._word(text[:end]))
+            text = text[end:]
+        return tuple(filter(None, words)), text
+
+    def _ended(self, context: Context, word: str) -> tuple[Cost, Context]:
         """A word that the model has in several cases takes the likeliest, unless the recogniser chose one of them."""
-        model, total, unknown = self.model, 0.0, 0
-        parts = [written] if folded(written) in self._ids else self._parts(written)
-        for word in parts:
-            if not (ids := self._ids.get(folded(word))):
-                ids, total, unknown = [model.unknown], total + _LETTER * len(word), unknown + 1
-            elif self._has_case and len(ids) > 1:
-                ids = [index for index in ids if model.words[index] == word] or ids
-            log_prob, context = max(model.score(context, index) for index in ids)
-            total += log_prob
-        return Cost(total, len(parts), unknown), context
-
-    def _likeliest(self, start: str) -> float | None:
-        first, last = (bisect_left(self._sorted, folded(start) + end) for end in ("", "\U0010ffff"))
-        return float(self._unigrams[first:last].max()) if first < last else None
+        model = self.model
+        if not (ids := self._ids.get(self._fold(word))):
+            log_prob, context = model.score(context, model.unknown)
+            return Cost(log_prob + _LETTER * len(word), 1, 1), context
+        if self._has_case and len(ids) > 1:
+            ids = [index for index in ids if model.words[index] == word] or ids
+        log_prob, context = max(model.score(context, index) for index in ids)
+        return Cost(log_prob, 1, 0), context
 
     def _begun(self, written: str) -> Cost:
         """An estimate for a word that starts so, which lets it compete fairly with those that have ended."""
-        if not written:
-            return Cost(0.0, 0, 0)
-        if (best := self._likeliest(written)) is not None:
-            return Cost(best, 1, 0)
-        found = [(part, self._likeliest(part)) for part in self._parts(written)]
-        total = sum(self._unknown + _LETTER * len(part) if best is None else best for part, best in found)
-        return Cost(total, len(found), sum(best is None for _, best in found))
+        if not written or not (word := self._word(written)):
+            return _NOTHING
+        for start in (written, word):
+            if len(unigrams := self._unigrams[self._starting_with(start)]):
+                return Cost(float(unigrams.max()), 1, 0)
+        return Cost(self._unknown + _LETTER * len(word), 1, 1)
