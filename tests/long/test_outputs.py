@@ -4,6 +4,7 @@ import html
 import itertools
 import json
 import re
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +14,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tones import RATE, say
 
+from sayhear.decode.greedy import Tokens
+from sayhear.inference.transcripts import GrowingTranscript, transcript_of
 from sayhear.reporting.subtitles import cues, srt_lines, vtt_lines
 from sayhear.results import Word
+from sayhear.text.tokenizers import CharacterTokenizer
 
 
 @pytest.fixture
@@ -43,6 +47,44 @@ def test_cues_end_at_a_pause_and_when_full_at_a_mark():
     words = [Word(text, 0.3 * n, 0.3 * n + 0.25, 1) for n, text in enumerate(texts)] + [Word("late", 3661.5, 3662, 1)]
     assert [" ".join(cue.lines).split() for cue in cues(words)] == [texts[:12], texts[12:], ["late"]]
     assert list(srt_lines(words))[-4:] == ["3", "01:01:01,500 --> 01:01:02,000", "late", ""]
+
+
+def spoken(text, pause_before=""):
+    """A token every tenth of a second, and three seconds more before one character."""
+    tokenizer = CharacterTokenizer(sorted(set(text)))
+    starts = list(itertools.accumulate(31 if character == pause_before else 1 for character in text))
+    tokens = Tokens(tokenizer.encode(text), starts, [start + 1 for start in starts], [1.0] * len(text))
+    growing = GrowingTranscript(tokenizer, 0.1)
+    for index in range(len(text)):
+        growing.add(tokens[index : index + 1], 1000)
+    whole = transcript_of(tokens, tokenizer, 0.1, 1000)
+    assert (growing.text, growing.words) == (whole.text, whole.words)
+    return whole
+
+
+def test_without_spaces_characters_have_their_own_times_and_cues_follow_pauses():
+    heard = spoken("你好吗。我用GPU学习", pause_before="我")
+    assert [word.word for word in heard.words] == ["你", "好", "吗。", "我", "用", "GPU", "学", "习"]
+    assert [(word.start, word.end) for word in heard.words[2:4]] == [(0.3, 0.5), (3.5, 3.6)]
+    made = [(cue.start_ms, cue.lines) for cue in cues(heard.words, heard.text)]
+    assert made == [(100, ["你好吗。"]), (3500, ["我用GPU学习"])]
+
+
+def test_a_wide_character_takes_two_columns():
+    assert [list(map(len, cue.lines)) for cue in cues(spoken("你好" * 26).words)] == [[21, 21], [10]]
+
+
+def test_thai_keeps_its_spaces():
+    heard = spoken("ที่นี่ ดีมาก")
+    assert [cue.lines for cue in cues(heard.words, heard.text)] == [["ที่นี่ ดีมาก"]]
+
+
+@pytest.mark.parametrize("text", ["ที่นี่น้ำดี" * 20, "ก ี่" * 40, "ี่ก", "किताबें" * 20, "e\u0301\u0323a" * 41])
+def test_no_line_begins_with_a_combining_mark(text):
+    heard = spoken(text, pause_before="่")
+    lines = [line for cue in cues(heard.words, heard.text) for line in cue.lines]
+    assert not any(unicodedata.category(line[0])[0] == "M" or len(line) > 42 for line in lines)
+    assert "".join("".join(lines).split()) == text.replace(" ", "")
 
 
 def test_text_stays_text_in_subtitles():

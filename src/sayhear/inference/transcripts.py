@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from sayhear.decode.greedy import Tokens
 from sayhear.results import Transcript, Word
+from sayhear.text.scripts import word_spans
 from sayhear.text.tokenizers import Tokenizer
 
 
@@ -44,6 +45,6 @@ class GrowingTranscript:
         self.text, self.words = self._settled_text + text, self._settled_words + tail.words
         # What comes before the last two words is settled, if no token spans the cut.
         if len(spans) > 2 and spans[-3][2] < spans[-2][1]:
-            self._settled_text += text[: text.rindex(spans[-2][0], 0, text.rindex(spans[-1][0]))]
+            self._settled_text += text[: word_spans(text)[-2][0]]
             self._settled_words += tail.words[:-2]
             self._tail = self._tail[spans[-2][1] :]

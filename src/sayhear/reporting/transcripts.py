@@ -39,5 +39,5 @@ def write_transcript(transcript: Transcript, form: str, name: str, file: TextIO,
             for word in transcript.words
         )
     elif form != "text":
-        lines = (srt_lines if form == "srt" else vtt_lines)(transcript.words)
+        lines = (srt_lines if form == "srt" else vtt_lines)(transcript.words, transcript.text)
     file.writelines(f"{printable(line)}\n" for line in lines)

@@ -23,7 +23,7 @@ def _segments(words: Sequence[Word]) -> Iterator[dict[str, Any]]:
     for number, cue in enumerate(cues(words)):
         first = max(bisect.bisect_right(starts_ms, cue.start_ms) - 1, 0)
         own = words[first : max(bisect.bisect_left(starts_ms, cue.end_ms), first + 1)]
-        content = (text := " ".join(cue.lines)).encode()
+        content = (text := cue.text).encode()
         yield {
             "id": number,
             "start": cue.start_ms / 1000,

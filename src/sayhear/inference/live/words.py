@@ -33,7 +33,7 @@ class RunningText:
         return [Transcript(None, ended.text.strip(), ended.words)] if ended.words else []
 
     def _too_long(self, frames: int) -> bool:
-        """Whether the utterance is to end before its last token. Text without spaces is cut too, but later."""
+        """Whether the utterance is to end before its last token. An endless word is cut too, but later."""
         if frames <= self._longest:
             return False
         words = self._tokenizer.words(self._utterance.ids)

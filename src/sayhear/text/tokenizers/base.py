@@ -9,7 +9,9 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import ClassVar, Literal
 
-_WORD, _OUTER_SPACE = re.compile(r"\S+"), re.compile(r"^\s+|(?<!\s)\s+$")
+from sayhear.text.scripts import word_spans
+
+_OUTER_SPACE = re.compile(r"^\s+|(?<!\s)\s+$")
 
 
 def is_tag(symbol: str) -> bool:
@@ -74,4 +76,4 @@ class Tokenizer(ABC):
             omitted = {index for match in self._loose_space.finditer(text) for index in range(*match.span())}
             owners = [owner for index, owner in enumerate(owners) if index not in omitted]
             text = self._loose_space.sub("", text)
-        return [(word[0], owners[word.start()], owners[word.end() - 1]) for word in _WORD.finditer(text)]
+        return [("".join(text[start:end].split()), owners[start], owners[end - 1]) for start, end in word_spans(text)]
