@@ -226,10 +226,11 @@ def test_phonemes_are_each_a_word(lm):
 
 
 def test_a_turkish_recogniser_keeps_its_two_letters_i_apart(lm):
-    turkish = CharacterTokenizer(" iıİIlk")
+    turkish = CharacterTokenizer(" iıİIlkşŞ")
     assert heard(turkish, "İI", *"lık", lm=lm("ılık ilk")) == "Ilık"
     assert heard(turkish, "Iİ", *"lk", lm=lm("ılık ilk")) == "İlk"
-    assert heard(turkish, "iı", *"lık", boost=["ILIK"]) == "ılık"
+    assert heard(turkish, "iı", *"şık", boost=["IŞIK"]) == "ışık"
+    assert heard(turkish, *"I", "kl", *"l", lm=lm("ill")) == "Ill"
 
 
 def test_nemos_models_of_pieces_score_tokens(lm):

@@ -119,7 +119,7 @@ def test_no_option_is_ignored(cli, trained, tone_corpus, options, message):
     assert message in result.err
 
 
-def test_a_model_keeps_its_search_and_works_without_its_files(cli, trained, arpa):
+def test_a_folder_that_names_a_path_uses_it_and_works_without_it(cli, trained, arpa):
     shutil.copytree(trained.model, "model")
     description = json.loads(Path("model/model.json").read_text())
     description["model"]["decoding"] = {"lm": shutil.copy(arpa, "kept.gz"), "n_best": 2}

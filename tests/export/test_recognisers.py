@@ -161,7 +161,8 @@ def test_what_cannot_work_is_refused(cli, trained, tone_corpus, tmp_path):
     ("name", "change", "message"),
     [
         ("weights.bin", lambda content: content[:-9], "cut short"),
-        ("model.onnx", lambda content: content[:999], "cannot be loaded"),
+        ("model.onnx", lambda content: content[:999], "is damaged"),
+        ("weights.bin", lambda content: content[:40] + bytes([content[40] ^ 1]) + content[41:], "checksum"),
         ("model.json", lambda content: content.replace(b'"format_version": 1', b'"format_version": 2'), "upgrade"),
         ("model.json", lambda content: content.replace(b'"ctc"', b'"rnnt"'), "'rnnt' is unknown"),
     ],
@@ -180,5 +181,5 @@ def test_a_server_does_not_start_with_a_damaged_graph(saved, fresh):
 
     source = saved(model_of({"normalize": "none"}, ENCODER | CAUSAL | {"contexts": [[4, 1], [4, 0]]}))
     (sayhear.export(source, "onnx", folder := fresh()) / "step-1.onnx").write_bytes(b"cut")
-    with pytest.raises(sayhear.SayhearError, match=r"step-1\.onnx: cannot be loaded"):
+    with pytest.raises(sayhear.SayhearError, match=r"step-1\.onnx: is damaged"):
         load_catalog([str(folder)], "cpu", Companions(), None)

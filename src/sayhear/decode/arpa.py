@@ -13,12 +13,13 @@ import numpy as np
 
 from sayhear import console
 from sayhear.data.readers.lines import TextFile, is_decoded
-from sayhear.decode.ngrams import NEVER, Grams, NgramModel
+from sayhear.decode.ngrams import END, NEVER, Grams, NgramModel
 from sayhear.errors import SayhearError
-from sayhear.files import replacing
+from sayhear.files import BLANK_MARK, output_file
 
 _Lines = Iterator[tuple[int, str]]
 _COUNT = re.compile(r"ngram\s+(\d{1,3})\s*=\s*(\d{1,18})")
+_HEADER, _HEADER_CHARACTERS = re.compile(r"^\s*\\data\\\s+ngram", re.MULTILINE), 1 << 16
 _AGAIN = "correct the line, or build the model again"
 _ROUNDING = 1e-4  # some tools write a certainty as slightly above zero
 _ROWS_AT_ONCE = 1 << 16
@@ -93,10 +94,22 @@ def _section(path: Path, lines: _Lines, length: int, ids: dict[str, int], number
     values = (np.frombuffer(own, np.float32).clip(NEVER, -NEVER) for own in (log_probs, backoffs))
     grams = Grams(np.frombuffer(words, np.int32).reshape(-1, length), *values)
     order = np.argsort(keys := grams.keys(), kind="stable")
-    if len(twice := np.flatnonzero(np.diff(keys[order]) == 0)):
-        first, second = (numbers[row] for row in order[twice[0] : twice[0] + 2])
-        raise SayhearError(f"{path}:{second}: repeats the {length}-gram of line {first}; remove one of them")
+    for place in np.flatnonzero(np.diff(keys[order]) == 0):
+        if length > 1 or words[order[place]] != ids.get(END):
+            first, second = (numbers[row] for row in order[place : place + 2])
+            raise SayhearError(f"{path}:{second}: repeats the {length}-gram of line {first}; remove one of them")
     return grams, number, line.strip()
+
+
+def _without_repeats(unigrams: Grams) -> Grams:
+    """The usual recipe for Hugging Face models adds a 1-gram </s>, even to a file that has one. The later is real."""
+    _, from_end = np.unique(unigrams.words[::-1, 0], return_index=True)
+    rows = len(unigrams.words) - 1 - from_end
+    return Grams(unigrams.words[rows], unigrams.log_probs[rows], unigrams.backoffs[rows])
+
+
+def is_arpa(path: Path) -> bool:
+    return path.is_file() and _HEADER.search(TextFile(path).read(_HEADER_CHARACTERS)) is not None
 
 
 def read_grams(path: Path) -> tuple[list[str], list[Grams]]:
@@ -120,7 +133,7 @@ def read_grams(path: Path) -> tuple[list[str], list[Grams]]:
                     f"{path}:{begun}: {len(grams.words):,} {length}-grams follow, but the header says {count:,}; "
                     f"if the file is whole, write `ngram {length}={len(grams.words)}` there"
                 )
-            orders.append(grams)
+            orders.append(_without_repeats(grams) if length == 1 else grams)
         elif count:
             raise SayhearError(f"{path}:{number}: should be \\{length}-grams:, but is {heading:.60}; {_AGAIN}")
     if heading != "\\end\\":
@@ -149,11 +162,13 @@ def _text(words: Sequence[str], orders: Sequence[Grams]) -> Iterator[str]:
     yield "\n\\end\\\n"
 
 
-def write_arpa(path: Path, words: Sequence[str], orders: Sequence[Grams]) -> None:
-    """Gzipped if the name ends in .gz."""
-    with (
-        replacing(path) as partial,
-        partial.open("wb") as plain,
-        gzip.GzipFile("", "wb", 6, plain, mtime=0) if path.suffix == ".gz" else plain as file,
-    ):
-        file.writelines(part.encode() for part in _text(words, orders))
+def write_arpa(path: Path, words: Sequence[str], orders: Sequence[Grams], force: bool = False) -> None:
+    """Gzipped if the name ends in .gz. The mark of sayhear's outputs is then gzip's name field, and else a comment."""
+    content = (part.encode() for part in _text(words, orders))
+    with output_file(path, force) as partial, partial.open("wb") as file:
+        if path.suffix == ".gz":
+            with gzip.GzipFile(BLANK_MARK, "wb", 6, file, mtime=0) as packed:
+                packed.writelines(content)
+        else:
+            file.write(f"# {BLANK_MARK}\n".encode())
+            file.writelines(content)

@@ -36,9 +36,9 @@ def _given_phrases(config: SearchConfig) -> Iterator[tuple[str, str]]:
         yield from ((f"{file.name}:{number}", line) for number, line in lines)
 
 
-def _phrases(config: SearchConfig, speller: Speller) -> list[list[str]]:
+def _phrases(given: Iterable[tuple[str, str]], speller: Speller) -> list[list[str]]:
     phrases = []
-    for place, phrase in _given_phrases(config):
+    for place, phrase in given:
         if not is_decoded(phrase):
             raise SayhearError(f"{place}: is not valid UTF-8; save it as UTF-8")
         if not (words := phrase_words(phrase)):
@@ -76,12 +76,13 @@ def _also_greedily(
 
 class Search:
     def __init__(self, tokenizer: Tokenizer, config: SearchConfig, lm: Path | None = None) -> None:
-        self.config, self._tokenizer, self._speller = config, tokenizer, Speller(tokenizer)
-        phrases = _phrases(config, self._speller)
+        self.config, self._tokenizer = config, tokenizer
+        given, model = list(_given_phrases(config)), None if lm is None else read_arpa(lm)
+        self._speller = Speller(tokenizer, model.words if model else [phrase for _, phrase in given])
+        phrases = _phrases(given, self._speller)
         self._boost = Boost(phrases, config.boost_weight, self._speller) if phrases else None
         self._vocabulary, self._pieces = None, None
-        if lm is not None:
-            model = read_arpa(lm)
+        if lm and model:
             extra = {word for words in phrases for word in words} if config.boost_weight > 0 else ()
             self._vocabulary = Vocabulary(model, self._speller, extra)
             if tokenizer.kind != "characters":

@@ -6,12 +6,14 @@ import codecs
 import functools
 import re
 import unicodedata
+from collections.abc import Collection
 
 from sayhear.spelling import PunctuationRemover, lower
 from sayhear.text.scripts import has_unspaced, is_unspaced
 from sayhear.text.tokenizers import Tokenizer
 
 _BYTE = re.compile(r"<0x([0-9A-F]{2})>")
+_TURKIC_LETTERS, _TURKIC_SHARE = frozenset("ıİğĞşŞ"), 0.05
 
 # The bytes of a character that is not yet whole, and whether the next token is joined on without its space.
 Pending = tuple[bytes, bool]
@@ -39,11 +41,14 @@ def _letter_count(content: bytes) -> int:
 
 
 class Speller:
-    """If a recogniser has neither a space nor an unspaced script, as with phonemes, each token is a word."""
+    """If a recogniser has neither a space nor an unspaced script, as with phonemes, each token is a word.
+
+    The `words` that are searched for tell whether the language is one in which a capital I stands for ı.
+    """
 
     start: Pending = (b"", False)
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    def __init__(self, tokenizer: Tokenizer, words: Collection[str] = ()) -> None:
         symbols = tokenizer.symbols
         # Each token is decoded between two plain ones, which shows its spaces as they come out inside a text.
         plain = next((token for token, symbol in enumerate(symbols) if symbol.lstrip("▁").isalnum()), 0)
@@ -62,14 +67,15 @@ class Speller:
             content.decode(errors="ignore") for token, content in enumerate(self._bytes) if token != tokenizer.unk_id
         )
         self.tokens_are_words = " " not in text and not has_unspaced(text)
-        self._turkish = "ı" in text or "İ" in text
+        turkic_words = sum(not _TURKIC_LETTERS.isdisjoint(word) for word in words)
+        self._has_dotless_i = ("ı" in text or "İ" in text) and turkic_words > _TURKIC_SHARE * len(words)
         self.letters = frozenset(self.fold(text))
         self._tokens = frozenset(map(self.fold, symbols))
         self.has_case = text != text.lower() and text != text.upper()
 
     def fold(self, text: str) -> str:
         """A form without case, in which the start of a word is also the start of its form."""
-        if self._turkish:
+        if self._has_dotless_i:
             text = text.replace("I", "ı")
         return text.lower() if text.isascii() else unicodedata.normalize("NFD", lower(text).casefold())
 

@@ -14,7 +14,8 @@ from torch import nn
 
 from sayhear.errors import SayhearError, error_list
 from sayhear.files import write_bytes
-from sayhear.inference.weights import misfits, read_tensors, require_finite, write_tensors
+from sayhear.inference.search_files import with_search_files, write_search_files
+from sayhear.inference.weights import misfits, read_tensors, require_finite, write_weights
 from sayhear.models.ctc import CtcConfig, CtcModel
 from sayhear.models.hybrid import HybridConfig, HybridModel
 from sayhear.models.wav2vec2 import PretrainedConfig, PretrainedModel
@@ -95,7 +96,7 @@ def read_description(folder: Path, kind: type[C], newest: int = FORMAT_VERSION) 
 def write_folder(folder: Path, description: Description, model: nn.Module) -> None:
     """The description goes last, as it is what marks the folder as a model."""
     folder.mkdir(parents=True, exist_ok=True)
-    write_tensors(folder / WEIGHTS, model.state_dict())
+    write_weights(folder / WEIGHTS, model.state_dict())
     write_bytes(folder / DESCRIPTION, description.model_dump_json(indent=2).encode() + b"\n")
 
 
@@ -138,7 +139,9 @@ def save_model(folder: Path, model: Model, tokenizer: Tokenizer | None) -> None:
     if tokenizer is None:
         description = _Pretrained.of(task="contrastive", model=model.config)
     else:
-        description = _Recogniser.of(task="ctc", model=model.config, tokenizer=write_tokenizer(folder, tokenizer))
+        assert isinstance(model, CtcModel)
+        config = write_search_files(folder, model.config)
+        description = _Recogniser.of(task="ctc", model=config, tokenizer=write_tokenizer(folder, tokenizer))
     write_folder(folder, description, model)
 
 
@@ -166,7 +169,7 @@ def load_model(folder: Path) -> Stored:
     else:
         description = read_description(folder, _Recogniser)
         tokenizer = read_tokenizer(folder, description.tokenizer)
-        model = blank_model(description.model, tokenizer, folder / DESCRIPTION)
+        model = blank_model(with_search_files(folder, description.model), tokenizer, folder / DESCRIPTION)
     fill_from_folder(model, folder)
     return model, tokenizer
 

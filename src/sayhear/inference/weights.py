@@ -2,35 +2,49 @@
 
 from __future__ import annotations
 
-import shutil
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from sayhear.console import some_of
 from sayhear.errors import SayhearError
 from sayhear.files import replacing
+from sayhear.files.scratch import scratch_in
 
 _NAMED = 4
+_CHECKSUM = "sayhear_crc32"
+
+
+def checksum(tensors: Mapping[str, Tensor], start: bytes = b"") -> str:
+    """A CRC-32 of `start` and the tensors' bytes. A file that has changed on the disk would otherwise still load."""
+    found = zlib.crc32(start)
+    for name in sorted(name for name, tensor in tensors.items() if tensor.numel()):
+        found = zlib.crc32(tensors[name].detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data, found)
+    return str(found)
+
+
+def write_weights(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
+    """With a checksum for `read_tensors`. It lies in the same file, so a crash cannot part the two."""
+    write_tensors(path, tensors, (metadata or {}) | {_CHECKSUM: checksum(tensors)})
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    # The library streams into a private file of a random name. In a folder of a fixed name, what a crash leaves
-    # of that goes with the next save.
-    (scratch := path.with_name(".tensors.partial")).mkdir(exist_ok=True)
-    try:
-        safetensors.torch.save_file(plain, written := scratch / path.name, metadata)
+    # The library streams into a private file of a random name. In a scratch folder, what a crash leaves is cleared.
+    with scratch_in(path.parent) as scratch:
+        scratch.mkdir()
+        try:
+            safetensors.torch.save_file(plain, written := scratch / path.name, metadata)
+        except safetensors.SafetensorError as error:
+            raise OSError(None, str(error), str(path)) from None
         written.chmod(scratch.stat().st_mode & 0o666)
         with replacing(path) as partial:
             written.replace(partial)
-    except safetensors.SafetensorError as error:
-        raise OSError(None, str(error), str(path)) from None
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
@@ -38,9 +52,12 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             names = file.keys()
-            return {name: file.get_tensor(name).clone() for name in names}, file.metadata() or {}
+            tensors, metadata = {name: file.get_tensor(name).clone() for name in names}, file.metadata() or {}
     except (safetensors.SafetensorError, OSError) as error:
         raise SayhearError(f"{path}: is missing or damaged ({error}); restore it from a copy") from None
+    if _CHECKSUM in metadata and metadata[_CHECKSUM] != checksum(tensors):
+        raise SayhearError(f"{path}: is damaged, as its weights do not match their checksum; restore it from a copy")
+    return tensors, metadata
 
 
 def misfits(tensors: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> str:

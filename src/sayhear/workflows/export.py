@@ -34,8 +34,6 @@ from sayhear.workflows.export_checks import (
 from sayhear.workflows.hybrid import portable
 from sayhear.workflows.models import as_recogniser, open_any, open_model, open_stored, wrong_kind
 
-_NO_SEARCH = "the beam search that it keeps is not exported"
-
 
 def import_model(source: PathLike, out: Path) -> None:
     with new_folder(out) as scratch:
@@ -59,14 +57,14 @@ class Exported:
 
 def _recogniser(source: PathLike, warnings: list[str]) -> tuple[CtcModel, Tokenizer]:
     model, tokenizer = open_model(source)
-    warnings += [_NO_SEARCH] * bool(model.config.decoding)
+    if model.config.decoding:
+        warnings.append("the beam search that it keeps has no place in this format; --to onnx keeps it")
     return model.eval(), tokenizer
 
 
 def _to_huggingface(source: PathLike, folder: Path, int8: bool, warnings: list[str]) -> tuple[list[Check], str]:
     network, tokenizer = open_stored(source)
     warnings += save_huggingface(folder, network, tokenizer, source)
-    warnings += [_NO_SEARCH] * bool(isinstance(network, CtcModel) and network.config.decoding)
     return [], ""
 
 

@@ -26,7 +26,7 @@ from sayhear.nn.device import choose_device
 from sayhear.text.reading.lexicon import read_lexicon
 from sayhear.workflows.hybrid import recognizer_for
 from sayhear.workflows.models import Runnable, as_recogniser, open_runnable, open_vocoder, wrong_kind
-from sayhear.workflows.search import search_for
+from sayhear.workflows.search import NO_LM, search_for
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,8 @@ class Companions:
     def refuse_for_stream(self, *others: str) -> None:
         """With a graph, the model is Kaldi's, which is refused a stream in its own words."""
         searching = [*(name for name in self.given if name in ("lm", *SearchConfig.model_fields)), *others]
+        if self.lm == NO_LM:
+            searching.remove("lm")
         if searching and self.graph is None:
             raise SayhearError(f"--stream decodes greedily, and takes no {flag(searching[0])}; leave one of them out")
 

@@ -14,8 +14,12 @@ from sayhear.arguments import PathLike
 from sayhear.decode.search import Search
 from sayhear.decode.settings import LM_WEIGHTS, SearchConfig
 from sayhear.errors import SayhearError, error_list, flag
+from sayhear.inference.search_files import FILE_KEYS, SEARCH_FOLDER
+from sayhear.models.ctc import CtcConfig
 from sayhear.schema import explain
 from sayhear.text.tokenizers import Tokenizer
+
+NO_LM = "none"
 
 
 def _config(decoding: Mapping[str, Any]) -> SearchConfig:
@@ -42,6 +46,15 @@ def _search(tokenizer: Tokenizer, lm: PathLike | None, decoding: Mapping[str, An
     return Search(tokenizer, config, None if lm is None else Path(lm))
 
 
+def _kept_search(tokenizer: Tokenizer, settings: Mapping[str, Any]) -> Search:
+    return _search(tokenizer, settings.get("lm"), {name: value for name, value in settings.items() if name != "lm"})
+
+
+def _is_self_contained(stored: Mapping[str, Any]) -> bool:
+    """A `.nemo` file, or a folder from before folders held these files, may name paths of another machine."""
+    return all(Path(stored[key]).parent.name == SEARCH_FOLDER for key in FILE_KEYS if stored.get(key))
+
+
 def search_for(
     source: object,
     tokenizer: Tokenizer,
@@ -49,17 +62,34 @@ def search_for(
     lm: PathLike | None,
     decoding: Mapping[str, Any],
 ) -> Search | None:
-    """What is given, or else the search that is `stored` with the model, or else None for greedy decoding."""
-    if lm is not None or decoding:
-        if stored:
-            console.say(f"{source}: these options replace the beam search that the model keeps.")
-        return _search(tokenizer, lm, decoding)
-    if not stored:
-        return None
+    """The search that is `stored` with the model, with the given settings changed. None is greedy decoding.
+
+    Another `lm`, or the word "none", replaces the stored search as a whole.
+    """
+    if lm is not None and stored:
+        console.say(f"{source}: --lm replaces the beam search that the model keeps.")
+    if lm is not None or not stored:
+        lm = None if lm == NO_LM else lm
+        return _search(tokenizer, lm, decoding) if lm is not None or decoding else None
+    given, settings = _config(decoding), {**stored, **decoding}
+    if "beam" not in decoding and (given.n_best or 0) > settings.get("beam", 0):
+        settings.pop("beam", None)  # so that --n-best widens it
     try:
-        search = _search(tokenizer, stored.get("lm"), {name: own for name, own in stored.items() if name != "lm"})
-    except SayhearError as error:  # its files may have stayed on another machine
+        search = _kept_search(tokenizer, settings)
+    except SayhearError as error:
+        if decoding or _is_self_contained(stored):
+            way_on = f"The model keeps a beam search; to do without it, add --lm {NO_LM}, or --lm with another file"
+            raise SayhearError(f"{error}\n{way_on}") from None
         console.warn(f"{source}: decoding is greedy, as the beam search that the model keeps cannot run: {error}")
         return None
-    console.say(f"{source}: decoding with {', '.join(f'{name}={own}' for name, own in stored.items())}.")
+    console.say(f"{source}: decoding with {', '.join(f'{name}={value}' for name, value in settings.items())}.")
     return search
+
+
+def require_searchable(recipe: object, config: CtcConfig, tokenizer: Tokenizer) -> None:
+    """Refuse, before it is trained, a model whose `decoding` could not run."""
+    try:
+        if config.decoding:
+            _kept_search(tokenizer, config.decoding)
+    except SayhearError as error:
+        raise SayhearError(f"{recipe}: model.decoding: {error}") from None

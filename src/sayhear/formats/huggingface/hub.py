@@ -8,6 +8,7 @@ from pathlib import Path
 
 from sayhear.errors import SayhearError
 from sayhear.formats.huggingface.config import CONFIG, read_json, require_wav2vec2
+from sayhear.formats.huggingface.language_model import HUB_PATTERNS
 from sayhear.formats.huggingface.load import SETTINGS_FILES, weights_file
 
 _NAME = re.compile(r"(\w[\w.-]*)/\w[\w.-]*(@[\w./-]+)?", re.ASCII)
@@ -49,7 +50,8 @@ def download(source: str) -> Path:
         )
     require_wav2vec2(read_json(folder / CONFIG), source)
     for stem, ending in (("model", "safetensors"), ("pytorch_model", "bin")):
-        folder = _fetch(source, [f"{stem}.{ending}", f"{stem}.{ending}.index.json", f"{stem}-*-of-*.{ending}"])
+        weights = [f"{stem}.{ending}", f"{stem}.{ending}.index.json", f"{stem}-*-of-*.{ending}"]
+        folder = _fetch(source, [*weights, *HUB_PATTERNS])
         if weights_file(folder):
             break
     return folder

@@ -12,6 +12,7 @@ from sayhear.errors import SayhearError, error_list
 from sayhear.formats import wav2vec2_weights
 from sayhear.formats.huggingface import config as settings
 from sayhear.formats.huggingface.config import CONFIG, read_json
+from sayhear.formats.huggingface.language_model import read_language_model
 from sayhear.formats.keys import Findings, Section
 from sayhear.formats.letters import letter_tokenizer
 from sayhear.formats.pickles import read_state_dict
@@ -116,7 +117,8 @@ def load_huggingface(folder: Path) -> tuple[Stored, list[str]]:
     tokenizer = None
     if features and encoder and "lm_head.weight" in weights:
         tokenizer, blank = _read_tokenizer(folder, len(weights["lm_head.weight"]), section)
-        config = section.build(CtcConfig, {"head_dropout": "final_dropout"}, parts | {"blank_position": blank})
+        parts |= {"blank_position": blank, "decoding": read_language_model(folder, findings.warnings)}
+        config = section.build(CtcConfig, {"head_dropout": "final_dropout"}, parts)
     elif features and encoder:
         if "quantizer.codevectors" in weights:
             parts["quantizer"] = section.build(QuantizerConfig, settings.QUANTIZER_KEYS)

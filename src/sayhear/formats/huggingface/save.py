@@ -11,10 +11,11 @@ import torch
 
 from sayhear.errors import SayhearError
 from sayhear.formats.huggingface import config as settings
+from sayhear.formats.huggingface.language_model import write_language_model
 from sayhear.formats.huggingface.load import AUDIO, TOKENIZER, VOCABULARY
 from sayhear.formats.wav2vec2_weights import foreign_weights
 from sayhear.inference.folder import Model
-from sayhear.inference.weights import write_tensors
+from sayhear.inference.weights import write_weights
 from sayhear.models.ctc import CtcModel
 from sayhear.models.wav2vec2 import TransformerConfig, WaveformConfig
 from sayhear.text.tokenizers import Tokenizer
@@ -112,8 +113,8 @@ def save_huggingface(folder: Path, model: Model, tokenizer: Tokenizer | None, so
     }
     for name, content in files.items():
         _write_json(folder / name, content)
-    write_tensors(folder / "model.safetensors", weights, {"format": "pt"})
-    warnings = []
+    write_weights(folder / "model.safetensors", weights, {"format": "pt"})
+    warnings = write_language_model(folder, model.config) if isinstance(model, CtcModel) else []
     if tokenizer and "|" in tokenizer.symbols:
         warnings.append(f"its letter | is written as {_RENAMED['|']}, as transformers reads a bar as a space")
     if features.normalize and features.normalize_eps != _THEIR_NORMALIZE_EPS:

@@ -16,6 +16,7 @@ from sayhear.inference.exported.session import Session
 from sayhear.inference.folder import DESCRIPTION, TokenizerEntry, read_tokenizer, write_tokenizer
 from sayhear.inference.framing import StepLayout, step_layout, why_not_exact
 from sayhear.inference.live.track import LogProbs
+from sayhear.inference.search_files import with_search_files, write_search_files
 from sayhear.models.ctc import CtcConfig, CtcModel
 from sayhear.schema import Config
 from sayhear.text.tokenizers import Tokenizer
@@ -50,7 +51,7 @@ def describe_recogniser(folder: Path, model: CtcModel, tokenizer: Tokenizer, int
             _Context(look_ahead_ms=own, step=None if why_not_exact(config, index) else step_layout(config, index))
             for index, own in enumerate(model.look_aheads_ms)
         ],
-        model=config,
+        model=write_search_files(folder, config),
         tokenizer=write_tokenizer(folder, tokenizer),
     )
 
@@ -60,11 +61,8 @@ class ExportedCtc:
 
     def __init__(self, folder: Path) -> None:
         description = read_export(folder, _Description)
-        self.folder, self.config, self.tokenizer = (
-            folder,
-            description.model,
-            read_tokenizer(folder, description.tokenizer),
-        )
+        self.folder, self.config = folder, with_search_files(folder, description.model)
+        self.tokenizer = read_tokenizer(folder, description.tokenizer)
         self.sample_rate, self.frame_seconds = self.config.features.sample_rate, description.frame_seconds
         self.look_aheads_ms = [own.look_ahead_ms for own in description.contexts]
         self.blank = len(self.tokenizer.symbols)

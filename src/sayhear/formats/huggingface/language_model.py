@@ -1,0 +1,60 @@
+"""The folder `language_model/`, in which pyctcdecode keeps a model's n-grams and their weights."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from sayhear.decode.settings import SearchConfig
+from sayhear.errors import SayhearError, error_list
+from sayhear.formats.huggingface.config import read_json
+from sayhear.formats.keys import Findings, Section
+from sayhear.inference.search_files import SEARCH_FOLDER, write_search_files
+from sayhear.models.ctc import CtcConfig
+
+_ATTRIBUTES, _ARPA_FILES, _BINARY_FILES = "attrs.json", ("*.arpa", "*.arpa.gz"), ("*.bin", "*.binary")
+HUB_PATTERNS = tuple(f"{SEARCH_FOLDER}/{pattern}" for pattern in (_ATTRIBUTES, *_ARPA_FILES))
+_WEIGHTS = {
+    "lm_weight": ("alpha", Annotated[float, Field(ge=0, le=1000)]),
+    "word_bonus": ("beta", Annotated[float, Field(ge=-1000, le=1000)]),
+}
+
+
+def _files(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
+    return sorted(path for pattern in patterns for path in folder.glob(pattern) if not path.name.startswith("."))
+
+
+def read_language_model(model_folder: Path, warnings: list[str]) -> dict[str, Any] | None:
+    """The search that the model keeps, if it has an ARPA file."""
+    if not (folder := model_folder / SEARCH_FOLDER).is_dir():
+        return None
+    if not (found := _files(folder, _ARPA_FILES)):
+        binary = _files(folder, _BINARY_FILES)  # the Hub is not asked for one
+        what = f"{SEARCH_FOLDER}/{binary[0].name} is" if binary else f"{SEARCH_FOLDER}/ has no ARPA file, so it may be"
+        warnings.append(
+            f"its own language model is not used: {what} in KenLM's binary form, which cannot be read; "
+            "give --lm the ARPA file that it was built from, or one from `sayhear lm`"
+        )
+        return None
+    if len(found) > 1:
+        raise SayhearError(f"{folder}: holds both {found[0].name} and {found[1].name}; leave one ARPA file there")
+    attributes = Section(read_json(folder / _ATTRIBUTES), "", findings := Findings())
+    weights = {name: attributes.take(key, kind) for name, (key, kind) in _WEIGHTS.items()}
+    if findings.errors:
+        raise error_list(folder / _ATTRIBUTES, findings.errors)
+    return {"lm": str(found[0].absolute())} | {name: value for name, value in weights.items() if value is not None}
+
+
+def write_language_model(model_folder: Path, config: CtcConfig) -> list[str]:
+    """Returns a warning if the model's search has settings that have no place there."""
+    decoding = config.decoding or {}
+    alone = config.model_copy(update={"decoding": {"lm": decoding.get("lm")}})
+    if decoding.get("lm") and write_search_files(model_folder, alone).decoding:
+        weights = {key: decoding.get(name, getattr(SearchConfig(), name)) for name, (key, _) in _WEIGHTS.items()}
+        attributes = weights | {"unk_score_offset": -10.0, "score_boundary": True}  # pyctcdecode's defaults
+        (model_folder / SEARCH_FOLDER / _ATTRIBUTES).write_text(json.dumps(attributes) + "\n", encoding="utf-8")
+    lost = [name for name in decoding if name not in ("lm", *_WEIGHTS)]
+    return [f"these settings of the beam search that it keeps are not exported: {', '.join(lost)}"] if lost else []
