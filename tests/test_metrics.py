@@ -75,3 +75,72 @@ def test_known_score_of_wav2vec2_on_librispeech(shared):
         row = json.loads(line)
         total += count_errors(row["text"], heard[row["audio_filepath"].split("/")[-1].removesuffix(".flac")])
     assert (total.errors, total.words) == (161, 4556)
+
+
+@pytest.mark.parametrize(
+    ("said", "heard", "language"),
+    [
+        ("今天，天气很好。", "今天天气很好", ""),
+        ("今天 天气 很好", "今 天天气很 好", ""),
+        ("我用 iPhone 15 打电话", "我用iphone 15打电话", ""),
+        ("コーヒーを、ください", "ｺｰﾋｰ を ください", ""),
+        ("วันนี้ อากาศ ดี น้ำ", "วันนี้อากาศดีน้\u0e4d\u0e32", ""),
+        ("ＯＫ ２０", "ok 20", ""),
+        ("كَتَبَ الدَّرْسَ", "كتب الدرس", ""),
+        ("בֹּקֶר טוֹב", "בקר טוב", ""),
+        ("يك كتاب ۱۲ ولى", "یک کتاب 12 ولی", ""),
+        ("Şi ţara", "și țara", ""),
+        ("молоко\u0301", "молоко", ""),
+        ("Եվ արև", "և արեւ", ""),
+        ("Ilgaz KIŞ İki", "ılgaz kış iki", "tr"),
+        ("Ilgaz", "ılgaz", ""),
+        ("İki", "i\u0307ki", ""),
+        ("bir kış", "BIR KıŞ", "tr"),
+        ("I met Yıldız In Italy", "i met yıldız in italy", ""),
+        ("−5 or 3,5 or 1,000.", "-5 or 3.5 or 1000", ""),
+        ("pages 10-12, B-52 - 5", "pages 10 12 b 52 5", ""),
+    ],
+)
+def test_what_is_no_error(said, heard, language):
+    counts = count_errors(said, heard, language=language)
+    assert (counts.errors, counts.char_errors) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    ("said", "heard", "language"),
+    [
+        ("it is -5", "it is 5", ""),
+        ("气温-5度", "气温5度", ""),
+        ("3.5", "35", ""),
+        ("3.5", "3 5", ""),
+        ("0,125", "125", ""),
+        (".5", "5", ""),
+        ("x²", "x2", ""),
+        ("काम", "कम", ""),
+        ("ป่า", "ปา", ""),
+        ("má", "ma", ""),
+        ("ọkọ́", "ọkọ̀", ""),
+        ("がき", "かき", ""),
+        ("мой", "мои", ""),
+        ("على", "علي", ""),
+        ("سأل", "سال", ""),
+        ("سړي", "سړی", "ps"),
+        ("פּאָר", "פֿאַר", "yi"),
+        ("KIR", "kir", "tr"),
+        ("kır", "kir", ""),
+        ("a b", "ab", ""),
+    ],
+)
+def test_what_is_an_error(said, heard, language):
+    counts = count_errors(said, heard, language=language)
+    assert counts.errors and counts.char_errors
+
+
+def test_each_unspaced_character_is_a_word():
+    counts = count_errors("今天，天气 very good", "今天天汽very good")
+    assert (counts.errors, counts.words, counts.char_errors, counts.chars) == (1, 6, 1, 13)
+    assert count_errors("你好， 世界", "你好 ，世界", punctuation=True).errors == 0
+
+
+def test_optional_marks_count_when_asked_for():
+    assert count_errors("كَتَبَ", "كتب", marks=True).errors == 1

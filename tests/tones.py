@@ -6,6 +6,9 @@ import random
 import numpy as np
 import soundfile
 
+from sayhear.audio import AudioSource
+from sayhear.data.corpus import Clip, Corpus
+
 RATE = 16000
 TINY = [
     "model.features.bands=24",
@@ -53,3 +56,8 @@ def write_corpus(folder, clips=40, letters="abcd", seed=0, texts=None):
 def edit_rows(manifest, changes):
     rows = [json.loads(line) for line in manifest.read_text().splitlines()]
     manifest.write_text("".join(json.dumps(row | changes.get(index, {})) + "\n" for index, row in enumerate(rows)))
+
+
+def corpus_saying(texts):
+    """A corpus of these transcripts, whose audio is never read."""
+    return Corpus([Clip(str(row), text, 1.0, AudioSource("none.wav")) for row, text in enumerate(texts)])

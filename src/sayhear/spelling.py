@@ -17,6 +17,11 @@ def lower(text: str) -> str:
     return text.replace("İ", "i").lower()
 
 
+def is_said(character: str) -> bool:
+    """Whether a speaker says something for this character: a letter, a digit, or a sign such as % or $."""
+    return character.isalnum() or character in _SPOKEN + "+=×÷°" or unicodedata.category(character) == "Sc"
+
+
 def is_invisible(character: str) -> bool:
     """Whether this is a soft hyphen, a direction mark, a byte-order mark or the like."""
     return unicodedata.category(character) == "Cf" and character not in JOINERS and character != "\u200b"

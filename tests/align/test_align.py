@@ -181,3 +181,22 @@ def test_subtitles_are_read_without_their_times_and_markup(asr, subtitles):
     assert [own.text for own in sayhear.align(asr, samples, lines, split="sentences").sentences] == [result.text]
     with pytest.raises(sayhear.SayhearError, match="no words"):
         sayhear.align(asr, samples, lines[:2])
+
+
+def test_tags_and_labels_are_cut_from_the_text_unless_they_are_heard(asr, tmp_path):
+    lines = [
+        f"[door slams] {LINES[0]}",
+        "[music]",
+        f"DAB: {LINES[1]} <unk>",
+        f"Cad: {LINES[2]} (bad cab) ♪",
+        "cab (dad bad) add [dcb] ab",
+        "BAD: add cab dab",
+    ]
+    spoken = [*LINES[:3], "cab dad bad add dcb ab", "bad add cab dab"]
+    result = sayhear.align(asr, recording(spoken)[0], lines, split="lines", cut=tmp_path / "cut")
+    rows = [json.loads(row) for row in (tmp_path / "cut/manifest.jsonl").read_text().splitlines()]
+    assert [row["text"] for row in rows] == [*LINES[:3], *lines[4:]]
+    assert [row["line"] for row in rows] == [1, 3, 4, 5, 6]
+    assert "7 tags ([door slams] 1" in result.warnings[0]
+    with pytest.raises(sayhear.SayhearError, match="nothing but 1 tag"):
+        sayhear.align(asr, say("cab"), ["[music]"])

@@ -71,8 +71,11 @@ def test_english_is_spelt_out(written, spoken):
     ("mode", "config"),
     [
         ("normalize_false", TextConfig(case="keep", punctuation="keep", spaces="keep", unknown="delete")),
-        ("normalize_true", TextConfig(spell_out="en")),
-        ("base_parser_normalize_true", TextConfig(case="lower", punctuation="keep", spaces="strip", unknown="delete")),
+        ("normalize_true", TextConfig(spell_out="en", tags="keep")),
+        (
+            "base_parser_normalize_true",
+            TextConfig(case="lower", punctuation="keep", spaces="strip", tags="keep", unknown="delete"),
+        ),
     ],
 )
 def test_nemo_parsers(shared, mode, config):

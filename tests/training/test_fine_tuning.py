@@ -1,6 +1,6 @@
 import pytest
 import torch
-from tones import TINY, write_corpus
+from tones import TINY, corpus_saying, write_corpus
 
 import sayhear
 from sayhear.workflows.initial_model import initial_model
@@ -9,7 +9,7 @@ from sayhear.workflows.recipes import Options, load_recipe
 
 
 def start(init, texts, overrides=(), recipe="finetune"):
-    return initial_model(load_recipe(recipe, Options(init=init), overrides), texts)
+    return initial_model(load_recipe(recipe, Options(init=init), overrides), corpus_saying(texts))
 
 
 def test_the_same_alphabet_starts_from_exactly_the_old_model(trained):

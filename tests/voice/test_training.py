@@ -220,3 +220,36 @@ def test_a_gpu_trains_and_speaks_as_the_cpu_does(tone_voice, tone_corpus, tmp_pa
     tuned = sayhear.train("voice-small", tone_corpus, **options)
     mels = [sayhear.load(tuned.model, device=device).mel("ab cd") for device in ("cuda", "cpu")]
     np.testing.assert_allclose(*mels, atol=0.05)
+
+
+def checked(folder, rows, *overrides):
+    corpus = tones.write_corpus(folder, clips=len(rows))
+    tones.edit_rows(corpus, dict(enumerate(rows)))
+    report = sayhear.check(corpus, "voice-small", overrides=[*TINY_VOICE, *overrides])
+    return [(problem.line, problem.kind) for problem in report.problems]
+
+
+def test_no_clip_is_trained_on_whose_text_lost_what_is_said(tmp_path):
+    japanese = [{"text": text, "lang": "ja"} for text in ("ねこ", "猫だ", "いぬ")]
+    assert checked(tmp_path / "kanji", japanese) == [(2, "unknown-symbol")]
+    assert checked(tmp_path / "letters", japanese, "text.units=characters") == []
+    english = [{"text": text, "lang": "en"} for text in ("go | on", "go да", "go [inaudible]")]
+    assert checked(tmp_path / "english", english) == [(2, "unknown-symbol"), (3, "untranscribed-speech")]
+    fixed, rows = ["text.units=characters", "text.symbols=[a,b,' ']"], [{"text": "a, b"}, {"text": "a c"}]
+    assert checked(tmp_path / "fixed", rows, *fixed) == [(2, "unknown-symbol")]
+    assert checked(tmp_path / "asked", rows, *fixed, "text.unknown=delete") == []
+
+
+def test_a_voice_does_not_learn_tags(tmp_path):
+    corpus = tones.write_corpus(tmp_path / "corpus", clips=4)
+    tones.edit_rows(corpus, {0: {"text": "[noise] ab (laughs)"}, 1: {"text": "JO: ab"}})
+    result = train(corpus, tmp_path / "run", steps=1)
+    assert not set("[(nosj:") & set(described(result)["reading"]["symbols"])
+    assert any("3 tags" in warning for warning in result.warnings)
+
+
+def test_several_languages_are_not_read_as_one_unasked(tmp_path):
+    rows = [{"text": "ab", "lang": language} for language in ("de", "en", "en-GB")]
+    with pytest.raises(sayhear.SayhearError, match=r"several languages.*text\.units=characters"):
+        checked(tmp_path / "mixed", rows)
+    assert checked(tmp_path / "accents", rows[1:]) == checked(tmp_path / "asked", rows, "text.language=de") == []

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from small_wav2vec2 import QUICK, SAVED, noise
-from tones import write_corpus
+from tones import corpus_saying, write_corpus
 
 import sayhear
 from sayhear import SayhearError
@@ -18,7 +18,7 @@ SPECIAL = ("<s>", "</s>", "<unk>")
 
 def start(texts, *overrides, init=SAVED / "base"):
     loaded = load_recipe("wav2vec2-finetune", Options(init=init), overrides)
-    model, tokenizer, notes = initial_model(loaded, texts)
+    model, tokenizer, notes = initial_model(loaded, corpus_saying(texts))
     return model, tokenizer, notes, TargetEncoder(loaded.recipe.text, tokenizer)
 
 

@@ -109,7 +109,7 @@ class CtcTask(Task[Batch]):
     def _ids(self, clip: Clip) -> list[int] | None:
         """None for a clip that the vocabulary cannot spell. Only validation keeps those, to count their errors."""
         if clip.token_ids is None:
-            return self._targets(clip.text or "").ids
+            return self._targets(clip.text or "", clip.language).ids
         return list(clip.token_ids) if all(0 <= token < self.model.blank for token in clip.token_ids) else None
 
     def _summed_loss(self, log_probs: Tensor, batch: Batch) -> tuple[Tensor, float]:
@@ -137,9 +137,12 @@ class CtcTask(Task[Batch]):
     def _errors(self, log_probs: Tensor, batch: Batch) -> tuple[Tallies, list[Example]]:
         counts, examples, scores = ErrorCounts(), [], log_probs.detach().cpu().numpy()
         for clip, row, own, frames in zip(batch.clips, batch.audio.rows, scores, self._frames(batch), strict=True):
-            said = self._targets(clip.text).text if clip.text else self.tokenizer.decode(self._ids(clip) or [])
+            if clip.text:
+                said = self._targets(clip.text, clip.language).text
+            else:
+                said = self.tokenizer.decode(self._ids(clip) or [])
             heard = self.tokenizer.decode(greedy_tokens(own[:frames], self.model.blank).ids)
-            counts += (found := count_errors(said, heard))
+            counts += (found := count_errors(said, heard, language=clip.language))
             errors = found.substitutions + found.deletions + found.insertions
             examples.append(Example(row=int(row), said=said, heard=heard, errors=errors))
         return dataclasses.asdict(counts), examples

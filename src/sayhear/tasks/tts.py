@@ -27,7 +27,8 @@ from sayhear.schema import Config
 from sayhear.tasks.base import AddUp, Batch, Loss, Position, Tallies, Task, error_figures
 from sayhear.tasks.flat_start import FlatStart, Utterances
 from sayhear.tasks.voice_samples import Samples, SamplesConfig
-from sayhear.text.reading.reader import Reader
+from sayhear.text.reading.reader import Reader, Tokens
+from sayhear.text.tags import without_tags
 
 UNNAMED = "unnamed"  # the speaker of clips that name none
 _END_TOKENS, _TOKENS_TO_JUDGE_BY = 2, 10
@@ -85,9 +86,11 @@ class TtsTask(Task[Batch]):
         self._rows = {name: row for row, name in enumerate(voice.speakers)}
         self._reported: set[tuple[str, int, str]] = set()
 
-    def ids(self, text: str) -> list[int]:
-        symbols = self.readings.get(text)
-        return self.reader.encode(self.reader.symbols(text) if symbols is None else symbols).ids
+    def tokens(self, transcript: str) -> Tokens:
+        """Of what is spoken of a transcript."""
+        if (text := without_tags(transcript)) not in self.readings:
+            self.readings[text] = self.reader.symbols(text)
+        return self.reader.encode(self.readings[text])
 
     def speaker_row(self, speaker: str) -> int | None:
         """A voice with one speaker takes any name for that one."""
@@ -97,7 +100,7 @@ class TtsTask(Task[Batch]):
         """The ids of each clip that still has room for them. Trimming its silence may have left it too short."""
         frames, fitting = self.model.usable_frames(torch.from_numpy(batch.audio.lengths)).tolist(), {}
         for index, clip in enumerate(batch.clips):
-            if len(ids := self.ids(clip.text or "")) <= frames[index]:
+            if len(ids := self.tokens(clip.text or "").ids) <= frames[index]:
                 fitting[index] = ids
             elif (place := (clip.file, clip.line, clip.id)) not in self._reported:
                 self._reported.add(place)
@@ -181,14 +184,13 @@ class TtsTask(Task[Batch]):
     def _judged(self, judge: Recognizer, clips: Sequence[Clip]) -> dict[str, float]:
         voice, counts = Voice(self.voice, quiet=True), ErrorCounts()
         for clip in clips:
-            vector = self._vectors([clip])
+            text, vector = without_tags(clip.text or ""), self._vectors([clip])
             try:
-                samples = voice.speak(clip.text or "", speaker=None if vector is None else vector[0].tolist()).samples
+                samples = voice.speak(text, speaker=None if vector is None else vector[0].tolist()).samples
             except SayhearError:  # a voice that cannot speak yet has said nothing
                 samples = np.zeros(0, np.float32)
-            counts += count_errors(
-                clip.text or "", judge.transcribe(samples, voice.sample_rate).text if len(samples) else ""
-            )
+            heard = judge.transcribe(samples, voice.sample_rate).text if len(samples) else ""
+            counts += count_errors(text, heard, language=clip.language or self.voice.reading.language or "")
         return dataclasses.asdict(counts)
 
     def figures(self, tallies: Tallies) -> dict[str, float]:

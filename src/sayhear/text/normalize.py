@@ -8,16 +8,19 @@ import re
 import string
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Annotated, Literal
 
 from pydantic import Field, StrictBool, StringConstraints
 
 from sayhear.schema import Config
 from sayhear.spelling import JOINERS, PunctuationRemover, is_gap, is_invisible, lower
+from sayhear.text.dotless import lower_dotless
 from sayhear.text.english import spell_out
+from sayhear.text.tags import Aside, may_have_tags, remove, tags_in
 
 _WORDS_REMEMBERED = 200_000
+_SPECIAL_SYMBOLS = {"<unk>", "[unk]", "<s>", "</s>", "<pad>", "[pad]"}  # of a vocabulary; they name no sound
 _TokenId = Annotated[int, Field(ge=0, strict=True)]
 
 
@@ -27,6 +30,8 @@ class TextConfig(Config):
     case: Literal["auto", "lower", "keep"] = "auto"
     punctuation: Literal["auto", "remove", "keep"] = "auto"
     spaces: Literal["collapse", "strip", "keep"] = "collapse"
+    # Such as [noise]. `auto` removes them unless all else is kept; one that a fixed vocabulary lists always stays.
+    tags: Literal["auto", "remove", "keep"] = "auto"
     spell_out: Literal["en"] | None = None  # numbers, abbreviations and signs as words of this language
     replace: dict[Annotated[str, StringConstraints(min_length=1)], str] = Field(default_factory=dict)
     # A symbol outside the vocabulary: skip the clip, delete it, use the tokenizer's unknown token or this id.
@@ -35,7 +40,7 @@ class TextConfig(Config):
     end_token: StrictBool | _TokenId = False
 
     def __hash__(self) -> int:
-        return hash((self.case, self.punctuation, self.spaces, self.spell_out, *sorted(self.replace)))
+        return hash((self.case, self.punctuation, self.spaces, self.tags, self.spell_out, *sorted(self.replace)))
 
 
 def capital_of(letter: str) -> str | None:
@@ -51,12 +56,14 @@ def is_in_capitals(alphabet: Collection[str]) -> bool:
 class _Respeller(dict[int, str]):
     """A `str.translate` table from characters that an alphabet lacks to equivalent forms that it has."""
 
-    def __init__(self, alphabet: frozenset[str], any_case: bool) -> None:
-        self._alphabet, self._any_case = alphabet, any_case
+    def __init__(self, alphabet: frozenset[str], any_case: bool, turkic: bool) -> None:
+        self._alphabet, self._any_case, self._turkic = alphabet, any_case, turkic
 
     def __missing__(self, code: int) -> str:
         character = chr(code)
         cases = [character, lower(character), character.upper()] if self._any_case else [character]
+        if self._any_case and self._turkic and character == "i":
+            cases.insert(1, "İ")
         forms = cases + [unicodedata.normalize("NFD", form) for form in cases]
         self[code] = result = next((form for form in forms if self._alphabet.issuperset(form)), character)
         return result
@@ -76,15 +83,20 @@ class _Words(dict[str, str]):
 
 
 class Normalizer:
-    """`normalize` with its tables made once, for many transcripts."""
+    """`normalize` with its tables made once, for many transcripts.
 
-    def __init__(self, config: TextConfig, alphabet: Collection[str] | None = None) -> None:
-        self._config = config
+    With `turkic_corpus`, a transcript that names no language is taken for Turkish or Azeri.
+    """
+
+    def __init__(
+        self, config: TextConfig, alphabet: Collection[str] | None = None, *, turkic_corpus: bool = False
+    ) -> None:
+        self._config, self._turkic_corpus = config, turkic_corpus
         symbols = frozenset(alphabet or ())
         letters = frozenset(symbol for symbol in symbols if len(symbol) == 1)
         both_cases = any(map(str.isupper, letters)) and not is_in_capitals(letters)
         self._lower = config.case == "lower" or (config.case == "auto" and not both_cases)
-        self._respeller = None if alphabet is None else _Respeller(letters, config.case != "keep")
+        self._respeller = None if alphabet is None else _Respeller(letters, config.case != "keep", turkic_corpus)
 
         kept = letters if config.punctuation == "auto" else frozenset[str]()
         self._remove_punctuation = PunctuationRemover(kept, None if alphabet is None else letters)
@@ -96,26 +108,53 @@ class Normalizer:
         # A symbol such as "<noise>" stands for a whole word, whatever its case and punctuation.
         tags = "|".join(re.escape(symbol) for symbol in sorted(symbols - letters) if symbol)
         self._tag = re.compile(rf"(?<!\S)({tags})(?!\S)") if tags else None
+        verbatim = config.case == config.punctuation == config.spaces == "keep"
+        self._keeps_tags = config.tags == "keep" or (config.tags == "auto" and verbatim)
+        self._listed_tags = {symbol for symbol in symbols - letters if symbol.lower() not in _SPECIAL_SYMBOLS}
         self._words = _Words(self._prepare_around_tags)
-        # Whether a text comes out as its words would, one by one.
+        # Whether a plain text comes out as its words would, one by one.
         self.by_word = (
             config.spaces == "collapse" and not config.spell_out and not re.search(r"\s", "".join(config.replace))
         )
 
-    def word_counts(self, texts: Iterable[str]) -> Counter[str]:
+    def is_word_by_word(self, text: str, language: str = "") -> bool:
+        """Whether this text comes out as its words would, one by one."""
+        if not self.by_word or may_have_tags(text):
+            return False
+        return "I" not in text or (not self._turkic_corpus and lower_dotless(text, language) == text)
+
+    def removed_tags(self, text: str) -> list[Aside]:
+        if self._keeps_tags:
+            return []
+        return [tag for tag in tags_in(text) if tag.text not in self._listed_tags]
+
+    def word_counts(self, texts: Iterable[str | None], languages: Iterable[str] | None = None) -> Counter[str]:
         """How often each word occurs in `texts` once they are normalised."""
-        if not self.by_word:
-            return Counter(itertools.chain.from_iterable(self(text).split() for text in texts))
         counts: Counter[str] = Counter()
-        for written, count in Counter(itertools.chain.from_iterable(map(str.split, texts))).items():
+
+        def plain_texts() -> Iterator[str]:
+            for text, language in zip(texts, languages or itertools.repeat(""), strict=False):
+                if text and self.is_word_by_word(text, language):
+                    yield text
+                elif text:
+                    counts.update(self(text, language).split())
+
+        for written, count in Counter(itertools.chain.from_iterable(map(str.split, plain_texts()))).items():
             for word in self(written).split():
                 counts[word] += count
         return counts
 
-    def __call__(self, text: str) -> str:
+    def __call__(self, text: str, language: str = "") -> str:
         config = self._config
         for old, new in config.replace.items():
             text = unicodedata.normalize("NFC", text).replace(unicodedata.normalize("NFC", old), new)
+        text = unicodedata.normalize("NFC", text)
+        if may_have_tags(text):
+            text = remove(text, self.removed_tags(text))
+        if self._lower and "I" in text:
+            parts = self._tag.split(text) if self._tag else [text]
+            parts[::2] = (lower_dotless(part, language, turkic_corpus=self._turkic_corpus) for part in parts[::2])
+            text = "".join(parts)
         if config.spaces == "collapse" and not config.spell_out:  # no word depends on its neighbours
             return " ".join(filter(None, map(self._words.__getitem__, text.split())))
         text = self._prepare_around_tags(text)
@@ -124,7 +163,6 @@ class Normalizer:
         return text.strip() if config.spaces == "strip" else text
 
     def _prepare_around_tags(self, text: str) -> str:
-        text = unicodedata.normalize("NFC", text)
         parts = self._tag.split(text) if self._tag else [text]
         parts[::2] = map(self._prepare, parts[::2])
         return "".join(parts)

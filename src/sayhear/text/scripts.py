@@ -31,6 +31,10 @@ _SPACED_WORD = rf"(?:(?!{_OPENING}+{_LETTER})[^{_GAP}{_LETTER}]{_MARKS})+"
 _WORD = regex.compile(rf"{_UNSPACED_WORD}|{_SPACED_WORD}", regex.V1)
 _GAPS = regex.compile(rf"{_GAP}+", regex.V1)
 _UNSPACED_CHARACTER = regex.compile(rf"{_UNSPACED}|{_WIDE_PUNCTUATION}", regex.V1)
+_OPTIONAL_SPACE = regex.compile(
+    rf"(?<=(?:{_UNSPACED}|{_WIDE_PUNCTUATION})[\p{{P}}\p{{M}}]*) +| +(?=\p{{P}}*(?:{_UNSPACED}|{_WIDE_PUNCTUATION}))",
+    regex.V1,
+)
 _STARTS_UNSPACED = regex.compile(rf"\p{{P}}*(?:{_UNSPACED}|{_WIDE_PUNCTUATION})", regex.V1)
 _ENDS_UNSPACED = regex.compile(rf"(?:{_UNSPACED}|{_WIDE_PUNCTUATION})[\p{{P}}\p{{M}}\p{{Cf}}]*$", regex.V1)
 
@@ -43,6 +47,11 @@ def is_unspaced(character: str) -> bool:
 def has_unspaced(text: str) -> bool:
     """Whether any character of `text` is unspaced."""
     return not text.isascii() and _UNSPACED_CHARACTER.search(text) is not None
+
+
+def without_optional_spaces(text: str) -> str:
+    """Without the spaces beside an unspaced character, which writers put in or leave out as they please."""
+    return text if text.isascii() else _OPTIONAL_SPACE.sub("", text)
 
 
 def word_spans(text: str) -> list[tuple[int, int]]:

@@ -19,9 +19,9 @@ class Target:
 class TargetEncoder:
     """Applies all of a `TextConfig`: normalising, the rule for unknown symbols, start and end tokens."""
 
-    def __init__(self, config: TextConfig, tokenizer: Tokenizer) -> None:
+    def __init__(self, config: TextConfig, tokenizer: Tokenizer, *, turkic_corpus: bool = False) -> None:
         self._config, self._tokenizer = config, tokenizer
-        self.normalize = Normalizer(config, tokenizer.alphabet)
+        self.normalize = Normalizer(config, tokenizer.alphabet, turkic_corpus=turkic_corpus)
         self._start = self._mark("start_token", config.start_token, tokenizer.bos_id)
         self._end = self._mark("end_token", config.end_token, tokenizer.eos_id)
         self._unknown_id = None
@@ -42,8 +42,8 @@ class TargetEncoder:
             return [own] if setting and own is not None else []
         return [self._checked(key, setting)]
 
-    def __call__(self, transcript: str) -> Target:
-        text = spelt = self.normalize(transcript)
+    def __call__(self, transcript: str, language: str = "") -> Target:
+        text = spelt = self.normalize(transcript, language)
         if unknown := self._tokenizer.unknown(text):
             if self._config.unknown == "skip":
                 return Target(text, None, unknown)

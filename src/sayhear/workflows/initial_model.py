@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from sayhear.data.corpus import Corpus
 from sayhear.errors import SayhearError
 from sayhear.inference.folder import Model, blank_model
 from sayhear.inference.weights import misfits
@@ -18,7 +19,7 @@ from sayhear.recipe import Recipe, differences
 from sayhear.text.tokenizers import Tokenizer
 from sayhear.workflows.models import open_stored
 from sayhear.workflows.recipes import LoadedRecipe, with_model_changes
-from sayhear.workflows.vocabulary import Texts, carry_head, new_tokenizer, tokenizer_after
+from sayhear.workflows.vocabulary import carry_head, new_tokenizer, tokenizer_after
 
 _TRAINING_ONLY = {"dither", "narrowband_prob", "narrowband_hz", "dropout", "gradient_scale", "init"}
 _HARMLESS_TO_WEIGHTS = ("dropout", "init", "layer_drop", "checkpointing")
@@ -80,17 +81,17 @@ def _carry_network(old: Model, new: Model, loaded: LoadedRecipe[Recipe]) -> None
     new.encoder.load_state_dict(weights)
 
 
-def initial_model(loaded: LoadedRecipe[Recipe], texts: Texts) -> tuple[CtcModel, Tokenizer, list[str]]:
+def initial_model(loaded: LoadedRecipe[Recipe], corpus: Corpus) -> tuple[CtcModel, Tokenizer, list[str]]:
     """A recogniser, its tokenizer, and what the user should know about them."""
     recipe = loaded.recipe
     if recipe.init is None:
         assert recipe.model is not None
-        tokenizer, notes = new_tokenizer(recipe, texts)
+        tokenizer, notes = new_tokenizer(recipe, corpus)
         return blank_model(recipe.model, tokenizer, loaded.source, recipe.seed), tokenizer, notes
 
     old, old_tokenizer = open_stored(recipe.init)
     if old_tokenizer:
-        tokenizer, notes = tokenizer_after(old_tokenizer, recipe, texts)
+        tokenizer, notes = tokenizer_after(old_tokenizer, recipe, corpus)
     elif recipe.tokenizer.reuse in ("keep", "extend"):
         raise SayhearError(
             f"{recipe.init}: is only pre-trained, so it has no vocabulary to reuse; remove tokenizer.reuse"
@@ -98,7 +99,7 @@ def initial_model(loaded: LoadedRecipe[Recipe], texts: Texts) -> tuple[CtcModel,
     else:
         # Its 50 frames a second suit characters, which are also what can be exported.
         undecided = recipe.tokenizer.kind == "auto" and not recipe.tokenizer.is_fixed
-        tokenizer, notes = new_tokenizer(recipe, texts, characters=undecided)
+        tokenizer, notes = new_tokenizer(recipe, corpus, characters=undecided)
         tokenizer.tight_punctuation = False
     config = _config_after(old, loaded, notes)
     if (config.blank_position or 0) > len(tokenizer.symbols):

@@ -14,6 +14,7 @@ from sayhear.inference.align.hearing import Ear, Heard
 from sayhear.inference.align.placing import Placing
 from sayhear.inference.recognizer import Recognizer
 from sayhear.results import TranscriptMatch
+from sayhear.text.tags import without_tags
 from sayhear.workflows.scores import loaded_batches
 
 
@@ -28,7 +29,7 @@ def _hear(corpus: Corpus, recognizer: Recognizer, ear: Ear, faults: list[Problem
 
 def score_of(ear: Ear, heard: Heard, text: str) -> float | None:
     """None if the model cannot spell most of the text."""
-    placing = Placing(ear, heard, [text.split()])
+    placing = Placing(ear, heard, [without_tags(text).split()])
     words = range(len(placing.words))
     return placing.score(words, 0, len(heard.costs)) if placing.can_judge(words) else None
 

@@ -20,6 +20,7 @@ from sayhear.recipe import HybridRecipe, Recipe, VoiceRecipe
 from sayhear.tasks.contrastive import ContrastiveTask
 from sayhear.tasks.ctc import CtcTask
 from sayhear.tasks.tts import TtsTask
+from sayhear.text.dotless import looks_turkic
 from sayhear.text.targets import TargetEncoder
 from sayhear.training.feed import ClipJob, TrainFeed, ValidFeed
 from sayhear.training.job import AnyJob, Job
@@ -75,8 +76,8 @@ def _pretraining(loaded: LoadedRecipe[Recipe], dataset: Dataset) -> tuple[Contra
 def _recognising(loaded: LoadedRecipe[Recipe], dataset: Dataset) -> tuple[CtcTask, Dataset, list[str]]:
     recipe = loaded.recipe
     dataset.corpus.require_text()
-    model, tokenizer, warnings = initial_model(loaded, dataset.corpus.texts)
-    targets = TargetEncoder(recipe.text, tokenizer)
+    model, tokenizer, warnings = initial_model(loaded, dataset.corpus)
+    targets = TargetEncoder(recipe.text, tokenizer, turkic_corpus=looks_turkic(dataset.corpus.texts))
     screening = screen(dataset.corpus, model, targets, loaded.prefix)
     if screening.problems:
         dataset = dataset.select(screening.usable)

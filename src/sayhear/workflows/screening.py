@@ -15,6 +15,7 @@ import torch
 from sayhear import console
 from sayhear.data.corpus import Corpus, Problem
 from sayhear.models.ctc import CtcModel
+from sayhear.text.tags import describe_tags
 from sayhear.text.targets import Target, TargetEncoder
 from sayhear.workflows.vocabulary import listed
 
@@ -52,8 +53,9 @@ class WordFrames(dict[str, float]):
             self[word] = frames
         return frames
 
-    def surely_fit(self, text: str, frames: int) -> bool:
-        return self._targets.normalize.by_word and 0 < sum(map(self.__getitem__, text.split())) <= frames
+    def surely_fit(self, text: str, frames: int, language: str = "") -> bool:
+        by_word = self._targets.normalize.is_word_by_word(text, language)
+        return by_word and 0 < sum(map(self.__getitem__, text.split())) <= frames
 
 
 def _fault(target: Target, frames: int, symbols: int) -> tuple[str, str] | None:
@@ -79,21 +81,22 @@ def screen(corpus: Corpus, model: CtcModel, targets: TargetEncoder, key_prefix: 
     samples = torch.from_numpy(np.rint(corpus.seconds * model.sample_rate).astype(np.int64))
     frames, given_ids = model.lengths(samples).tolist(), corpus.has_token_ids.tolist()
     usable, problems = np.ones(len(corpus), bool), []
-    unknown: Counter[str] = Counter()
+    unknown, tags = Counter[str](), Counter[str]()
     words, changed, with_digits = WordFrames(targets), "", ""
     with console.Progress("checking transcripts", len(corpus)) as progress:
-        for row, written in enumerate(corpus.texts):
+        for row, (written, language) in enumerate(zip(corpus.texts, corpus.languages, strict=True)):
             text, fault = written or "", None
             if given_ids[row]:
                 fault = _fault(Target("", list(corpus[row].token_ids or ()), set()), frames[row], model.blank)
-            elif not words.surely_fit(text, frames[row]):
-                unknown.update((target := targets(text)).unknown)
+            elif not words.surely_fit(text, frames[row], language):
+                tags.update(tag.text for tag in targets.normalize.removed_tags(text))
+                unknown.update((target := targets(text, language)).unknown)
                 fault = _fault(target, frames[row], model.blank)
             if fault:
                 usable[row], clip = False, corpus[row]
                 problems.append(Problem(clip.file, clip.line, *fault))
             elif not given_ids[row]:
-                if not changed and (normalized := targets.normalize(text)) != text:
+                if not changed and (normalized := targets.normalize(text, language)) != text:
                     changed = " becomes ".join(
                         repr(form[:60] + "..." * (len(form) > 60)) for form in (text, normalized)
                     )
@@ -107,6 +110,10 @@ def screen(corpus: Corpus, model: CtcModel, targets: TargetEncoder, key_prefix: 
         warnings.append(
             f"transcripts are normalised for training: {changed}. To keep case and punctuation, "
             f"add {key_prefix}text.case=keep {key_prefix}text.punctuation=keep"
+        )
+    if tags:
+        warnings.append(
+            f"the transcripts are learned without {describe_tags(tags)}; {key_prefix}text.tags=keep keeps tags"
         )
     if unknown:
         counted = ", ".join(f"{symbol!r} in {clips:,}" for symbol, clips in unknown.most_common(30))

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Sequence
 import torch
 
 from sayhear.console import some_of
+from sayhear.data.corpus import Corpus
 from sayhear.models.ctc import CtcModel
 from sayhear.recipe import Recipe
+from sayhear.text.dotless import looks_turkic
 from sayhear.text.normalize import Normalizer, capital_of, is_in_capitals
 from sayhear.text.tokenizers import CharacterTokenizer, Tokenizer, build_tokenizer
-
-Texts = Sequence[str | None]
 
 _FAMILIES = {"characters": "characters", "bpe": "sentencepiece", "unigram": "sentencepiece", "wordpiece": "wordpiece"}
 _WORD_MARKS = str.maketrans("▁", " ")
@@ -26,50 +26,53 @@ def listed(symbols: Iterable[str], most: int = 40) -> str:
     return some_of(map(repr, symbols), most, " ")
 
 
-def _words(texts: Texts, recipe: Recipe, alphabet: frozenset[str] | None = None) -> Counter[str]:
+def _words(corpus: Corpus, recipe: Recipe, alphabet: frozenset[str] | None = None) -> Counter[str]:
     """The words to fit a vocabulary to; none if the recipe fixes it."""
     if recipe.tokenizer.is_fixed:
         return Counter()
-    return Normalizer(recipe.text, alphabet).word_counts(filter(None, texts))
+    normalizer = Normalizer(recipe.text, alphabet, turkic_corpus=looks_turkic(corpus.texts))
+    return normalizer.word_counts(corpus.texts, corpus.languages)
 
 
-def new_tokenizer(recipe: Recipe, texts: Texts, *, characters: bool = False) -> tuple[Tokenizer, list[str]]:
+def new_tokenizer(recipe: Recipe, corpus: Corpus, *, characters: bool = False) -> tuple[Tokenizer, list[str]]:
     """The recipe's tokenizer, or with `characters` one of that kind."""
     config = recipe.tokenizer.model_copy(update={"kind": "characters"}) if characters else recipe.tokenizer
-    return build_tokenizer(config, _words(texts, recipe))
+    return build_tokenizer(config, _words(corpus, recipe))
 
 
-def _extended(old: Tokenizer, recipe: Recipe, texts: Texts) -> Tokenizer | None:
+def _extended(old: Tokenizer, recipe: Recipe, corpus: Corpus) -> Tokenizer | None:
     """The old characters and, in their case, the transcripts' new ones. None if hardly a letter is shared."""
     capitals = recipe.text.case != "keep" and is_in_capitals(old.alphabet)
     # A letter that capitals would lose, as ß does in SS, becomes a symbol of its own.
-    written = set("".join(filter(None, texts))) if capitals else set()
-    words = _words(texts, recipe, old.alphabet | {c for c in written if c.islower() and capital_of(c) is None})
+    written = set("".join(filter(None, corpus.texts))) if capitals else set()
+    if capitals and looks_turkic(corpus.texts):  # I stands for ı among Turkish capitals, and for i among others
+        written = written - {"ı"} if "İ" in old.alphabet else written | {"ı"}
+    words = _words(corpus, recipe, old.alphabet | {c for c in written if c.islower() and capital_of(c) is None})
     unknown = {symbol for word in words for symbol in old.unknown(word)}
     letters = sum(len(word) * count for word, count in words.items())
     strange = sum(sum(map(unknown.__contains__, word)) * count for word, count in words.items())
     if recipe.tokenizer.reuse == "auto" and strange > _ANOTHER_SCRIPT * letters:
         return None
-    if any(" " in text for text in filter(None, texts)):
+    if any(" " in text for text in filter(None, corpus.texts)):
         unknown |= old.unknown(" ")
     return CharacterTokenizer([*old.symbols, *sorted({(capitals and capital_of(c)) or c for c in unknown})])
 
 
-def tokenizer_after(old: Tokenizer, recipe: Recipe, texts: Texts) -> tuple[Tokenizer, list[str]]:
+def tokenizer_after(old: Tokenizer, recipe: Recipe, corpus: Corpus) -> tuple[Tokenizer, list[str]]:
     """The recipe's own vocabulary if it fixes one; else the old one, kept, extended or replaced."""
     config = recipe.tokenizer
     if config.reuse == "keep":
         return old, []
     if config.is_fixed or (config.reuse != "extend" and _FAMILIES.get(config.kind, old.kind) != old.kind):
-        return new_tokenizer(recipe, texts)
+        return new_tokenizer(recipe, corpus)
     if old.kind == "characters":
-        extended = None if config.reuse == "replace" else _extended(old, recipe, texts)
-        tokenizer, notes = (extended, []) if extended else new_tokenizer(recipe, texts, characters=True)
+        extended = None if config.reuse == "replace" else _extended(old, recipe, corpus)
+        tokenizer, notes = (extended, []) if extended else new_tokenizer(recipe, corpus, characters=True)
         tokenizer.tight_punctuation = old.tight_punctuation
         return tokenizer, notes
 
-    words = _words(texts, recipe, old.alphabet)
-    spaced = any(" " in text for text in filter(None, texts))
+    words = _words(corpus, recipe, old.alphabet)
+    spaced = any(" " in text for text in filter(None, corpus.texts))
     if config.reuse == "replace" or any(map(old.unknown, [*words, " " * spaced])):
         # A model that was built for word pieces may have too few frames for characters.
         pieces = config.model_copy(update={"kind": "bpe"}) if config.kind in ("auto", "characters") else config

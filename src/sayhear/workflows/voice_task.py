@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -9,14 +10,18 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from sayhear.console import some_of
 from sayhear.data.corpus import Clip, Problem
 from sayhear.data.dataset import Dataset
 from sayhear.errors import SayhearError
 from sayhear.formats.coqui.speakers import ClipVectors
 from sayhear.inference.recognizer import Recognizer
 from sayhear.recipe import VoiceRecipe
+from sayhear.spelling import is_said
 from sayhear.tasks.tts import TtsTask, does_not_fit
-from sayhear.text.reading.reader import Tokens, describe
+from sayhear.text.reading.reader import Reader, Tokens, Units, describe
+from sayhear.text.tags import count_tags, describe_tags, tags_in, without_tags
+from sayhear.text.variants import unify_spelling
 from sayhear.training.feed import ClipJob
 from sayhear.workflows.initial_voice import initial_voice
 from sayhear.workflows.models import open_model, open_voice
@@ -27,11 +32,40 @@ Loaded = LoadedRecipe[VoiceRecipe]
 
 _SECONDS_TO_FIT_A_GUIDE, _ENOUGH_SECONDS_UNGUIDED = 1200, 2 * 3600
 _SENTENCES_TO_SPEAK, _LONGEST_TO_SPEAK, _SYMBOLS_NAMED = 3, 200, 30
+_WITH_UNKNOWN_SYMBOLS = {
+    None: "a clip that would lose a sound is left out, and a mark is left out or read as a like one",
+    "delete": "they are left out or read as a like mark",
+    "skip": "those clips are left out",
+}
 
 
-def _fault(task: TtsTask, clip: Clip, tokens: Tokens, frames: int, skip_unknown: bool) -> tuple[str, str] | None:
-    if skip_unknown and (lacking := [symbol for symbol, other in tokens.unknown.items() if not other]):
+def _is_sound(symbol: str, units: Units) -> bool:
+    """Whether a text that loses this symbol no longer says all that is heard. Stress and length marks are not."""
+    if units == "phonemes":
+        return symbol.isalnum() and unicodedata.category(symbol) != "Lm"
+    is_spelling_mark = unicodedata.category(symbol)[0] == "M" and unify_spelling(symbol) != ""
+    return is_said(symbol) or is_spelling_mark
+
+
+def _lost_speech(loaded: Loaded, reader: Reader, transcript: str, tokens: Tokens) -> tuple[str, str] | None:
+    """The fault of a clip in which something is said that its tokens lack."""
+    prefix, rule = loaded.prefix, loaded.recipe.text.unknown
+    if gaps := [tag.text for tag in tags_in(transcript) if tag.stands_for_speech]:
+        return "untranscribed-speech", f"{gaps[0]} stands for speech that the text lacks; write what is said"
+    if unread := [symbol for symbol in reader.unspoken(without_tags(transcript)) if is_said(symbol)]:
+        return "unknown-symbol", (
+            f"espeak-ng cannot read {some_of(map(describe, unread), 10, ' ')} in '{reader.config.language}'; respell "
+            f"the text, give a {prefix}text.lexicon, or learn from letters with {prefix}text.units=characters"
+        )
+    lacking = [symbol for symbol, stand_in in tokens.unknown.items() if not stand_in]
+    if rule != "skip":
+        lacking = [symbol for symbol in lacking if rule != "delete" and _is_sound(symbol, reader.config.units)]
+    if lacking:
         return "unknown-symbol", f"the vocabulary lacks {' '.join(map(describe, lacking))}; respell the text"
+    return None
+
+
+def _fault(task: TtsTask, clip: Clip, tokens: Tokens, frames: int) -> tuple[str, str] | None:
     if not tokens.speakable:
         return "empty-text", "the text has nothing that the voice can say; write out what is said"
     if len(tokens.ids) > frames:
@@ -51,16 +85,13 @@ def screen_for_voice(loaded: Loaded, task: TtsTask, dataset: Dataset, training: 
     """The clips that the voice can take, with the rest as problems, and warnings on symbols that are lost."""
     corpus, reader, prefix = dataset.corpus, task.reader, loaded.prefix
     samples = torch.from_numpy(np.rint(corpus.seconds * task.model.sample_rate).astype(np.int64))
-    skip_unknown = loaded.recipe.text.unknown == "skip"
     usable, problems, unknown, unspoken = np.ones(len(corpus), bool), [], Counter[str](), Counter[str]()
     for row, (clip, frames) in enumerate(zip(corpus, task.model.usable_frames(samples).tolist(), strict=True)):
         text = clip.text or ""
-        if text not in task.readings:
-            task.readings[text] = reader.symbols(text)
-        tokens = reader.encode(task.readings[text])
+        tokens = task.tokens(text)
         unknown.update(tokens.unknown.keys())
-        unspoken.update(reader.unspoken(text))
-        if fault := _fault(task, clip, tokens, frames, skip_unknown):
+        unspoken.update(symbol for symbol in reader.unspoken(without_tags(text)) if not is_said(symbol))
+        if fault := _lost_speech(loaded, reader, text, tokens) or _fault(task, clip, tokens, frames):
             usable[row] = False
             problems.append(Problem(clip.file, clip.line, *fault))
     if problems:
@@ -68,10 +99,12 @@ def screen_for_voice(loaded: Loaded, task: TtsTask, dataset: Dataset, training: 
         dataset.corpus.problems += problems
 
     warnings = []
+    if tags := count_tags(corpus.texts):
+        warnings.append(f"{corpus.name}: the transcripts are read without {describe_tags(tags)}")
     if unknown:
         warnings.append(
             f"{corpus.name}: {len(unknown)} symbols are outside the vocabulary ({_counted(unknown)} clips), so "
-            + ("those clips are left out" if skip_unknown else "they are left out or read as a like mark")
+            + _WITH_UNKNOWN_SYMBOLS.get(loaded.recipe.text.unknown, _WITH_UNKNOWN_SYMBOLS[None])
             + f"; {prefix}text.unknown=add adds them" * training
         )
     if unspoken:
@@ -85,7 +118,7 @@ def screen_for_voice(loaded: Loaded, task: TtsTask, dataset: Dataset, training: 
 def _choose_sentences(loaded: Loaded, task: TtsTask, dataset: Dataset) -> list[str]:
     """Settle which test sentences are spoken, by default the longest of `dataset`'s; return warnings on them."""
     if loaded.recipe.samples.sentences is None:
-        texts = {text for text in dataset.corpus.texts[:1000] if text and len(text) <= _LONGEST_TO_SPEAK}
+        texts = {without_tags(text) for text in dataset.corpus.texts[:1000] if text and len(text) <= _LONGEST_TO_SPEAK}
         task.samples.sentences = sorted(texts, key=lambda text: (-len(text), text))[:_SENTENCES_TO_SPEAK]
         return []
     warnings, kept = [], []

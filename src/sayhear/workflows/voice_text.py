@@ -17,16 +17,23 @@ from sayhear.schema import explain
 from sayhear.text.reading.languages import base_language, espeak_language, guess_language
 from sayhear.text.reading.lexicon import read_lexicon
 from sayhear.text.reading.reader import Reader, ReadingConfig, describe
+from sayhear.text.tags import without_tags
 from sayhear.workflows.recipes import LoadedRecipe
 
 _MARKS = {"blank": "<BLNK>", "start": "<BOS>", "end": "<EOS>"}
 _TEXTS_TO_GUESS_FROM, _RARE = 5000, 3
 
 
-def _language_of(corpus: Corpus, notes: list[str]) -> str | None:
+def _language_of(corpus: Corpus, text: VoiceTextConfig, prefix: str, notes: list[str]) -> str | None:
     listed = [language for language, _ in Counter(corpus.languages).most_common() if language]
-    if len(listed) > 1:
-        notes.append(f"the corpus has several languages ({', '.join(listed[:8])}), but a voice reads all text as one")
+    if len({base_language(espeak_language(language) or language.lower()) for language in listed}) > 1:
+        mixed = f"has several languages ({', '.join(listed[:8])}), but a voice reads all text as one"
+        if not text.language and text.units != "characters":
+            raise SayhearError(
+                f"{corpus.name}: {mixed}, so the others would get wrong phonemes. Train on the clips of one, or add "
+                f"{prefix}text.units=characters to learn from letters, or {prefix}text.language=CODE to read all so"
+            )
+        notes.append(f"the corpus {mixed}")
     code = (
         listed[0] if listed else guess_language(t or "" for t in itertools.islice(corpus.texts, _TEXTS_TO_GUESS_FROM))
     )
@@ -60,7 +67,7 @@ def _settings(
 ) -> dict[str, object]:
     text = loaded.recipe.text
     settings: dict[str, object] = old.model_dump() if old else dict(_MARKS)
-    found, known = _language_of(corpus, notes), old.language if old else None
+    found, known = _language_of(corpus, text, loaded.prefix, notes), old.language if old else None
     # A trained voice keeps its own accent of the corpus's language, and otherwise takes the corpus's.
     code = text.language or (known if not found or base_language(found) == base_language(known) else found)
     wanted = text.model_copy(update={"units": text.units or (old.units if old else None)})
@@ -91,8 +98,8 @@ def reading_for(
     reader, readings = Reader(config.model_copy(update={"symbols": base, **dict.fromkeys(_MARKS)})), dict[str, str]()
     with console.Progress("reading transcripts", len(corpus)) as progress:
         for row, written in enumerate(corpus.texts):
-            if written and written not in readings:
-                readings[written] = reader.symbols(written)
+            if (spoken := without_tags(written or "")) and spoken not in readings:
+                readings[spoken] = reader.symbols(spoken)
             progress.update(row)
 
     counts = Counter(itertools.chain.from_iterable(readings.values()))

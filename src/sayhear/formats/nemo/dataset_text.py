@@ -44,6 +44,8 @@ def read_text(section: Section, *, training: bool, labels: list[str] | None, sub
             fields |= _PARSERS[parser] | ({"spaces": "strip"} if verbatim else {})
         else:
             fields = {"unknown": fields.get("unknown", "skip")} | _PARSERS[parser]
+        if verbatim and normalizing:
+            fields["tags"] = "keep"
         _read_indices(section, fields, labels)
 
     for name, field in (("bos_id", "start_token"), ("eos_id", "end_token")):

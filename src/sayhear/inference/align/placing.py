@@ -6,16 +6,19 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
+import numpy.typing as npt
 
 from sayhear.decode.anchors import AnchoredBand, anchors
 from sayhear.decode.forced import NAT, WORST, best_path, labels_of
-from sayhear.inference.align.hearing import Ear, Heard
+from sayhear.inference.align.hearing import Ear, Heard, length_of
 from sayhear.inference.align.script import Script
 from sayhear.results import Word
+from sayhear.text.scripts import split_words
 
 _ANCHOR_LETTERS = 10
 _LONGEST_WORDS, _PIECE_WORDS = 100, 20  # a longer passage is searched in pieces, of which any may be missing
 _WINDOW_LETTERS = 16
+_HAIR = 1e-9  # parts one token's end from the next one's start
 
 
 class Placing:
@@ -65,6 +68,14 @@ class Placing:
         surprises = self._surprises[self._tokens(range(word, word + 1))]
         return round(float(np.exp(-surprises.max())), 4) if len(surprises) else 0.0
 
+    def _agreements(self, words: range) -> npt.NDArray[np.float64]:
+        return np.clip(1 - self._surprises[self._tokens(words)] * NAT / WORST, 0, 1)
+
+    def agreement(self, words: range) -> float | None:
+        """From 0 to 1: how likely the model found their letters, on average. None if it spells none of them."""
+        agreements = self._agreements(words)
+        return float(agreements.mean()) if len(agreements) else None
+
     def heard_between(self, start: int, end: int) -> range:
         """The heard tokens that lie wholly between two frames."""
         first = int(np.searchsorted(self.heard.starts, start))
@@ -96,7 +107,7 @@ class Placing:
             own = extra[inside.start - span.start : inside.stop - span.start]
             own[np.cumsum(own) <= sum(self.spellings[word].unspelt for word in hole)] = 0
         order = np.argsort(np.append(self._starts[tokens], heard.starts[span.start : span.stop]), kind="stable")
-        agreements = np.append(np.clip(1 - self._surprises[tokens] * NAT / WORST, 0, 1), np.zeros(len(extra)))
+        agreements = np.append(self._agreements(words), np.zeros(len(extra)))
         letters = np.repeat(agreements[order], np.append(self._lengths[tokens], extra)[order])
         if not (window := min(len(letters), _WINDOW_LETTERS)):
             return 0.0
@@ -114,5 +125,24 @@ class Placing:
             spans.update(zip(hole, itertools.pairwise(edges.tolist()), strict=True))
         time = self.heard.time
         return [
-            Word(self.words[word], time(spans[word][0]), time(spans[word][1]), self.confidence(word)) for word in words
+            Word(text, time(first), time(stop), self.confidence(word))
+            for word in words
+            for text, first, stop in self._characters(word, *spans[word])
         ]
+
+    def _characters(self, word: int, start: float, end: float) -> list[tuple[str, float, float]]:
+        """A run of unspaced characters as its single ones, each with its frames. Any other word stays whole."""
+        parts = split_words(self.words[word])
+        if len(parts) < 2:
+            return [(self.words[word], start, end)]
+        shares = np.cumsum([0, *(max(length_of(part), 1) for part in parts)])
+        shares = shares / shares[-1]
+        if self.frames(word):  # each token's frames are divided among the characters that it spells
+            tokens = self._tokens(range(word, word + 1))
+            edges = np.cumsum(np.append(0, self._lengths[tokens])) / self._lengths[tokens].sum()
+            frames = np.column_stack([self._starts[tokens], self._ends[tokens]]).ravel()
+            places = np.column_stack([edges[:-1] + _HAIR, edges[1:] - _HAIR]).ravel()
+        else:
+            places, frames = np.array([0, 1]), np.array([start, end])
+        starts, ends = np.interp(shares[:-1] + _HAIR, places, frames), np.interp(shares[1:] - _HAIR, places, frames)
+        return list(zip(parts, starts.tolist(), ends.tolist(), strict=True))

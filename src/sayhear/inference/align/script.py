@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from sayhear.decode.forced import BLANK
 from sayhear.inference.align.hearing import Ear, Heard, length_of, letters_in
+from sayhear.text.dotless import lower_dotless
 from sayhear.text.english import cardinal, spell_out
 from sayhear.text.normalize import Normalizer, TextConfig
 from sayhear.text.reading.numbers import spoken
@@ -52,7 +53,7 @@ class Script(dict[str, Spelling]):
 
     def __init__(self, ear: Ear, heard: Heard) -> None:
         self._ear = ear
-        self._normalize = Normalizer(TextConfig(punctuation="remove"), ear.tokenizer.alphabet)
+        self._normalize = Normalizer(TextConfig(punctuation="remove", tags="keep"), ear.tokenizer.alphabet)
         plain = [letters_in(word) for word in heard.words]
         self._transcript = f" {' '.join(plain)} "
         self._heard = defaultdict[str, Counter[tuple[int, ...]]](Counter)
@@ -80,7 +81,9 @@ class Script(dict[str, Spelling]):
         return tuple(sound for sound in self._ear.sounds[tokenizer.encode(word)].tolist() if sound != BLANK)
 
     def __missing__(self, word: str) -> Spelling:
-        reading = next(filter(self._was_heard, itertools.chain([word], _english_readings(word))), word)
+        reading = next(
+            filter(self._was_heard, itertools.chain([word, lower_dotless(word, "tr")], _english_readings(word))), word
+        )
         reading = reading.lower() if reading.isupper() else reading
         parts = [self._sounds(part) for part in self._normalize(reading).split()]
         if None in parts:

@@ -5,12 +5,15 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+from sayhear.errors import SayhearError
 from sayhear.inference.align.hearing import Ear, Heard
 from sayhear.inference.align.pauses import Loudness
 from sayhear.inference.align.placing import Placing
 from sayhear.inference.align.segments import Segment, segments, shortened
+from sayhear.inference.align.unspoken import spoken_passages
 from sayhear.results import AlignedClip, AlignedSentence, Alignment, Untranscribed, Word
 from sayhear.text.passages import Passage
+from sayhear.text.tags import describe_tags
 
 
 def _clips(heard: Heard, loudness: Loudness, found: Sequence[Segment]) -> list[AlignedClip]:
@@ -30,6 +33,10 @@ def aligned(
     ear: Ear, heard: Heard, loudness: Loudness, passages: Sequence[Passage], least_score: float, *, shorten: bool
 ) -> Alignment:
     """With `shorten`, a passage that is too long for a clip becomes several."""
+    passages, tags = spoken_passages(ear, heard, passages)
+    if not passages:
+        raise SayhearError(f"the text has nothing but {describe_tags(tags)}; write what is said")
+    notes = [f"left out as not spoken: {describe_tags(tags)}"] if tags else []
     placing = Placing(ear, heard, [passage.words for passage in passages])
     lines = [line for passage in passages for line in passage.lines]
     edges = itertools.accumulate((len(passage.words) for passage in passages), initial=0)
@@ -52,4 +59,5 @@ def aligned(
         words += timed
     others = [own for own in found if own.words is None]
     extra = [Untranscribed(heard.time(own.start), heard.time(own.end), _text_of(placing, own)) for own in others]
-    return Alignment(None, " ".join(word.word for word in words), words, sentences, extra, None, [])
+    text = " ".join(sentence.text for sentence in sentences if sentence.start is not None)
+    return Alignment(None, text, words, sentences, extra, None, notes)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from sayhear.errors import SayhearError, error_list
 from sayhear.spelling import JOINERS, lower
+from sayhear.text.dotless import lower_dotless
 from sayhear.text.reading.forms import unify
 from sayhear.yaml_config import decode
 
@@ -57,6 +58,7 @@ class Lexicon:
 
     def __init__(self, entries: Mapping[str, str], language: str | None) -> None:
         self._entries = {unify(word, language): reading for word, reading in entries.items()}
+        self._language = language
         self._lengths = sorted({len(word) for word in self._entries}, reverse=True)
 
     def __bool__(self) -> bool:
@@ -66,7 +68,9 @@ class Lexicon:
         if _splits_a_word(text, start):
             return None
         for end in (start + length for length in self._lengths if start + length <= len(text)):
-            reading = self._entries.get(text[start:end]) or self._entries.get(lower(text[start:end]))
+            word = text[start:end]
+            forms = (word, lower(lower_dotless(word, self._language)), lower(word))
+            reading = next(filter(None, map(self._entries.get, forms)), None)
             if reading and not _splits_a_word(text, end):
                 return end, reading
         return None

@@ -14,6 +14,7 @@ from rapidfuzz.distance import Levenshtein
 
 from sayhear.schema import Config
 from sayhear.spelling import JOINERS, is_invisible, lower
+from sayhear.text.dotless import lower_dotless
 from sayhear.text.reading.cleaners import Cleaner, clean
 from sayhear.text.reading.forms import unify
 from sayhear.text.reading.languages import is_foreign
@@ -98,7 +99,9 @@ class Reader:
         if self._literal:
             return text
         text = spoken(unify(text, config.language), config.language, keep_digits=config.units == "phonemes")
-        return text if config.units == "phonemes" or self._keeps_case else lower(text)
+        if config.units == "phonemes" or self._keeps_case:
+            return text
+        return lower(lower_dotless(text, config.language))
 
     def _symbols_of(self, text: str) -> str:
         text, language = self._prepared(text), self.config.language
