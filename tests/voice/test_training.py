@@ -244,7 +244,7 @@ def test_a_voice_does_not_learn_tags(tmp_path):
     corpus = tones.write_corpus(tmp_path / "corpus", clips=4)
     tones.edit_rows(corpus, {0: {"text": "[noise] ab (laughs)"}, 1: {"text": "JO: ab"}})
     result = train(corpus, tmp_path / "run", steps=1)
-    assert not set("[(nosj:") & set(described(result)["reading"]["symbols"])
+    assert not set("[(nosj:") & set(described(result)["text"]["symbols"])
     assert any("3 tags" in warning for warning in result.warnings)
 
 

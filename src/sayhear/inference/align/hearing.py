@@ -11,19 +11,23 @@ import numpy as np
 from sayhear.audio import Samples
 from sayhear.decode.forced import BLANK, FrameCosts, Indices
 from sayhear.decode.greedy import Tokens, greedy_tokens
-from sayhear.decode.spelling import folded
 from sayhear.errors import SayhearError
 from sayhear.inference.align.pauses import Loudness
 from sayhear.inference.live.track import LogProbs
 from sayhear.inference.recognizer import Recognizer
+from sayhear.spelling import lower
 from sayhear.text.tokenizers.base import Tokenizer, is_tag
 
 _PART_SECONDS, _CHOICE_SECONDS = 120.0, 10.0  # a part ends at the quietest place of its last seconds
 
 
+def _caseless(text: str) -> str:
+    return unicodedata.normalize("NFD", lower(text).casefold())
+
+
 def letters_in(text: str) -> str:
     """What is said of a text, without case."""
-    return "".join(c for c in folded(text) if unicodedata.category(c)[0] in "LMN")
+    return "".join(c for c in _caseless(text) if unicodedata.category(c)[0] in "LMN")
 
 
 def length_of(text: str) -> int:
@@ -78,7 +82,7 @@ class Ear:
     @staticmethod
     def _sound(symbol: str) -> str:
         is_byte = symbol.startswith("<0x")
-        return folded(symbol) if is_byte or (letters_in(symbol) and not is_tag(symbol)) else ""
+        return _caseless(symbol) if is_byte or (letters_in(symbol) and not is_tag(symbol)) else ""
 
     def heard(self, parts: Iterable[LogProbs]) -> Heard:
         """From the consecutive `log_probs` of a recording."""
