@@ -23,6 +23,7 @@ from sayhear.training.loop import Trainer
 from sayhear.workflows import run_folder
 from sayhear.workflows.hybrid_prepare import HybridJob
 from sayhear.workflows.hybrid_record import Record
+from sayhear.workflows.run_lock import locked
 
 _MODELS_KEPT = 3  # the newest
 _WEIGHTS, _HISTORY = ("model", "checkpoints"), ("recipe.yaml", METRICS, REPORT)
@@ -74,7 +75,7 @@ class HybridRun:
             self._require_first()
             self._load(self._first)
         if again or self._changed:
-            with run_folder.locked(files.folder):
+            with locked(files.folder):
                 self._rewind()
 
     def _require_first(self) -> None:

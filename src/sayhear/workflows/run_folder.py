@@ -6,7 +6,6 @@ import dataclasses
 import itertools
 import json
 import re
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,6 +21,7 @@ from sayhear.recipe import BaseRecipe, HybridRecipe, differences
 from sayhear.training.checkpoints import last_checkpoints
 from sayhear.training.logs import METRICS
 from sayhear.workflows.prepared import Prepared
+from sayhear.workflows.run_lock import locked
 
 MARKER, PROBLEMS = "run.json", "problems.jsonl"
 _FORMAT, FORMAT_VERSION = "sayhear-run", 1
@@ -153,21 +153,6 @@ def choose_folder(recipe: BaseRecipe, wanted: dict[str, Any], problems: Sequence
 
 def _line(problem: Problem) -> str:
     return json.dumps(dataclasses.asdict(problem)) + "\n"
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    with (folder / ".lock").open("a") as lock:
-        if sys.platform != "win32":
-            import fcntl
-
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise SayhearError(
-                    f"{folder}: another process is training here; wait for it, or give another --out"
-                ) from None
-        yield
 
 
 @contextmanager
