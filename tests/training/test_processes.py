@@ -182,3 +182,22 @@ def test_two_gpus_give_the_updates_of_one(train):
     keys = [*CALM, *JASPER, "--device", "cuda"]
     train("ctc", "one", 4, *keys)
     assert train("ctc", "two", 4, *keys, "trainer.devices=2").status == 0 and distance("one", "two") < 1e-3
+
+
+@pytest.mark.parametrize("launchers_store", [False, True])
+def test_a_launched_process_that_never_joins_keeps_nobody_waiting(launchers_store):
+    from torch.distributed import TCPStore
+
+    # The store is the launcher's, as under torchrun, or else the first process opens it and waits for the others.
+    store = TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    place = {
+        "RANK": "0",
+        "WORLD_SIZE": "2",
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(store.port * launchers_store),
+    }
+    place |= {"TORCHELASTIC_USE_AGENT_STORE": str(launchers_store), "SAYHEAR_JOIN_SECONDS": "2"}
+    place["GLOO_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"
+    line = [sys.executable, "-m", "sayhear", "train", "asr-small", "--data", "unread.jsonl"]
+    ran = subprocess.run(line, capture_output=True, text=True, env=os.environ | place, timeout=300)
+    assert ran.returncode == 2 and "SAYHEAR_JOIN_SECONDS" in ran.stderr, ran.stderr

@@ -25,6 +25,8 @@ _LONGEST_WAIT = datetime.timedelta(days=30)  # a process may have long to wait; 
 _BEAT_SECONDS, _SILENCE_SECONDS, _GRACE_SECONDS = 1.0, 30.0, 15.0
 _FAILURE, _RESUME = "failure", "The same command again resumes the run"
 ENDED_AT_THE_START = "a process has ended as it started, perhaps for lack of memory; use fewer"
+_JOIN_VARIABLE, _JOIN_SECONDS = "SAYHEAR_JOIN_SECONDS", 90
+_ABSENT = f"see whether one has ended, or allow them more time in {_JOIN_VARIABLE}"
 _stores: list[Store] = []  # that of the group which this process is in
 
 
@@ -82,7 +84,14 @@ def _watch(store: Store, rank: int, size: int, done: threading.Event) -> None:
             os._exit(2)
 
 
-def _join_unless(gone: Callable[[], bool], join: Callable[[], None]) -> None:
+def _seconds_to_join() -> int:
+    seconds = os.environ.get(_JOIN_VARIABLE, str(_JOIN_SECONDS))
+    if not re.fullmatch("[1-9][0-9]{0,6}", seconds):
+        raise SayhearError(f"{_JOIN_VARIABLE} is {seconds!r:.40}; give a whole number of seconds, such as 600")
+    return int(seconds)
+
+
+def _join_unless(gone: Callable[[], bool], join: Callable[[], None], fault: str) -> None:
     """Joining waits for every process, even for one that has ended, so it is left to a thread that can be given up."""
     faults: list[Exception] = []
 
@@ -101,7 +110,7 @@ def _join_unless(gone: Callable[[], bool], join: Callable[[], None]) -> None:
     # torch names a group by a count of attempts, which must start anew for this process to meet any others.
     dist.init_process_group("gloo", store=HashStore(), rank=0, world_size=1)
     dist.destroy_process_group()
-    raise SayhearError(ENDED_AT_THE_START) if gone() else faults[0]
+    raise SayhearError(fault) if gone() else faults[0]
 
 
 @contextmanager
@@ -111,21 +120,25 @@ def process_group(meeting: tuple[str, int, int] | None = None, gone: Callable[[]
     For that one, `gone` tells whether another of its processes has ended.
     """
     store: Store
+    patience = _seconds_to_join()
+    deadline = time.monotonic() + patience
     try:
         if meeting:
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
             store, rank, size = FileStore(meeting[0], meeting[2]), *meeting[1:]
         else:
-            store, rank, size = next(rendezvous("env://"))
+            store, rank, size = next(rendezvous("env://", timeout=datetime.timedelta(seconds=patience)))
+            store.set_timeout(_LONGEST_WAIT)
         # torchrun keeps its store when it starts the processes again.
         own = PrefixStore(f"sayhear {os.environ.get('TORCHELASTIC_RESTART_COUNT', '')}", store)
         join = partial(dist.init_process_group, "gloo", store=own, rank=rank, world_size=size, timeout=_LONGEST_WAIT)
         if meeting:
-            _join_unless(gone, join)
-        else:
-            join()
+            _join_unless(gone, join, ENDED_AT_THE_START)
+        else:  # a process elsewhere that has ended shows only by staying away
+            absent = f"not all {size} processes have joined after {patience:g} s; {_ABSENT}"
+            _join_unless(lambda: time.monotonic() > deadline, join, absent)
     except (RuntimeError, ValueError) as error:
-        fix = "check torchrun's endpoint, and name the network interface in GLOO_SOCKET_IFNAME"
+        fix = f"check torchrun's endpoint, name the network interface in GLOO_SOCKET_IFNAME, {_ABSENT}"
         raise SayhearError(f"the processes cannot reach one another ({str(error)[:200]}); {fix}") from None
     _stores.append(own)
     done = threading.Event()
