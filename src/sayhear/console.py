@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from types import TracebackType
-from typing import Self
+from typing import Self, TextIO
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _SECONDS_BETWEEN_LINES = 15.0
@@ -22,8 +24,18 @@ def one_line(text: str) -> str:
     return text.replace("\n", "\\n")
 
 
+def discard_output(stream: TextIO) -> None:
+    """For a stream that has failed: what it still holds would fail again at exit, and change the exit status."""
+    with suppress(OSError), open(os.devnull, "w") as nowhere:  # noqa: PTH123
+        os.dup2(nowhere.fileno(), stream.fileno())
+
+
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+    """A message that nobody can read is no reason to stop the work."""
+    try:
+        print(printable(message), file=sys.stderr, flush=True)
+    except OSError:
+        discard_output(sys.stderr)
 
 
 def warn(message: str) -> None:

@@ -138,9 +138,10 @@ def test_audio_scores_like_stored_features_without_statistics(golden, few):
     (few / "cmvn.scp").unlink()
     options = {"graph": golden / "exp/tri1/graph", "log_likelihoods": few / "ll.ark"}
     stored = sayhear.evaluate(golden / MODELS[0], few, **options), read_archive(few / "ll.ark")
-    with pytest.raises(sayhear.SayhearError, match="already exists"):
+    (few / "ll.ark").write_text("the user's")
+    with pytest.raises(sayhear.SayhearError, match="exists already"):
         sayhear.evaluate(golden / MODELS[0], few, **options)
-    (few / "ll.ark").unlink()
+    options["force"] = True
     heard = sayhear.evaluate(golden / MODELS[0], few, decoding={"feature_config": golden / "conf/mfcc.conf"}, **options)
     assert (heard.errors, heard.utterances) == (stored[0].errors, 4)
     for key, likelihoods in read_archive(few / "ll.ark").items():  # stored features are compressed

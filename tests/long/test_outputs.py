@@ -4,6 +4,7 @@ import html
 import itertools
 import json
 import re
+import sys
 import unicodedata
 from pathlib import Path
 
@@ -149,3 +150,13 @@ def test_out_mirrors_a_folder_and_overwrites_nothing(run):
 def test_what_cannot_be_done_is_refused_before_any_work(run, arguments, message):
     result = run(*arguments)
     assert (result.status, result.out, Path("out").exists()) == (2, "", False) and message in result.err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="transcripts are marked by an extended attribute")
+def test_a_folder_of_transcripts_is_replaced_but_for_what_was_corrected(run):
+    command = ["in", "--out", "out", "--format", "srt"]
+    assert [run(*command).status, run(*command).status] == [0, 0]
+    (corrected := Path("out/my talk.srt")).write_text("corrected")
+    again = run(*command)
+    assert (again.status, again.out, corrected.read_text()) == (1, "out/deep/b.srt\n", "corrected")
+    assert run(*command, "--force").status == 0 and "cab dd" in corrected.read_text()

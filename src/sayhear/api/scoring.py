@@ -30,6 +30,7 @@ def evaluate(
     graph: PathLike | None = None,
     decoding: Mapping[str, Any] | None = None,
     log_likelihoods: PathLike | None = None,
+    force: bool = False,
     stream: bool = False,
     look_ahead_ms: float | None = None,
     case: bool = False,
@@ -40,7 +41,8 @@ def evaluate(
     """WER and CER, with the `worst` utterances. Case and punctuation count only if asked for.
 
     A voice speaks the corpus's texts to the recogniser `judge`, and the result is a `VoiceEvaluation`.
-    A Kaldi model takes `graph` and `decoding` as in `load`, and can write its `log_likelihoods` as an archive.
+    A Kaldi model takes `graph` and `decoding` as in `load`, and can write its `log_likelihoods` as an archive,
+    which replaces a file that is not sayhear's own output only with `force`.
     A CTC model takes `lm` and `decoding` as in `load`. The language model's weights can first be chosen on the dev set
     `tune`, and the result is then a `TunedEvaluation`.
     With `stream`, a recogniser hears each clip as a live stream.
@@ -65,6 +67,8 @@ def evaluate(
         raise SayhearError(
             "the model is already loaded; give its device, vocoder, lm, graph, decoding or look-ahead to sayhear.load"
         )
+    if force and log_likelihoods is None:
+        raise SayhearError("--force is for the file of --log-likelihoods; leave it out")
     if log_likelihoods is not None and not isinstance(model, HybridRecognizer):
         raise SayhearError("--log-likelihoods are those of a Kaldi model, and this is none; leave it out")
     if tune is not None and isinstance(model, Voice | HybridRecognizer):
@@ -80,7 +84,7 @@ def evaluate(
     if judge is not None or speaker is not None:
         raise SayhearError("--judge and --speaker are for scoring a voice, and this is a recogniser; leave them out")
     if isinstance(model, HybridRecognizer):
-        return hybrid.evaluate(model, data, scores, log_likelihoods)
+        return hybrid.evaluate(model, data, scores, log_likelihoods, force)
     if tune is not None:
         return workflow.evaluate_tuned(model, corpus_of(data), corpus_of(tune), scores)
     return workflow.evaluate(model, corpus_of(data), scores, stream, look_ahead_ms)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import io
-import os
 import signal
 import sys
 from collections.abc import Sequence
 
 from sayhear import console
 from sayhear.cli.arguments import parse
+from sayhear.cli.pipes import outliving_readers
 from sayhear.errors import Interrupted, OptionError, SayhearError
 
 _MISTAKE, _KILLED_BY_SIGNAL = 2, 128
@@ -20,17 +20,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a narrow locale must not lose a transcript
     try:
-        command, options = parse(sys.argv[1:] if arguments is None else arguments)
-        status = command(options)
-        sys.stdout.flush()
-        return status
+        with outliving_readers():
+            command, options = parse(sys.argv[1:] if arguments is None else arguments)
+            return command(options)
     except OptionError as error:
         console.say(f"error: {error.flag}: {error.problem}")
     except SayhearError as error:
         console.say(f"error: {error}")
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
         console.say(f"error: {where}{error.strerror or error}; check the path, its permissions and the free space")

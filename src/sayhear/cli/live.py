@@ -8,6 +8,7 @@ from argparse import Namespace
 
 from sayhear import console
 from sayhear.audio.pipe import ENCODINGS
+from sayhear.cli.pipes import reader_has_gone
 from sayhear.errors import SayhearError, flag, suggest
 from sayhear.inference.recognizer import Recognizer
 from sayhear.results import StreamInfo, StreamResult, Transcript
@@ -97,13 +98,15 @@ def transcribe(options: Namespace, companions: Companions) -> int:
                 for last in stream_audio(recognizer, path, settings, stop, started):
                     if not options.json:
                         printer.show(last)
+                    if reader_has_gone():
+                        break
             except SayhearError as error:
                 failures.append(str(error))
             if last:
                 results.append(Transcript(path, last.text, last.words).to_json() | {"stream": infos[-1].to_json()})
             if last and not last.words and options.format == "text" and not options.json:
                 print(console.printable(prefix))
-            if stop:
+            if stop or reader_has_gone():
                 break
     if failures and not results:
         raise SayhearError("\n".join(failures))

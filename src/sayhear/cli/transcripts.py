@@ -9,9 +9,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from sayhear import console
+from sayhear.cli.pipes import reader_has_gone
 from sayhear.data.readers.locate import folded
 from sayhear.errors import SayhearError
-from sayhear.files import replacing
+from sayhear.files import output_file, require_replaceable
 from sayhear.inference.hybrid import HybridRecognizer
 from sayhear.inference.recognizer import Recognizer
 from sayhear.reporting.transcripts import SUFFIXES, ctm_id, write_json, write_transcript
@@ -27,6 +28,8 @@ def settle_format(options: Namespace) -> None:
     if options.n_best is not None and options.format in ("srt", "vtt", "ctm"):
         raise SayhearError(f"--format {options.format} holds one text; leave --n-best out, or use --format json")
     if options.out is None:
+        if options.force:
+            raise SayhearError("--force is for the files of --out; leave it out, or add --out DIR")
         if options.json and options.format not in (None, "json"):
             raise SayhearError(f"--json and --format {options.format} are two forms of output; give one")
         options.json |= options.format == "json"
@@ -51,10 +54,10 @@ def _require_distinct(inputs: Sequence[Input], key: Callable[[str], str]) -> Non
 
 
 class _Folder:
-    """A file for each transcript. None is ever overwritten."""
+    """A file for each transcript. Only with `force` does it replace one that is the user's."""
 
-    def __init__(self, folder: Path, form: str, failures: list[str]) -> None:
-        self._folder, self._form, self._failures = folder, form, failures
+    def __init__(self, folder: Path, form: str, force: bool, failures: list[str]) -> None:
+        self._folder, self._form, self._force, self._failures = folder, form, force, failures
         folder.mkdir(parents=True, exist_ok=True)
 
     def _path(self, name: str) -> Path:
@@ -63,19 +66,20 @@ class _Folder:
         return self._folder.joinpath(*("__" if part == ".." else part for part in parts))
 
     def is_free(self, name: str) -> bool:
-        if taken := os.path.lexists(path := self._path(name)):
-            self._failures.append(f"{path}: exists already, and is kept; delete it, or give --out another folder")
-        return not taken
+        try:
+            require_replaceable(self._path(name), self._force)
+        except (SayhearError, OSError) as error:
+            self._failures.append(str(error))
+            return False
+        return True
 
     def write(self, name: str, transcript: Transcript) -> Path | None:
-        if not self.is_free(name):
-            return None
+        path = self._path(name)
         try:
-            (path := self._path(name)).parent.mkdir(parents=True, exist_ok=True)
-            with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="\n") as file:
+            with output_file(path, self._force) as partial, partial.open("w", encoding="utf-8", newline="\n") as file:
                 write_transcript(transcript, self._form, name, file)
-        except OSError as error:
-            self._failures.append(f"{path}: cannot be written ({error.strerror}); check the path and the free space")
+        except (SayhearError, OSError) as error:
+            self._failures.append(str(error))
             return None
         return path
 
@@ -89,7 +93,7 @@ def transcribe(options: Namespace, recognizer: Recognizer | HybridRecognizer) ->
         _require_distinct(inputs, ctm_id)
     elif form in ("srt", "vtt") and (len(inputs) > 1 or any(item.name is None for item in inputs)):
         raise SayhearError(f"--format {form} holds one recording, and there are several; add --out DIR")
-    folder = None if options.out is None else _Folder(Path(options.out), form, failures)
+    folder = None if options.out is None else _Folder(Path(options.out), form, options.force, failures)
     results, done = list[object](), 0
     for name, transcript in transcribe_each(recognizer, inputs, failures, folder.is_free if folder else lambda _: True):
         path = None
@@ -104,6 +108,8 @@ def transcribe(options: Namespace, recognizer: Recognizer | HybridRecognizer) ->
             prefix = "" if [transcript.audio] == options.audio else f"{transcript.audio}\t"
             write_transcript(transcript, form, name, sys.stdout, prefix)
         sys.stdout.flush()
+        if reader_has_gone() and not folder:
+            break
     if not done:
         raise SayhearError("\n".join(failures))
     for failure in failures:

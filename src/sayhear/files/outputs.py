@@ -22,7 +22,7 @@ def require_replaceable(path: Path, force: bool = False) -> None:
     if not force and path.is_file() and path.stat().st_size and not is_sealed(path):
         raise SayhearError(
             f"{path}: exists already, and sayhear did not write it or it was changed since; "
-            "give another name, or add --force to replace it"
+            "choose another place, or add --force to replace it"
         )
 
 

@@ -80,7 +80,7 @@ class Keeper:
         try:
             yield
         except (OSError, MemoryError, RuntimeError) as error:
-            if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):
+            if isinstance(error, OSError):
                 where, fix = error.filename or self._run, "free some space or mend the disk"
                 fault = f"{where}: {error.strerror or error}"
             elif out_of_memory(error):

@@ -160,9 +160,9 @@ def _computed(recognizer: HybridRecognizer, corpus: Corpus, problems: list[Probl
 
 
 def _decoded(
-    recognizer: HybridRecognizer, items: Iterator[_Item], archive: PathLike | None
+    recognizer: HybridRecognizer, items: Iterator[_Item], archive: PathLike | None, force: bool
 ) -> Iterator[tuple[_Item, Transcript]]:
-    with nullcontext() if archive is None else archive_writer(Path(archive)) as write:
+    with nullcontext() if archive is None else archive_writer(Path(archive), force) as write:
         for item in items:
             try:
                 transcript, likelihoods = recognizer._decode(item.utterance, item.id)
@@ -173,7 +173,9 @@ def _decoded(
             yield item, transcript
 
 
-def evaluate(recognizer: HybridRecognizer, data: Data, scores: Scores, archive: PathLike | None) -> Evaluation:
+def evaluate(
+    recognizer: HybridRecognizer, data: Data, scores: Scores, archive: PathLike | None, force: bool
+) -> Evaluation:
     recognizer._require_graph()
     paths, problems, warnings = paths_of(data), list[Problem](), list[str]()
     folders = [part for path in paths for part in ([path] if Path(path).exists() else path.split(","))]
@@ -183,7 +185,7 @@ def evaluate(recognizer: HybridRecognizer, data: Data, scores: Scores, archive: 
     else:
         (corpus := read_corpus(paths)).require_text()
         items, warnings = _computed(recognizer, corpus, problems), corpus.warnings
-    for item, transcript in _decoded(recognizer, items, archive):
+    for item, transcript in _decoded(recognizer, items, archive, force):
         scores.add(item.id, item.place, item.text or "", transcript.text)
     return scores.result(", ".join(paths), problems, warnings)
 

@@ -36,6 +36,7 @@ def declare(parser: ArgumentParser) -> None:
         "--tune", action="append", metavar="DEV", help="first choose the language model's weights on this corpus"
     )
     add_graph(parser).add_argument("--log-likelihoods", metavar="ARK", help="also write them to this archive")
+    parser.add_argument("--force", action="store_true", help="replace that archive even if it is not sayhear's own")
 
 
 def run(options: Namespace) -> int:
@@ -50,6 +51,7 @@ def run(options: Namespace) -> int:
         graph=options.graph,
         decoding=decoding_of(options),
         log_likelihoods=options.log_likelihoods,
+        force=options.force,
         stream=options.stream,
         look_ahead_ms=options.look_ahead,
         case=options.case,

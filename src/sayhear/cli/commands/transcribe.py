@@ -28,7 +28,8 @@ def declare(parser: ArgumentParser) -> None:
     )
     formats = "all but text (the default) have times; jsonl, with --stream, has partial and final text as it comes"
     parser.add_argument("--format", choices=("text", "json", "srt", "vtt", "ctm", "jsonl"), help=formats)
-    parser.add_argument("--out", metavar="DIR", help="write a file for each recording; none is overwritten")
+    parser.add_argument("--out", metavar="DIR", help="write a file for each recording")
+    parser.add_argument("--force", action="store_true", help="replace files that are not sayhear's own output too")
     add_device(parser)
     live = add_live(parser, "print words while the audio comes; - or no AUDIO is WAV or raw samples on standard input")
     live.add_argument("--end-silence", type=float, metavar="MS", help="the pause that ends an utterance (default: 800)")

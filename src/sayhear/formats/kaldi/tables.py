@@ -16,7 +16,7 @@ from sayhear.data.limits import Fault
 from sayhear.data.readers.kaldi import Table
 from sayhear.errors import SayhearError
 from sayhear.extras import kaldi_library
-from sayhear.files import replacing
+from sayhear.files import output_file
 from sayhear.formats.kaldi.stream import Array, Reader, Writer
 
 Matrix = npt.NDArray[np.floating]
@@ -91,7 +91,7 @@ def read_archive(path: Path) -> dict[str, Array]:
 
 
 @contextmanager
-def archive_writer(path: Path) -> Iterator[Callable[[str, Array], None]]:
+def archive_writer(path: Path, force: bool = False) -> Iterator[Callable[[str, Array], None]]:
     """Yield a function that appends a matrix. The file appears, whole, once the block ends well."""
 
     path = Path(str(path).removeprefix("ark:"))
@@ -100,8 +100,5 @@ def archive_writer(path: Path) -> Iterator[Callable[[str, Array], None]]:
         (writer := Writer()).put(matrix)
         file.write("_".join(key.split()).encode(errors="replace") + b" " + writer.content)
 
-    if path.exists():
-        raise SayhearError(f"{path}: already exists; give the archive a new name, or remove that one")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as partial, partial.open("wb") as file:
+    with output_file(path, force) as partial, partial.open("wb") as file:
         yield write
