@@ -73,7 +73,9 @@ def test_it_learns_and_leaves_what_kaldis_scripts_expect(nnet3, corpus):
 def test_the_default_flags_train_a_small_corpus(cli, corpus):
     for name, xconfig in (("tdnn", TDNN), ("lstm", BLSTM)):
         write_xconfig(xconfig, name)
-        result = cli("nnet3", "--feat-dir", "data", "--ali-dir", "ali", "--dir", name, "--trainer.proc", 1, "--json")
+        folders = "--feat-dir", "data", "--ali-dir", "ali", "--dir", name
+        # One utterance has too few phones to show the little that the LSTM learns.
+        result = cli("nnet3", *folders, "--egs.opts", "--num-utts-subset 8", "--trainer.proc", 1, "--json")
         assert result.status == 0 and result.json()["metrics"]["iterations"] == 14
         assert result.json()["metrics"]["loss"] < np.log(3)
 

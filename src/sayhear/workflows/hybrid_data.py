@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 import torch
 from torch import Tensor
 
 from sayhear import console
 from sayhear.audio import AudioSource
 from sayhear.data.cache import AudioCache
-from sayhear.data.chunks import Floats, Targets, Whole
+from sayhear.data.chunks import Floats, Targets
 from sayhear.data.corpus import Clip, Corpus, Problem
 from sayhear.data.limits import Fault
 from sayhear.data.readers.kaldi import Table
@@ -33,12 +34,11 @@ from sayhear.formats.kaldi.options import read_options
 from sayhear.formats.kaldi.tables import Script
 from sayhear.formats.kaldi.targets import Alignments, ListedTargets
 from sayhear.hybrid_recipe import FeaturesConfig
-from sayhear.inference.hybrid import DecodingConfig, network_inputs
+from sayhear.inference.hybrid import DecodingConfig, Utterance, network_inputs
 from sayhear.models.hybrid import HybridModel
 from sayhear.nn.kaldi_features import KaldiFeatureConfig
 from sayhear.workflows.faults import left_out
-
-_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.04, 300
+from sayhear.workflows.hybrid_fingerprints import Fingerprints, feature_fingerprint, input_fingerprint
 
 
 def _require_same_phones(lang: Path, alignments: Path) -> None:
@@ -101,6 +101,7 @@ class HybridData:
         self.problems: list[Problem] = []
         self.seconds: dict[str, float] = {}  # of each utterance that was found usable
         self.digest = hashlib.sha256()
+        self._fingerprints: list[tuple[int, Floats, Floats]] = []  # the frames, the features and the inputs
         self._cache = AudioCache(int(config.cache_megabytes * 2**20))
 
     def _named_feature_config(self) -> Path:
@@ -175,8 +176,8 @@ class HybridData:
             except Fault as error:
                 raise SayhearError(f"{table.name}: has changed during the run: {error}") from None
 
-        def read(key: str) -> tuple[Floats, Floats | None, Targets]:
-            inputs = self._cache.get(key, lambda: network_inputs(model, folder[key]).numpy())
+        def read(key: str, utterance: Utterance | None = None) -> tuple[Floats, Floats | None, Targets]:
+            inputs = self._cache.get(key, lambda: network_inputs(model, utterance or folder[key]).numpy())
             return inputs, folder.ivectors(key, len(inputs)), self._require_fit(key, len(inputs), model.network.outputs)
 
         lengths, counts = dict[str, int](), np.zeros(model.network.outputs)
@@ -185,7 +186,7 @@ class HybridData:
             for done, (key, (line, _)) in enumerate(table.entries.items()):
                 progress.update(done)
                 try:
-                    inputs, ivectors, targets = read(key)
+                    inputs, ivectors, targets = read(key, utterance := folder[key])
                     if ivectors is not None and ivectors.shape[1] != self.ivector_width:
                         raise Fault(
                             "unreadable-features", f"the i-vectors of {key} are of another size; extract them again"
@@ -197,6 +198,9 @@ class HybridData:
                 lengths[key], (classes, values) = len(inputs), targets.filled(0)
                 counts += (
                     values.sum(0) if classes is None else np.bincount(classes.ravel(), values.ravel(), len(counts))
+                )
+                self._fingerprints.append(
+                    (len(inputs), feature_fingerprint(utterance.features), input_fingerprint(inputs, ivectors))
                 )
                 # Features are left out, as their last digits differ from one machine to another.
                 self.digest.update(key.encode(errors="replace") + (values if classes is None else classes).tobytes())
@@ -232,14 +236,7 @@ class HybridData:
         (corpus := Corpus(clips, str(self.folder))).problems = self.problems
         return corpus
 
-    def held_out(self, keys: list[str], count: int | None) -> Whole:
-        """The same for every seed. All copies of an utterance that `utt2uniq` names, as at other speeds, go with it."""
-        originals = Table(self.folder / "utt2uniq")
-        _, groups = np.unique([originals.value(key) or key for key in keys], return_inverse=True)
-        total = int(groups.max()) + 1
-        usual = min(max(round(_HELD_OUT_SHARE * total), 1), _MOST_HELD_OUT, total - 1)
-        if count is not None and count > total // 2:
-            self._warnings.append(f"hold_out.utterances: {count} are too many of {total}, so {usual} are held out")
-            count = None
-        chosen = np.random.default_rng(0).permutation(total)[: usual if count is None else count]
-        return np.flatnonzero(np.isin(groups, chosen))
+    def fingerprints(self, names: npt.NDArray[np.uint64]) -> Fingerprints:
+        """Of the utterances that were found usable, with none held out yet."""
+        frames, features, inputs = map(np.array, zip(*self._fingerprints, strict=True))
+        return Fingerprints(names, frames, features, inputs, np.zeros(len(names), bool))

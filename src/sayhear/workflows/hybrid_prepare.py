@@ -27,7 +27,9 @@ from sayhear.tasks.input_transform import presoftmax_scale
 from sayhear.training.chunk_feed import ChunkFeed, ScoredChunks
 from sayhear.training.job import Job
 from sayhear.workflows.hybrid_data import HybridData
+from sayhear.workflows.hybrid_fingerprints import Fingerprints
 from sayhear.workflows.hybrid_network import initial_network, require_fit, source_of
+from sayhear.workflows.hybrid_split import split_utterances
 from sayhear.workflows.prepared import Prepared
 from sayhear.workflows.recipes import LoadedRecipe
 
@@ -35,6 +37,11 @@ HybridJob = Job[ChunkFeed, ScoredChunks]
 
 _STRIDES, _ROUNDS_BETWEEN_LAYERS, _ROUNDS_AFTER_GROWING = (3, 2, 1), 2, 2
 _LEAST_SHRINK, _SCORED_FRAMES, _FEWEST_SCORED_FRAMES = 0.5, 10_000, 2000
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PreparedHybrid(Prepared):
+    utterance_fingerprints: Fingerprints | None  # egs have none
 
 
 def _shape(config: ChunksConfig, learner: Learner, egs: EgsInfo | None, warnings: list[str]) -> ChunkShape:
@@ -147,7 +154,7 @@ def _start_hash(learner: Learner, fine_tuned: bool) -> str:
     return digest.hexdigest()
 
 
-def prepare_hybrid(loaded: LoadedRecipe[HybridRecipe]) -> tuple[Prepared, HybridData]:
+def prepare_hybrid(loaded: LoadedRecipe[HybridRecipe]) -> tuple[PreparedHybrid, HybridData]:
     recipe, warnings = loaded.recipe, list(loaded.warnings)
     device, data = choose_device(recipe.trainer.device), HybridData(recipe.data, warnings)
     learner, initial = initial_network(recipe, data, warnings)
@@ -171,6 +178,7 @@ def prepare_hybrid(loaded: LoadedRecipe[HybridRecipe]) -> tuple[Prepared, Hybrid
     info = EgsInfo(Path(recipe.data.egs)) if recipe.data.egs else None
     shape = _shape(recipe.chunks, learner, info, warnings)
     source: ChunkSource
+    fingerprints, split_digest = None, None
     if info:
         frame_seconds = read_number(data.folder / "frame_shift", 0.01)
         source = Egs(info, shape, learner.networks[-1].outputs, frame_seconds)
@@ -186,7 +194,8 @@ def prepare_hybrid(loaded: LoadedRecipe[HybridRecipe]) -> tuple[Prepared, Hybrid
         ]
     else:
         found, counts = data.utterances(model)
-        held_out, frame_seconds = data.held_out(list(found.keys), recipe.hold_out.utterances), found.frame_seconds
+        fingerprints, split_digest = split_utterances(recipe, data, list(found.keys), warnings)
+        held_out, frame_seconds = np.flatnonzero(fingerprints.held_out), found.frame_seconds
         archives = _archives(recipe, int(found.lengths.sum()), shape, recurrent)
         source = UtteranceChunks(found, held_out, shape, archives, recipe.seed)
         utterances, trained_on = len(found.keys), len(found.keys) - len(held_out)
@@ -215,12 +224,12 @@ def prepare_hybrid(loaded: LoadedRecipe[HybridRecipe]) -> tuple[Prepared, Hybrid
     task.growth_rounds = _growth(recipe, job, len(learner.stages), warnings)
     job, learner.stage = dataclasses.replace(job), task.stage_of(0)  # a new job, whose plan knows of the growth
     _check_rates(job, task, warnings)
-    hashes = data.digest.hexdigest(), None, _start_hash(learner, recipe.init is not None)
+    hashes = data.digest.hexdigest(), split_digest, _start_hash(learner, recipe.init is not None)
     learner.to(device)
     frames, outputs = source.frames_per_archive * source.archives, len(learner.priors)
     padding = 1 - source.frames_per_archive / (source.chunks_per_archive * shape.labels)
-    prepared = Prepared(
+    prepared = PreparedHybrid(
         job, None, utterances, trained_on, frames * frame_seconds, padding, outputs, f"{outputs} outputs", hashes,
-        data.problems, list(dict.fromkeys(warnings)),
+        data.problems, list(dict.fromkeys(warnings)), utterance_fingerprints=fingerprints,
     )  # fmt: skip
     return prepared, data

@@ -16,6 +16,7 @@ from sayhear.training.checkpoints import last_checkpoints
 from sayhear.workflows.hybrid_prepare import HybridJob
 
 RECORD = "hybrid.json"
+FEATURE_VALUES = "the values of the features"
 
 _GROUPS = 8
 _TOLERANCE = 0.01  # of a dimension's deviation
@@ -59,7 +60,7 @@ class Record(BaseModel):
             return []
         try:
             old = Record.model_validate_json(path.read_bytes())
-            found = ["the values of the features"] * (not _alike(old.features, self.features))
+            found = [FEATURE_VALUES] * (not _alike(old.features, self.features))
             found += ["the values of the i-vectors"] * (not _alike(old.ivectors, self.ivectors))
         except (ValidationError, ValueError):
             raise SayhearError(f"{path}: is damaged; remove it, if the data and the epochs are as they were") from None

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
+import numpy as np
+
 from sayhear import console
 from sayhear.errors import SayhearError
 from sayhear.files import write_bytes
@@ -16,17 +18,18 @@ from sayhear.formats.kaldi.experiment import POSTERIORS, PROJECTION, REPORT, Exp
 from sayhear.formats.kaldi.model import model_bytes, read_stored_network, write_array, write_model, write_preparation
 from sayhear.recipe import HybridRecipe
 from sayhear.tasks.hybrid import HybridTask
-from sayhear.training.checkpoints import State
-from sayhear.training.job import AnyJob
+from sayhear.training.checkpoints import State, last_checkpoints
 from sayhear.training.logs import METRICS
 from sayhear.training.loop import Trainer
 from sayhear.workflows import run_folder
-from sayhear.workflows.hybrid_prepare import HybridJob
-from sayhear.workflows.hybrid_record import Record
+from sayhear.workflows.hybrid_fingerprints import FINGERPRINTS, Fingerprints
+from sayhear.workflows.hybrid_prepare import HybridJob, PreparedHybrid
+from sayhear.workflows.hybrid_record import FEATURE_VALUES, Record
+from sayhear.workflows.prepared import Prepared
 from sayhear.workflows.run_lock import locked
 
 _MODELS_KEPT = 3  # the newest
-_WEIGHTS, _HISTORY = ("model", "checkpoints"), ("recipe.yaml", METRICS, REPORT)
+_WEIGHTS, _HISTORY = ("model", "checkpoints"), ("recipe.yaml", METRICS, REPORT, FINGERPRINTS)
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,8 @@ class Stages:
 
 
 class HybridRun:
-    def __init__(self, recipe: HybridRecipe, job: AnyJob, folder: Path, stages: Stages) -> None:
+    def __init__(self, recipe: HybridRecipe, prepared: Prepared, folder: Path, stages: Stages) -> None:
+        job, self._utterances = prepared.job, cast(PreparedHybrid, prepared).utterance_fingerprints
         self._recipe, self._job, self._task = recipe, cast(HybridJob, job), cast(HybridTask, job.task)
         self._files, self._stages = Experiment(folder, self._task.around.transitions is None), stages
         assert job.plan and job.config.combine
@@ -57,16 +61,34 @@ class HybridRun:
         self._to_combine = job.plan.to_combine(job.config.combine.max_models) if self._rounds else []
         self._record, self._changed = Record.of(self._job), False
 
+    def require_same(self, changed: bool) -> None:
+        """Refuse data or epochs that the folder's run cannot go on with. Nothing is written."""
+        folder, given = self._files.folder, self._stages.first is not None
+        self._changed = changed
+        if given and not self._first:
+            return
+        found = [] if changed else self._record.changes(folder, self._stages.fixed_length)
+        if self._utterances and last_checkpoints(folder) and (before := Fingerprints.read(folder)):
+            if not changed and not before.has_inputs_of(self._utterances):
+                found = found or [FEATURE_VALUES]
+            held_out = np.flatnonzero(self._utterances.held_out)
+            if (changed or found) and given and before.trained_on_any(self._utterances, held_out):
+                raise SayhearError(
+                    f"{self._files.model(self._first)}: was trained on utterances that would now be held out; give it "
+                    "as --trainer.input-model with a new --dir, or add --stage 0 to start again"
+                )
+            self._utterances = self._utterances.after(before)
+        if found and not given:
+            raise run_folder.AnotherRun(folder, found)
+        self._changed = changed or bool(found)
+
     def require_free(self, changed: bool) -> None:
         """Before the folder is entered. `changed` means that it holds a run with another identity."""
         files, given = self._files, self._stages.first is not None
         if not (ours := (files.folder / run_folder.MARKER).is_file()):
             files.require_untrained(going_on=given)
         again = ours and given and not self._first
-        found = [] if changed or again else self._record.changes(files.folder, self._stages.fixed_length)
-        if found and not given:
-            raise run_folder.AnotherRun(files.folder, found)
-        self._changed = changed or bool(found)
+        self.require_same(changed)
         if not again and not self._task.around.transform and (files.folder / "final.mat").exists():
             raise SayhearError(
                 f"{files.folder / 'final.mat'}: would be applied in decoding, but not in training; move it away"
@@ -138,6 +160,8 @@ class HybridRun:
             run_folder.write_recipe(files.folder, recipe)
         if changed or not trainer.finished:
             self._record.write(files.folder)
+            if self._utterances:
+                self._utterances.write(files.folder)
         for part in task.model.built if not trainer.state.step else ():
             if part.estimate == "transform":
                 batches = self._job.train.first_chunks(recipe.learning.transform_archives)

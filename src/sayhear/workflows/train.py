@@ -75,7 +75,9 @@ def dry_run(loaded: AnyRecipe, stages: Stages = Stages()) -> DryRun:
     with tuned_for_training(), job_threads(loaded.recipe.trainer.averaging):
         prepared = prepare(loaded, lambda problem: None)
         job = prepared.job
-        folder, _, _ = _claim(loaded, prepared, stages)
+        folder, _, changed = _claim(loaded, prepared, stages)
+        if isinstance(loaded.recipe, HybridRecipe):
+            HybridRun(loaded.recipe, prepared, folder, stages).require_same(changed)
         steps = known_steps(job) or steps_in_time(job)
     warnings = list(map(loaded.reword, prepared.warnings + schedule_warnings(loaded, job, steps)))
     _announce(loaded, prepared, warnings)
@@ -118,7 +120,7 @@ def _lead(loaded: AnyRecipe, started: float, stages: Stages, helpers: Sequence[L
     recipe, prepared = loaded.recipe, prepare(loaded, on_skip)
     job = prepared.job
     folder, identity, changed = _claim(loaded, prepared, stages)
-    if kaldi := HybridRun(recipe, job, folder, stages) if isinstance(recipe, HybridRecipe) else None:
+    if kaldi := HybridRun(recipe, prepared, folder, stages) if isinstance(recipe, HybridRecipe) else None:
         kaldi.require_free(changed)
     warnings = list(map(loaded.reword, prepared.warnings + schedule_warnings(loaded, job, known_steps(job))))
     about = _announce(loaded, prepared, warnings)
