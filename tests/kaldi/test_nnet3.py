@@ -246,6 +246,16 @@ def test_raw_networks_train_and_load(nnet3, corpus, kind):
     assert Path("exp/post.final.vec").exists() == (kind != "regression")
 
 
+def test_without_cmvn_opts_a_network_with_ivectors_gets_plain_features(nnet3, corpus):
+    write_table("iv/ivector_online.scp", {key: np.ones((len(own), 2)) for key, own in corpus[0].items()})
+    Path("iv/ivector_period").write_text("1")
+    write_xconfig("input dim=2 name=ivector\n" + TDNN.replace("-1,0,1", "-1,0,1,ReplaceIndex(ivector, t, 0)"))
+    nnet3({"feat.online-ivector-dir": "iv", "exit-stage": 1})
+    assert load_kaldi(Path("exp/1.mdl"))[0].config.norm_means
+    Path("exp/cmvn_opts").unlink()
+    assert not load_kaldi(Path("exp/1.mdl"))[0].config.norm_means
+
+
 def test_ivectors_and_speaker_transforms_reach_the_network(nnet3, corpus):
     """The features are noise once they are transformed, and the i-vectors alone tell the class."""
     features, _, ids = corpus

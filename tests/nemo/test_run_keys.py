@@ -71,7 +71,7 @@ def gpus(monkeypatch):
         (3, "devices=-1", 3, 3, ""),
         (0, "devices=auto", 1, 1, ""),
         (2, "gpus='0,1'", 2, 2, ""),
-        (4, "devices=[2,3]", 2, 2, "devices"),
+        (2, "devices=[2,3]", 2, 2, "devices"),
         (2, "devices=2 num_nodes=3", 2, 6, "num_nodes"),
         (2, "devices=2 sync_batchnorm=true", 2, 2, ""),
         (1, "devices=2 sync_batchnorm=true", 1, 2, "devices sync_batchnorm"),
@@ -84,6 +84,12 @@ def test_a_step_has_the_same_size_on_any_hardware(gpus, present, keys, processes
     assert (trainer.devices, trainer.replicas) == (processes, replicas)
     assert bool(trainer.sync_batch_norm) == ("sync" in keys and processes > 1)
     assert warned(loaded) - {"model.optim"} == {f"trainer.{key}" for key in warnings.split()}
+
+
+def test_gpus_that_the_list_leaves_out_are_not_taken(gpus):
+    gpus(4)
+    with pytest.raises(SayhearError, match="CUDA_VISIBLE_DEVICES=2,3"):
+        load("trainer.devices=[2,3]")
 
 
 def test_one_named_device_gets_one_process(gpus):

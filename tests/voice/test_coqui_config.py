@@ -54,6 +54,13 @@ def test_the_persian_config_plans_a_real_run(persian, shared, cli):
     assert {"max_seq_len", "phoneme_cache_path", "distributed_url", "audio.resample"} <= plan["ignored"].keys()
 
 
+def test_ignored_speakers_are_left_out_of_the_validation_file_too(config, tmp_path):
+    (tmp_path / "train.csv").touch()
+    corpus = {"path": str(tmp_path), "meta_file_train": "train.csv", "meta_file_val": "dev.csv"}
+    recipe = load_recipe(config(datasets=[corpus | {"ignored_speakers": ["ann"]}]), Options(), ()).recipe
+    assert list(recipe.data.skip_speakers) == list(recipe.valid.skip_speakers) == ["ann"]
+
+
 def leaves(tree, key=""):
     if isinstance(tree, dict):
         return [leaf for name, value in tree.items() for leaf in leaves(value, f"{key}.{name}".lstrip("."))]

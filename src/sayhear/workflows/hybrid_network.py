@@ -8,7 +8,7 @@ from sayhear.errors import SayhearError
 from sayhear.formats.kaldi.configs.folder import read_configs, read_vars
 from sayhear.formats.kaldi.configs.stages import build_stages
 from sayhear.formats.kaldi.configs.xconfig import expand
-from sayhear.formats.kaldi.model import NO_CMVN_OPTS
+from sayhear.formats.kaldi.model import NO_CMVN_OPTS, NO_CMVN_OPTS_WITH_IVECTORS
 from sayhear.inference.folder import building
 from sayhear.models.hybrid import HybridModel
 from sayhear.models.nnet3.descriptors import parse
@@ -31,9 +31,10 @@ def _trained(source: str, warnings: list[str]) -> tuple[list[Stage], InitialNorm
     model, notes = open_with_warnings(source)
     if not isinstance(model, HybridModel):
         raise wrong_kind(source, model, "a Kaldi model")
-    warnings += [f"{source}: {note}" for note in notes if note != NO_CMVN_OPTS]
+    guesses = {NO_CMVN_OPTS, NO_CMVN_OPTS_WITH_IVECTORS}.intersection(notes)
+    warnings += [f"{source}: {note}" for note in notes if note not in guesses]
     own = {"norm_means": model.config.norm_means, "norm_vars": model.config.norm_vars}
-    return [Stage.of(model.network)], InitialNormalisation(source, {} if NO_CMVN_OPTS in notes else own)
+    return [Stage.of(model.network)], InitialNormalisation(source, {} if guesses else own)
 
 
 def _stages(recipe: HybridRecipe, widths: dict[str, int], warnings: list[str]) -> list[Stage]:

@@ -110,6 +110,7 @@ def read_datasets(root: Section, audio: Audio | None, given: Collection[str]) ->
     }
     validation = {
         "sources": valid if root.take("run_eval", bool, True) else [],
+        "skip_speakers": skipped if valid else [],
         "batch_size": root.take("eval_batch_size", PositiveInt, 16),
         "workers": root.take("num_eval_loader_workers", NonNegativeInt),
     }

@@ -28,6 +28,7 @@ from sayhear.schema import explain
 
 FINAL_MODELS = ("final.mdl", "final.raw")
 NO_CMVN_OPTS = "there is no cmvn_opts beside it, so each speaker's mean is removed, as is Kaldi's default"
+NO_CMVN_OPTS_WITH_IVECTORS = "there is no cmvn_opts beside it, so no mean is removed, as in Kaldi's i-vector recipes"
 _CHAIN_SUBSAMPLING = 3
 
 
@@ -79,10 +80,8 @@ def read_transition_model(path: Path) -> TransitionsConfig:
         raise error_list(path, [f"{key}: {why}" for key, why in explain(TransitionsConfig, error)]) from None
 
 
-def _preparation(folder: Path, notes: list[str]) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def _preparation(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     config: dict[str, Any] = normalisation(read_options(path := folder / "cmvn_opts"), path)
-    if not path.is_file():
-        notes.append(NO_CMVN_OPTS)
     if (folder / "online_cmvn").exists():
         raise SayhearError(f"{folder / 'online_cmvn'}: online normalisation is not supported; train without it")
     if (path := folder / "frame_subsampling_factor").is_file():
@@ -116,7 +115,7 @@ def load_kaldi(path: Path) -> tuple[HybridModel, list[str]]:
             reader.integer()
         reader.token("<Priors>")
         priors = reader.array()
-    settings, tensors = _preparation(path.parent, notes)
+    settings, tensors = _preparation(path.parent)
     tensors |= {"priors": torch.from_numpy(priors), **{f"network.{name}": value for name, value in weights.items()}}
     try:
         config = HybridConfig(network=network, transitions=transitions, priors=len(priors) > 0, **settings)
@@ -129,6 +128,9 @@ def load_kaldi(path: Path) -> tuple[HybridModel, list[str]]:
         )
     with building(path):
         model = HybridModel(config)
+    if not path.with_name("cmvn_opts").is_file():
+        notes.append(NO_CMVN_OPTS_WITH_IVECTORS if model.network.ivector_width else NO_CMVN_OPTS)
+        model.config = config.model_copy(update={"norm_means": not model.network.ivector_width})
     if faults := misfits(tensors, model.state_dict()):
         raise SayhearError(f"{path}: is damaged: {faults}; restore it from a copy")
     if config.transform and config.transform[0] != model.network.inputs:

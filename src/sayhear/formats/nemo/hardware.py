@@ -50,7 +50,9 @@ def _room(trainer: Section, key: str, asked: int | list[int] | None, device: str
         return 1
     if isinstance(asked, list) and sorted(asked) != list(range(len(asked))):
         fix = f"choose them with CUDA_VISIBLE_DEVICES={','.join(map(str, asked))}"
-        trainer.warn(key, f"several processes take the first GPUs; {fix}")
+        # With just as many visible, they have been chosen. Otherwise the run would take GPUs that were not given to it.
+        report = trainer.error if torch.cuda.device_count() > len(asked) else trainer.warn
+        report(key, f"several processes take the first GPUs; {fix}")
     return torch.cuda.device_count()
 
 
