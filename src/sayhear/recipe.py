@@ -112,7 +112,7 @@ class VoiceTextConfig(Config):
     cleaner: Cleaner | None = None
     lexicon: str | None = None  # a file
     symbols: tuple[Symbol, ...] | None = None
-    unknown: Literal["add", "delete", "skip"] | None = None  # None: delete if `symbols` are given, else add
+    unknown: Literal["add", "delete", "skip"] | None = None  # None: add; with `symbols`, delete marks only
     # True is a symbol of its own with a standard name.
     blank: StrictBool | Symbol | None = None
     start: StrictBool | Symbol | None = None

@@ -13,6 +13,8 @@ from sayhear.errors import SayhearError
 from sayhear.results import Evaluation
 
 if TYPE_CHECKING:
+    from sayhear.data.corpus import Corpus
+    from sayhear.data.listing import ColumnRoles, DefaultSplit
     from sayhear.inference.hybrid import HybridRecognizer
     from sayhear.inference.recognizer import Recognizer
     from sayhear.inference.voice import Voice
@@ -22,6 +24,9 @@ def evaluate(
     model: PathLike | Recognizer | HybridRecognizer | Voice,
     data: Data,
     *,
+    split: str | None = None,
+    columns: ColumnRoles | None = None,
+    encoding: str | None = None,
     judge: PathLike | Recognizer | HybridRecognizer | None = None,
     vocoder: PathLike | None = None,
     speaker: str | None = None,
@@ -35,10 +40,13 @@ def evaluate(
     look_ahead_ms: float | None = None,
     case: bool = False,
     punctuation: bool = False,
+    marks: bool = False,
     worst: int = 10,
     device: str | None = None,
 ) -> Evaluation:
-    """WER and CER, with the `worst` utterances. Case and punctuation count only if asked for.
+    """WER and CER, with the `worst` utterances. Case, punctuation and optional marks count only if asked for.
+
+    Of a corpus with splits, the test split is scored, or else `split`. `columns` and `encoding` say how to read it.
 
     A voice speaks the corpus's texts to the recogniser `judge`, and the result is a `VoiceEvaluation`.
     A Kaldi model takes `graph` and `decoding` as in `load`, and can write its `log_likelihoods` as an archive,
@@ -54,7 +62,11 @@ def evaluate(
     from sayhear.workflows import load as loading
     from sayhear.workflows.scores import Scores
 
-    scores, search = Scores(case, punctuation, worst), loading.Companions(graph=graph, decoding=decoding, lm=lm)
+    def read(source: Data, split: str | None, default_split: DefaultSplit) -> Corpus:
+        return corpus_of(source, split=split, default_split=default_split, columns=columns, encoding=encoding)
+
+    scores = Scores(case, punctuation, worst, marks=marks)
+    search = loading.Companions(graph=graph, decoding=decoding, lm=lm)
     if "n_best" in (decoding or {}):
         raise SayhearError("only the best text is scored; leave --n-best out, or give it to `sayhear transcribe`")
     if stream:
@@ -80,11 +92,13 @@ def evaluate(
             raise SayhearError("a voice is scored by a recogniser that listens to it; add --judge RECOGNISER")
         if isinstance(judge, str | os.PathLike):
             judge = loading.load_recognizer(judge, device, search)
-        return workflow.evaluate_voice(model, judge, corpus_of(data), speaker, scores)
+        return workflow.evaluate_voice(model, judge, read(data, split, "test"), speaker, scores)
     if judge is not None or speaker is not None:
         raise SayhearError("--judge and --speaker are for scoring a voice, and this is a recogniser; leave them out")
     if isinstance(model, HybridRecognizer):
-        return hybrid.evaluate(model, data, scores, log_likelihoods, force)
+        return hybrid.evaluate(
+            model, data, scores, log_likelihoods, force, {"split": split, "columns": columns, "encoding": encoding}
+        )
     if tune is not None:
-        return workflow.evaluate_tuned(model, corpus_of(data), corpus_of(tune), scores)
-    return workflow.evaluate(model, corpus_of(data), scores, stream, look_ahead_ms)
+        return workflow.evaluate_tuned(model, read(data, split, "test"), read(tune, None, "dev"), scores)
+    return workflow.evaluate(model, read(data, split, "test"), scores, stream, look_ahead_ms)

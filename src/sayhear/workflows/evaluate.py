@@ -18,6 +18,9 @@ from sayhear.inference.recognizer import Recognizer
 from sayhear.inference.voice import Voice
 from sayhear.results import Evaluation, Transcript, TunedEvaluation, VoiceEvaluation
 from sayhear.tasks.tts import UNNAMED
+from sayhear.text.reading import numbers
+from sayhear.text.reading.forms import unify
+from sayhear.text.tags import without_tags
 from sayhear.workflows.faults import also_in
 from sayhear.workflows.scores import Scores, loaded_batches
 from sayhear.workflows.tune import tune
@@ -28,6 +31,7 @@ def _score(
     corpus: Corpus,
     sound_of: Callable[[Clip], Samples],
     scores: Scores,
+    reference: Callable[[Clip, str], str] = lambda clip, heard: clip.text or "",
 ) -> tuple[Evaluation, list[int]]:
     """The scores, and the rows that they are of. A clip whose sound raises `AudioError` is left out."""
     corpus.require_text()
@@ -37,11 +41,11 @@ def _score(
         for loaded in loaded_batches(corpus, sound_of, problems):
             for row, heard in zip(loaded, hear(list(loaded.values())), strict=True):
                 clip = corpus[row]
-                scores.add(clip.id, clip.audio, clip.text or "", heard.text, row)
+                scores.add(clip.id, clip.audio, reference(clip, heard.text), heard.text, row, clip.language)
             scored += loaded
             done += float(seconds[list(loaded)].sum())
             progress.update(done, f"WER {scores.total.wer:.1%}")
-    return scores.result(corpus.name, problems, corpus.warnings), sorted(scored)
+    return scores.result(corpus.name, problems, corpus.warnings, corpus.origins), sorted(scored)
 
 
 def _whole(recognizer: Recognizer | HybridRecognizer) -> Callable[[list[Samples]], Sequence[Transcript]]:
@@ -94,14 +98,21 @@ def evaluate_voice(
 
     def spoken(clip: Clip) -> Samples:
         try:
-            speech = voice.speak(clip.text or "", speaker=speaker_of(clip))
+            speech = voice.speak(without_tags(clip.text or ""), speaker=speaker_of(clip))
         except SayhearError as error:
             console.warn(f"{clip.file}:{clip.line}: counts as silence, as {error}")
             return np.zeros(judge.sample_rate, np.float32)
         return resample(speech.samples, speech.sample_rate, judge.sample_rate)
 
-    real, rows = _score(_whole(judge), corpus, lambda clip: clip.load(judge.sample_rate), scores.afresh())
+    def reference(clip: Clip, heard: str) -> str:
+        """With its numbers as the voice says them, unless the judge writes digits too."""
+        text, language = clip.text or "", voice.language
+        if not any(map(str.isdecimal, text)) or any(map(str.isdecimal, heard)):
+            return text
+        return numbers.spoken(unify(without_tags(text), language), language, keep_digits=False)
+
+    real, rows = _score(_whole(judge), corpus, lambda clip: clip.load(judge.sample_rate), scores.afresh(), reference)
     same = corpus.select(rows)
     same.problems, same.warnings = [], []
-    own, _ = _score(_whole(judge), same, spoken, scores)
+    own, _ = _score(_whole(judge), same, spoken, scores, reference)
     return VoiceEvaluation(**vars(dataclasses.replace(own, left_out=real.left_out)), recordings=real)

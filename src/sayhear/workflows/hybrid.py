@@ -19,6 +19,7 @@ from sayhear.arguments import Data, PathLike, paths_of
 from sayhear.audio import AudioError
 from sayhear.data.corpus import Clip, Corpus, Problem
 from sayhear.data.limits import Fault
+from sayhear.data.origin import Origin
 from sayhear.data.readers import read_corpus
 from sayhear.data.readers.lines import check_decoded
 from sayhear.decode.graph import Graph
@@ -174,20 +175,29 @@ def _decoded(
 
 
 def evaluate(
-    recognizer: HybridRecognizer, data: Data, scores: Scores, archive: PathLike | None, force: bool
+    recognizer: HybridRecognizer,
+    data: Data,
+    scores: Scores,
+    archive: PathLike | None,
+    force: bool,
+    listing: Mapping[str, Any],
 ) -> Evaluation:
+    """`listing` has the user's `split`, `columns` and `encoding`."""
     recognizer._require_graph()
     paths, problems, warnings = paths_of(data), list[Problem](), list[str]()
     folders = [part for path in paths for part in ([path] if Path(path).exists() else path.split(","))]
     items: Iterator[_Item]
     if all(_has_stored_features(recognizer, folder) for folder in folders):
+        if given := [flag(name) for name, value in listing.items() if value is not None]:
+            raise SayhearError(f"{given[0]}: has no effect on stored features, which are read whole; leave it out")
         items = (item for path in folders for item in _stored(recognizer, Path(path), True, problems))
+        origins = tuple(Origin(path, "Kaldi features") for path in folders)
     else:
-        (corpus := read_corpus(paths)).require_text()
-        items, warnings = _computed(recognizer, corpus, problems), corpus.warnings
+        (corpus := read_corpus(paths, default_split="test", **listing)).require_text()
+        items, warnings, origins = _computed(recognizer, corpus, problems), corpus.warnings, corpus.origins
     for item, transcript in _decoded(recognizer, items, archive, force):
         scores.add(item.id, item.place, item.text or "", transcript.text)
-    return scores.result(", ".join(paths), problems, warnings)
+    return scores.result(", ".join(paths), problems, warnings, origins)
 
 
 def transcribe_folder(recognizer: HybridRecognizer, folder: Path, failures: list[str]) -> Iterator[Transcript]:

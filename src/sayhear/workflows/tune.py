@@ -58,7 +58,8 @@ def tune(recognizer: Recognizer, corpus: Corpus, scores: Scores) -> tuple[Recogn
         def errors_with(trial: dict[str, float]) -> int:
             own, candidate = trials.setdefault(tuple(trial.values()), scores.afresh()), recognizer._with_weights(trial)
             for clip, stretches in heard:
-                own.add(clip.id, clip.audio, clip.text or "", candidate._transcript(clip.audio, stretches, None).text)
+                text = candidate._transcript(clip.audio, stretches, None).text
+                own.add(clip.id, clip.audio, clip.text or "", text, language=clip.language)
             progress.update(len(trials), f"WER {min(each.total.wer for each in trials.values()):.1%}")
             return own.total.errors
 

@@ -11,10 +11,12 @@ from sayhear.cli.options import (
     MODEL,
     add_device,
     add_graph,
+    add_listing,
     add_live,
     add_search,
     add_voice,
     decoding_of,
+    listing_of,
 )
 from sayhear.cli.output import SOME_FAILED, show
 from sayhear.results import TunedEvaluation, VoiceEvaluation
@@ -29,8 +31,10 @@ def declare(parser: ArgumentParser) -> None:
     add_voice(parser)
     parser.add_argument("--case", action="store_true", help="count differences in letter case")
     parser.add_argument("--punctuation", action="store_true", help="count differences in punctuation")
+    parser.add_argument("--marks", action="store_true", help="count optional vowel points and variant forms of letters")
     parser.add_argument("--worst", type=int, default=10, metavar="N", help="utterances to show (default: 10)")
     add_device(parser)
+    add_listing(parser, default_split="test")
     add_live(parser, "hear each clip as a live stream")
     add_search(parser).add_argument(
         "--tune", action="append", metavar="DEV", help="first choose the language model's weights on this corpus"
@@ -56,8 +60,10 @@ def run(options: Namespace) -> int:
         look_ahead_ms=options.look_ahead,
         case=options.case,
         punctuation=options.punctuation,
+        marks=options.marks,
         worst=options.worst,
         device=options.device,
+        **listing_of(options),
     )
     lines = [
         f"WER {result.wer:.2%}  CER {result.cer:.2%}",
@@ -66,6 +72,10 @@ def run(options: Namespace) -> int:
     ]
     if isinstance(result, VoiceEvaluation):
         lines[0] += f"  (the real recordings: WER {result.recordings.wer:.2%}  CER {result.recordings.cer:.2%})"
+    for origin in result.read:
+        lines.append(
+            console.one_line(f"Read: {origin['path']}" + (f" (split {origin['split']})" if origin["split"] else ""))
+        )
     left_out = result.left_out
     if isinstance(result, TunedEvaluation):
         tuning, left_out = result.tuning, left_out + result.tuning.left_out
