@@ -200,3 +200,13 @@ def test_tags_and_labels_are_cut_from_the_text_unless_they_are_heard(asr, tmp_pa
     assert "7 tags ([door slams] 1" in result.warnings[0]
     with pytest.raises(sayhear.SayhearError, match="nothing but 1 tag"):
         sayhear.align(asr, say("cab"), ["[music]"])
+
+
+def test_a_cut_corpus_names_no_folder(trained, tmp_path):
+    (private := tmp_path / "Ann Private").mkdir()
+    soundfile.write(private / "talk.wav", recording(LINES[:2])[0], 16000)
+    (private / "talk.txt").write_text("\n".join([*LINES[:2], LINES[9]]))
+    sayhear.align(trained.model, private / "talk.wav", private / "talk.txt", cut=tmp_path / "book")
+    record = json.loads((tmp_path / "book/alignment.json").read_text())
+    assert record["audio"] == "talk.wav" and record["warnings"][0].startswith("talk.txt:3: ")
+    assert not any(b"Private" in path.read_bytes() for path in (tmp_path / "book").rglob("*.*"))

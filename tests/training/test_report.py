@@ -95,10 +95,10 @@ def test_the_worst_clips_come_first_each_with_its_own_recording(tone_corpus, tmp
     valid = write_corpus(tmp_path / "valid", texts=["a", "a b c d a b c", "dd cc bb"])
     for _ in range(2):  # a finished run that is repeated validates nothing
         page = Page(train(tone_corpus, tmp_path / "run", valid=valid).run)
-        files = [text for text in page.of("bdi") if Path(text).parent == valid.parent]
+        files = [text for text in page.of("bdi") if text.endswith(".wav")]
         assert Path(files[0]).name == "1.wav"
         seconds = [soundfile.info(io.BytesIO(sound)).duration for sound in page.embedded("audio")]
-        assert seconds == pytest.approx([soundfile.info(file).duration for file in files], abs=0.1)
+        assert seconds == pytest.approx([soundfile.info(valid.parent / file).duration for file in files], abs=0.1)
 
 
 @pytest.mark.parametrize(
@@ -120,13 +120,13 @@ def test_the_diff_marks_what_scoring_counts_and_keeps_the_spelling(said, heard, 
 def test_transcripts_and_file_names_stay_text(tmp_path):
     corpus = write_corpus(tmp_path / "<b>&", 4)
     (corpus.parent / "0.wav").rename(corpus.parent / f"{HOSTILE}.wav")
-    rows = {0: {"audio_filepath": f"{HOSTILE}.wav"}, 1: {"text": "<script>a\x1b"}, 2: {"text": PERSIAN}}
+    rows = {0: {"audio_filepath": f"{HOSTILE}.wav"}, 1: {"text": "<script a\x1b"}, 2: {"text": PERSIAN}}
     edit_rows(corpus, rows | {3: {"audio_filepath": f"gone{HOSTILE}.wav"}})
     overrides = ["text.punctuation=keep", "name='</title></pre><script>'"]
     page = Page(train(corpus, tmp_path / "run", overrides, valid=corpus).run)
     assert page.is_inert()
-    assert str(corpus.parent / f"{HOSTILE}.wav") in page.of("bdi")
-    assert "<script>" in " ".join(page.of("del")) and "بروم" in " ".join(page.of("del"))
+    assert f"{HOSTILE}.wav" in page.of("bdi")
+    assert "<script" in " ".join(page.of("del")) and "بروم" in " ".join(page.of("del"))
     assert page.of("title") == ["</title></pre><script>"]
     left_out = page.text.partition("What was left out")[2]
     assert "left out 1 of 4 clips" in left_out and left_out.count("no file") == 1 and f"gone{HOSTILE}.wav" in left_out
@@ -201,3 +201,21 @@ def test_any_series_is_drawn_within_its_chart(values):
     points = [tuple(map(float, point.split(","))) for point in elements["polyline"]["points"].split()]
     assert len(points) == min(len(values), 300)
     assert all(0 <= x <= width and 0 <= y <= height for x, y in points)
+
+
+def test_the_page_names_no_folder(tmp_path):
+    corpus = write_corpus(tmp_path / ("A. O'Private " * 9 + "(old), too") / "corpus", 12)
+    edit_rows(corpus, {3: {"audio_filepath": "/home/private person/gone.wav"}})
+    page = Page(train(corpus, tmp_path / "run").run)
+    assert "private" not in page.text.lower() and tmp_path.name not in page.text
+    assert "list.jsonl:4" in page.text and "'gone.wav'" in page.text
+
+
+def test_an_edited_page_is_replaced_only_by_force(trained, tmp_path, cli):
+    shutil.copytree(trained.run, "run")
+    page = Path("run/report.html")
+    page.write_text(re.sub('<meta name="generator".*\n', "", page.read_text()))  # as before pages were marked
+    assert [cli("report", "run").status, cli("report", "run").status] == [0, 0]
+    page.write_text(edited := page.read_text() + "<p>My remarks")
+    assert (cli("report", "run").status, page.read_text()) == (2, edited)
+    assert cli("report", "run", "--force").status == 0 and "My remarks" not in page.read_text()

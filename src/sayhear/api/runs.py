@@ -52,11 +52,14 @@ def train(
     return workflow.dry_run(loaded) if dry_run else workflow.train(loaded, started)
 
 
-def report(run: PathLike) -> Path:
-    """Write the one page that shows a run, from its folder alone, and return its path."""
+def report(run: PathLike, *, force: bool = False) -> Path:
+    """Write the one page that shows a run, from its folder alone, and return its path.
+
+    A page that was edited is replaced only with `force`.
+    """
     from sayhear.workflows import run_report
 
-    return run_report.report(Path(run))
+    return run_report.report(Path(run), force)
 
 
 def demo(out: PathLike | None = None, *, minutes: float | None = None, device: str | None = None) -> DemoResult:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from rapidfuzz.distance import Levenshtein
 
+from sayhear.files.private import file_name_if_absolute
 from sayhear.metrics import scoring_form
 from sayhear.reporting.markup import plain, player, table, text, tiles
 from sayhear.reporting.notes import Example
@@ -38,7 +39,8 @@ def _difference(example: Example) -> str:
 def worst_clips(examples: Sequence[Example]) -> str:
     rows = (
         (
-            f"<details><summary>{text(own.id)}</summary><small>{text(own.audio)}</small></details>",
+            f"<details><summary>{text(file_name_if_absolute(own.id))}</summary>"
+            f"<small>{text(file_name_if_absolute(own.audio))}</small></details>",
             str(own.errors),
             f'<p dir="auto">{_difference(own)}</p>',
             player("mpeg", own.sound),

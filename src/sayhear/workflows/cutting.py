@@ -15,6 +15,7 @@ import numpy as np
 from sayhear.audio import Samples, open_audio
 from sayhear.data.writing import add_clip
 from sayhear.files import new_folder
+from sayhear.files.private import file_name_if_absolute, without_folders
 from sayhear.inference.clips import Audio, blocks_of
 from sayhear.results import Alignment
 
@@ -60,6 +61,8 @@ def write_clips(result: Alignment, audio: Audio, model_rate: int, folder: Path) 
             sentences.append(replace(sentence, clip=clip))
         result = replace(result, sentences=sentences, folder=folder.absolute())
         record = _FORMAT | {key: value for key, value in result.to_json().items() if key != "folder"}
+        record["audio"] = result.audio and file_name_if_absolute(result.audio)
+        record["warnings"] = list(map(without_folders, result.warnings))
         with (scratch / RECORD).open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
             json.dump(record, file, indent=2, ensure_ascii=False)
     return result

@@ -31,6 +31,7 @@ class Reporter:
     def __init__(self, run: Path, job: AnyJob, name: str, about: str, warnings: list[str]) -> None:
         """`warnings` may grow during the run."""
         self._run, self._job, self._warnings, self._next = run, job, warnings, 0.0
+        self._last_fault = ""
         self._notes = read_notes(run).model_copy(update={"name": name, "about": about})
 
     def _worst(self, valid: ValidFeed) -> list[Example]:
@@ -55,14 +56,16 @@ class Reporter:
         try:
             write_notes(self._run, notes)
             write_report(self._run)
-        except OSError as error:
-            console.warn(f"{self._run}: the report cannot be written ({error.strerror}); `sayhear report` tries again")
+        except (OSError, SayhearError) as error:
+            if str(error) != self._last_fault:
+                console.warn(f"the report cannot be written; `sayhear report` tries again ({error})")
+            self._last_fault = str(error)
         self._next = started + (time.monotonic() - started) / _SHARE_OF_THE_TIME
 
 
-def report(run: Path) -> Path:
+def report(run: Path, force: bool = False) -> Path:
     """The demo's folder will do, too: it has its run in `run`."""
     if not (folder := next((own for own in (run, run / "run") if (own / MARKER).is_file()), None)):
         raise SayhearError(f"{run}: is no run's folder; give the one that `sayhear train` named")
     read_versioned(folder / MARKER, FORMAT_VERSION)
-    return write_report(folder).absolute()
+    return write_report(folder, force).absolute()
