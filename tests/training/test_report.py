@@ -107,6 +107,7 @@ def test_the_worst_clips_come_first_each_with_its_own_recording(tone_corpus, tmp
         ("one two three four", "one too three", "<span>one <del>two <ins>too <span>three <del>four"),
         ("a b end", "w x y z end", "<del>a b <ins>w x y z <span>end"),
         ("Well, well-known.", "well well known too", "<span>Well, well known <ins>too"),
+        ("今天天气 [noise]", "今天天汽", "<span>今天天 <del>气 <ins>汽"),
         (PERSIAN, "من میخواهم بدوم", "<span>من می\u200cخواهم <del>بروم <ins>بدوم"),
     ],
 )

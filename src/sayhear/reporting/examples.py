@@ -11,16 +11,18 @@ from pathlib import Path
 from rapidfuzz.distance import Levenshtein
 
 from sayhear.files.private import file_name_if_absolute
-from sayhear.metrics import scoring_form
+from sayhear.metrics import compared_form
 from sayhear.reporting.markup import plain, player, table, text, tiles
 from sayhear.reporting.notes import Example
+from sayhear.text.scripts import join_words, split_words
+from sayhear.text.tags import without_tags
 
 
 def _words(transcript: str) -> tuple[list[str], list[str]]:
     """As they are compared, and as they are shown: as written, wherever scoring leaves a word one word."""
     compared, shown = list[str](), list[str]()
-    for word in transcript.split():
-        compared += (parts := scoring_form(word).split())
+    for word in split_words(without_tags(transcript)):
+        compared += (parts := split_words(compared_form(word)))
         shown += [word] if len(parts) == 1 else parts
     return compared, shown
 
@@ -32,7 +34,7 @@ def _difference(example: Example) -> str:
         first, last = (changes := list(group))[0], changes[-1]
         lost, new = said_shown[first.src_start : last.src_end], heard_shown[first.dest_start : last.dest_end]
         pieces = [("span", lost)] if equal else [("del", lost), ("ins", new)]
-        parts += [f"<{tag}>{plain(' '.join(words))}</{tag}>" for tag, words in pieces if words]
+        parts += [f"<{tag}>{plain(join_words(words))}</{tag}>" for tag, words in pieces if words]
     return " ".join(parts)
 
 
