@@ -111,3 +111,18 @@ def test_an_end_mark_that_was_added_twice_is_read(arpa):
     assert dict(zip(patched.words, patched.unigrams, strict=True)) == dict(
         zip(original.words, original.unigrams, strict=True)
     )
+
+
+def test_a_run_copies_its_language_model_and_refuses_one_that_is_missing(cli, trained, tone_corpus, arpa, tmp_path):
+    command = ("train", "finetune", "--init", trained.model, "--data", tone_corpus, "--steps", 1, "--out", "run")
+    result = cli(*command, "model.decoding.lm=gone.arpa")
+    assert result.status == 2 and "model.decoding: gone.arpa: no such file" in result.err
+    assert cli(*command, f"model.decoding.lm={arpa}").status == 0
+    assert Path("run/model/language_model/lm.arpa").read_bytes() == arpa.read_bytes()
+    assert_names_no_path(Path("run/model"), tmp_path)
+
+
+def test_a_model_with_a_new_vocabulary_does_not_inherit_the_search(cli, with_lm, tone_corpus):
+    options = ("--data", tone_corpus, "--steps", 1, "--out", "run", "tokenizer.reuse=replace")
+    assert "does not keep it" in cli("train", "wav2vec2-finetune", "--init", with_lm, *options).err
+    assert not Path("run/model/language_model").exists()

@@ -134,6 +134,8 @@ def test_missing_side_files_are_named(base, capsys):
     assert sayhear.load(base).symbols[:3] == ("", "<1>", "<2>")
     said = capsys.readouterr().err
     assert "vocab.json names 0 of 10" in said and "has no preprocessor_config.json" in said
+    with pytest.raises(SayhearError, match="its classes have no names"):
+        sayhear.load(base).transcribe(CLIP)
 
 
 def test_code_in_a_bin_file_is_not_run(base):

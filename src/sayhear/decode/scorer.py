@@ -43,21 +43,25 @@ class TextScorer:
         self.start: _State = (speller.start, vocabulary.model.start if vocabulary else (), "", Boost.start)
         self.most_gain = _CONTEXT_GAIN + (max(config.word_bonus, 0) if vocabulary else 0)
         self.most_gain += abs(config.boost_weight) if boost else 0
+        self._estimate = functools.lru_cache(_REMEMBERED)(self._weigh_begun)
         self.step = functools.lru_cache(_REMEMBERED)(self._step)
 
     def _weigh(self, cost: Cost) -> float:
         config = self._config
         return config.lm_weight * cost.log_prob + config.word_bonus * cost.words - config.unknown_penalty * cost.unknown
 
+    def _weigh_begun(self, word: str) -> float:
+        return self._weigh(self._vocabulary.begun(word)) if self._vocabulary else 0.0
+
     def _words(self, vocabulary: Vocabulary, context: Context, word: str, text: str) -> tuple[float, Context, str]:
-        added = -self._weigh(vocabulary.begun(word))
+        added = -self._estimate(word)
         runs = (word + text).split(" ")
         for position, run in enumerate(runs, 1):
             ended, word = vocabulary.cut(run, position < len(runs) or len(run) > _LONGEST_WORD)
             for written in ended:
                 cost, context = vocabulary.ended(context, written)
                 added += self._weigh(cost)
-        return added + self._weigh(vocabulary.begun(word)), context, word
+        return added + self._estimate(word), context, word
 
     def _step(self, state: _State, token: int) -> tuple[float, _State]:
         (pending, context, word, matches), added = state, 0.0

@@ -11,7 +11,7 @@ import numpy as np
 
 from sayhear.decode.ngrams import Context, NgramModel
 from sayhear.decode.spelling import Speller, parts_words, without_punctuation
-from sayhear.text.scripts import is_unspaced
+from sayhear.text.scripts import has_unspaced, is_unspaced
 
 _REMEMBERED = 1 << 17
 _UNKNOWN_MARK = "⁇"  # SentencePiece's
@@ -32,6 +32,8 @@ _NOTHING = Cost(0.0, 0, 0)
 
 def _breaks(text: str) -> list[int]:
     """Where a word may end without a space: after punctuation, and on both sides of an unspaced character."""
+    if text.isalnum() and not has_unspaced(text):
+        return []
     return [
         end
         for end in range(1, len(text) + 1)

@@ -8,7 +8,7 @@ from sayhear.decode.greedy import greedy_tokens
 from sayhear.decode.search import Search
 from sayhear.inference.hearing import Stretch
 from sayhear.inference.live.track import LogProbs
-from sayhear.inference.transcripts import GrowingTranscript, transcript_of
+from sayhear.inference.transcripts import GrowingTranscript, require_letters, transcript_of
 from sayhear.results import Alternative, RankedTranscript, Transcript
 from sayhear.text.tokenizers import Tokenizer
 
@@ -36,6 +36,7 @@ def searched(
     search: Search, heard: Iterable[Stretch], tokenizer: Tokenizer, frame_seconds: float, name: str | None
 ) -> Transcript:
     """All stretches go through one search, so that context and n-best lists span them."""
+    require_letters(tokenizer)
     seconds = 0.0
 
     def parts() -> Iterator[LogProbs]:

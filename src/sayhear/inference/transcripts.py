@@ -2,10 +2,24 @@
 
 from __future__ import annotations
 
+import re
+
 from sayhear.decode.greedy import Tokens
+from sayhear.errors import SayhearError
 from sayhear.results import Transcript, Word
 from sayhear.text.scripts import word_spans
 from sayhear.text.tokenizers import Tokenizer
+
+_NAMELESS = re.compile(r"<\d+>")  # as an imported class is called whose letter is not known
+
+
+def require_letters(tokenizer: Tokenizer) -> None:
+    """A model without them still gives log-probabilities and can be fine-tuned, but its text would be numbers."""
+    if 2 * sum(_NAMELESS.fullmatch(symbol) is not None for symbol in tokenizer.symbols) > len(tokenizer.symbols):
+        raise SayhearError(
+            "the model cannot write text, as its classes have no names; put the dict.ltr.txt (fairseq) or the "
+            "vocab.json (Hugging Face) that it was trained with beside the original model, and use that"
+        )
 
 
 def transcript_of(
@@ -32,6 +46,7 @@ class GrowingTranscript:
     """The transcript of tokens that come in parts. Only those of its last words are kept."""
 
     def __init__(self, tokenizer: Tokenizer, frame_seconds: float) -> None:
+        require_letters(tokenizer)
         self._tokenizer, self._frame_seconds = tokenizer, frame_seconds
         self._settled_text, self._settled_words = "", list[Word]()
         self._tail = Tokens()  # the last words, which may still change

@@ -19,6 +19,7 @@ from sayhear.recipe import Recipe, differences
 from sayhear.text.tokenizers import Tokenizer
 from sayhear.workflows.models import open_stored
 from sayhear.workflows.recipes import LoadedRecipe, with_model_changes
+from sayhear.workflows.search import require_searchable
 from sayhear.workflows.vocabulary import carry_head, new_tokenizer, tokenizer_after
 
 _TRAINING_ONLY = {"dither", "narrowband_prob", "narrowband_hz", "dropout", "gradient_scale", "init"}
@@ -87,6 +88,7 @@ def initial_model(loaded: LoadedRecipe[Recipe], corpus: Corpus) -> tuple[CtcMode
     if recipe.init is None:
         assert recipe.model is not None
         tokenizer, notes = new_tokenizer(recipe, corpus)
+        require_searchable(loaded.source, recipe.model, tokenizer)
         return blank_model(recipe.model, tokenizer, loaded.source, recipe.seed), tokenizer, notes
 
     old, old_tokenizer = open_stored(recipe.init)
@@ -104,6 +106,11 @@ def initial_model(loaded: LoadedRecipe[Recipe], corpus: Corpus) -> tuple[CtcMode
     config = _config_after(old, loaded, notes)
     if (config.blank_position or 0) > len(tokenizer.symbols):
         config = config.model_copy(update={"blank_position": None})
+    if not isinstance(old, CtcModel) or config.decoding != old.config.decoding:
+        require_searchable(loaded.source, config, tokenizer)
+    elif config.decoding and old_tokenizer and tuple(tokenizer.symbols) != tuple(old_tokenizer.symbols):
+        notes.append("--init: its beam search was for another vocabulary, so the new model does not keep it")
+        config = config.model_copy(update={"decoding": None})
     model = blank_model(config, tokenizer, loaded.source, recipe.seed)
     _carry_network(old, model, loaded)
     if isinstance(old, CtcModel) and old_tokenizer:
