@@ -11,6 +11,7 @@ import soundfile
 import tones
 
 import sayhear
+from sayhear.decode.arpa import read_arpa
 from sayhear.workflows.tune import descend
 
 
@@ -32,7 +33,7 @@ def test_a_corpus_and_its_text_give_one_model(cli, tone_corpus):
 def test_text_is_text_whatever_it_mentions_and_however_it_is_named(cli, source):
     Path("texts").mkdir()
     Path("texts/a.txt").write_text("good morning\nvisit abc.net.au\nthank you\n")
-    Path("texts/b.txt").write_text("good\0 night\n")
+    Path("texts/b.txt").write_text(f"good\0 night{' ' * 40}\n")
     result = cli("lm", source, "--out", "a.arpa", "--json").json()
     assert (result["sentences"], result["words"]) == (4, 10)
 
@@ -46,13 +47,40 @@ def test_text_is_text_whatever_it_mentions_and_however_it_is_named(cli, source):
         (b"audio,text\ngone.wav,hello\n", [], "text.txt: reads as a corpus, and none of its clips is usable"),
         (b"LJ1|Hello.|Hello.\nLJ2|Bye.|Bye.\n", [], "text.txt: reads as a corpus"),
         (b"a b\n", ["--order", 0], "--order: is 0"),
-        (b"a b\n", ["--out", "text.txt"], "text.txt: exists and is no language model"),
+        (b"a b\n", ["--out", "text.txt"], "text.txt: exists already"),
     ],
 )
 def test_lm_refuses(cli, content, options, message):
     Path("text.txt").write_bytes(content)
     result = cli("lm", "text.txt", "--out", "a.arpa", *options)
     assert (result.status, message in result.err, Path("text.txt").read_bytes()) == (2, True, content)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("我用GPU学习。", "我 用 gpu 学 习"),
+        ("ที่นี่ดี", "ที่ นี่ ดี"),
+        ("Işık ve İlk\nIRMAK", "ışık ve ilk ırmak"),
+        ("It is Yıldız\nI see\nIn it\nIf so", "it is yıldız i see in if so"),
+        ("ANN: Well [noise] yes (laughs)\n[music]\nit (the cat) <unk> ran", "well yes it the cat ran"),
+    ],
+)
+def test_lm_learns_the_spoken_words_of_any_script(cli, text, words):
+    Path("text.txt").write_text(text, encoding="utf-8")
+    model = read_arpa(sayhear.lm("text.txt", "a.arpa").lm)
+    assert set(model.words) == {"<s>", "</s>", "<unk>", *words.split()}
+
+
+@pytest.mark.parametrize("name", ["mine.arpa", "mine.arpa.gz"])
+def test_lm_replaces_only_its_own_output_unless_forced(cli, name):
+    Path("text.txt").write_text("a b\n")
+    assert [cli("lm", "text.txt", "--out", name).status for _ in range(2)] == [0, 0]
+    Path(name).unlink()
+    Path(name).write_text(theirs := "\\data\\\nngram 1=1\n\n\\1-grams:\n-1\ta\n\n\\end\\\n")
+    result = cli("lm", "text.txt", "--out", name)
+    assert (result.status, "--force" in result.err, Path(name).read_text()) == (2, True, theirs)
+    assert cli("lm", "text.txt", "--out", name, "--force").status == 0 and "b" in read_arpa(Path(name)).words
 
 
 def test_the_n_best_start_with_the_transcript(cli, trained, arpa):

@@ -88,11 +88,11 @@ def pack(data: Data, out: PathLike, *, shards: int | None = None) -> PackResult:
     return writer.pack(corpus_of(data), Path(out), shards=shards)
 
 
-def lm(text: Data, out: PathLike, *, order: int = 3, case: bool = False) -> LanguageModelResult:
+def lm(text: Data, out: PathLike, *, order: int = 3, case: bool = False, force: bool = False) -> LanguageModelResult:
     """Write a Kneser-Ney language model of text files or corpora as an ARPA file. Case is kept only if asked for."""
     from sayhear.workflows import language_model
 
-    return language_model.build(paths_of(text), Path(out), order, case)
+    return language_model.build(paths_of(text), Path(out), order, case, force)
 
 
 def speak_corpus(

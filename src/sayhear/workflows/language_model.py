@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -16,18 +18,23 @@ from sayhear.data.readers.lines import TextFile, is_decoded
 from sayhear.data.readers.locate import Locator
 from sayhear.data.readers.patterns import expand_paths
 from sayhear.data.readers.trees import walk
-from sayhear.decode.arpa import write_arpa
+from sayhear.decode.arpa import is_arpa, write_arpa
 from sayhear.decode.kneser_ney import estimate
 from sayhear.decode.ngrams import END, START, UNKNOWN
+from sayhear.decode.spelling import without_punctuation
 from sayhear.errors import OptionError, SayhearError
-from sayhear.metrics import scoring_form
+from sayhear.files import require_replaceable
 from sayhear.results import LanguageModelResult
+from sayhear.spelling import lower
+from sayhear.text.dotless import looks_turkic, lower_dotless
+from sayhear.text.scripts import split_words
+from sayhear.text.tags import without_tags
 from sayhear.workflows.faults import left_out
 
 _HIGHEST_ORDER = 10
 _STRAY_NULS = 5  # a tar or a recording has more
 _MARK = re.compile(f"({'|'.join((START, END, UNKNOWN))})", re.IGNORECASE)
-_ARPA = re.compile(r"^\\data\\\s+ngram", re.MULTILINE)
+_LINES_SAMPLED = 2000  # of each source, to tell its language
 
 
 def _plain_text(path: Path) -> TextFile | None:
@@ -35,7 +42,7 @@ def _plain_text(path: Path) -> TextFile | None:
     if not path.is_file() or (path.name in KALDI_FILES and path.with_name("wav.scp").is_file()):
         return None
     start = (file := TextFile(path)).read(1 << 16)
-    if _ARPA.search(start):
+    if is_arpa(path):
         raise SayhearError(f"{path}: is a language model already; give it to --lm, or give text here")
     if not start.strip():
         raise SayhearError(f"{path}: is empty; write one sentence on each line")
@@ -75,12 +82,20 @@ def _texts(source: Path, warnings: list[str]) -> Iterator[str]:
     yield from (corpus[row].text or "" for row in range(len(corpus)))
 
 
-def _sentences(text: str, case: bool) -> Iterator[list[str]]:
+def _words(text: str, case: bool, turkic: bool) -> list[str]:
+    """What is spoken of `text`, as a recogniser is trained to write it."""
+    text = unicodedata.normalize("NFC", without_tags(text))
+    if not case:
+        text = lower(lower_dotless(text, turkic_corpus=turkic))
+    return split_words(unicodedata.normalize("NFC", without_punctuation(text)))
+
+
+def _marked_sentences(text: str, case: bool, turkic: bool) -> Iterator[list[str]]:
     """Text that was prepared for another toolkit may mark its sentences and unknown words."""
     words: list[str] = []
     for position, part in enumerate(_MARK.split(text)):
         if position % 2 == 0:
-            words += scoring_form(part, case=case).split()
+            words += _words(part, case, turkic)
         elif part.lower() == UNKNOWN:
             words.append(UNKNOWN)
         else:
@@ -89,14 +104,19 @@ def _sentences(text: str, case: bool) -> Iterator[list[str]]:
     yield words
 
 
-def build(sources: Sequence[str], out: Path, order: int, case: bool) -> LanguageModelResult:
+def _sentences(texts: Iterator[str], case: bool) -> Iterator[list[str]]:
+    turkic = looks_turkic(first := list(itertools.islice(texts, _LINES_SAMPLED)))
+    for text in itertools.chain(first, texts):
+        yield from _marked_sentences(text, case, turkic)
+
+
+def build(sources: Sequence[str], out: Path, order: int, case: bool, force: bool) -> LanguageModelResult:
     if type(order) is not int or not 1 <= order <= _HIGHEST_ORDER:
         raise OptionError("order", "--order", f"is {order!r:.40}; give a whole number from 1 to {_HIGHEST_ORDER}")
-    if out.exists() and not (out.is_file() and _ARPA.search(TextFile(out).read(1 << 16))):
-        raise SayhearError(f"{out}: exists and is no language model; give --out a new file, such as words.arpa")
+    require_replaceable(out, force)
     warnings: list[str] = []
-    texts = (text for source in expand_paths(sources) for text in _texts(source, warnings))
-    if not (model := estimate((words for text in texts for words in _sentences(text, case)), order)):
+    sentences = (words for source in expand_paths(sources) for words in _sentences(_texts(source, warnings), case))
+    if not (model := estimate(sentences, order)):
         raise SayhearError(
             "\n".join([*warnings, f"{', '.join(sources)}: holds no words; give sentences, one to a line"])
         )
@@ -107,11 +127,7 @@ def build(sources: Sequence[str], out: Path, order: int, case: bool) -> Language
             f"digits are in {console.counted(len(numbers), 'word')}, such as {numbers[0]!r:.30}; "
             "spell them out, unless the recogniser writes digits"
         )
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        write_arpa(out, model.words, model.orders)
-    except OSError as error:
-        raise SayhearError(f"{out}: cannot be written ({error.strerror}); give --out another place") from None
+    write_arpa(out, model.words, model.orders, force)
     for warning in warnings:
         console.warn(warning)
     counts = [len(grams.words) for grams in model.orders]
