@@ -69,7 +69,7 @@ class Placing:
         return round(float(np.exp(-surprises.max())), 4) if len(surprises) else 0.0
 
     def _agreements(self, words: range) -> npt.NDArray[np.float64]:
-        return np.clip(1 - self._surprises[self._tokens(words)] * NAT / WORST, 0, 1)
+        return np.asarray(np.clip(1 - self._surprises[self._tokens(words)] * NAT / WORST, 0, 1), np.float64)
 
     def agreement(self, words: range) -> float | None:
         """From 0 to 1: how likely the model found their letters, on average. None if it spells none of them."""
