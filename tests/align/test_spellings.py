@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from sayhear.inference.align.hearing import Ear
+from sayhear.inference.align.placing import Placing
 from sayhear.text.tokenizers.characters import CharacterTokenizer
 from sayhear.text.tokenizers.wordpiece import WordPieceTokenizer
 from sayhear.workflows.mismatches import score_of
@@ -19,13 +20,22 @@ PIECES = WordPieceTokenizer(
 OTHERS = CharacterTokenizer([*"еж یکبمرت"])
 
 
-def score(tokenizer, said, written, sureness=20.0):
+def ear_of(tokenizer):
     """The blank is the model's first class."""
     model = SimpleNamespace(frame_seconds=0.04)
-    ear = Ear(SimpleNamespace(_tokenizer=tokenizer, symbols=("", *tokenizer.symbols), _model=model))
+    return Ear(SimpleNamespace(_tokenizer=tokenizer, symbols=("", *tokenizer.symbols), _model=model))
+
+
+def heard_by(ear, said, sureness=20.0):
+    tokenizer = ear.tokenizer
     classes = [own for token in tokenizer.encode(said) for own in (token + 1, 0)]
     logits = sureness * np.eye(len(tokenizer.symbols) + 1, dtype=np.float32)[classes]
-    return score_of(ear, ear.heard([logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)]), written)
+    return ear.heard([logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)])
+
+
+def score(tokenizer, said, written, sureness=20.0):
+    ear = ear_of(tokenizer)
+    return score_of(ear, heard_by(ear, said, sureness), written)
 
 
 @pytest.mark.parametrize(
@@ -49,3 +59,12 @@ def test_a_number_stands_for_only_so_much_speech():
 
 def test_a_model_that_is_sure_of_nothing_confirms_nothing():
     assert score(CASED, "good morning", "good morning", sureness=0.1) < 0.6
+
+
+def test_each_character_of_an_unspaced_script_is_timed():
+    tokenizer = CharacterTokenizer([*"天气好ok"])
+    ear = ear_of(tokenizer)
+    placing = Placing(ear, heard_by(ear, "天气ok好"), [["天气，OK好。"]])
+    words = placing.timed(range(1), 0, 10)
+    expected = [("天", 0, 0.04), ("气，", 0.08, 0.12), ("OK", 0.16, 0.28), ("好。", 0.32, 0.36)]
+    assert [(word.word, word.start, word.end) for word in words] == expected

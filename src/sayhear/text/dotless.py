@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Sequence
 
@@ -13,6 +14,7 @@ _ENGLISH_WORD = re.compile(r"\b(?:I(?![.\w])|(?i:the|and|you|of|to|is|was|are|th
 _TEXTS_SAMPLED, _TURKIC_SHARE = 2000, 0.3
 
 
+@functools.lru_cache(maxsize=256)
 def is_turkic(language: str | None) -> bool:
     """Whether this code or name is of a language that has the dotless i."""
     return _TURKIC_CODE.match(language or "") is not None

@@ -15,7 +15,7 @@ from pydantic import Field, StrictBool, StringConstraints
 
 from sayhear.schema import Config
 from sayhear.spelling import JOINERS, PunctuationRemover, is_gap, is_invisible, lower
-from sayhear.text.dotless import lower_dotless
+from sayhear.text.dotless import is_turkic, lower_dotless
 from sayhear.text.english import spell_out
 from sayhear.text.tags import Aside, may_have_tags, remove, tags_in
 
@@ -121,7 +121,11 @@ class Normalizer:
         """Whether this text comes out as its words would, one by one."""
         if not self.by_word or may_have_tags(text):
             return False
-        return "I" not in text or (not self._turkic_corpus and lower_dotless(text, language) == text)
+        if "I" not in text:
+            return True
+        return not (self._turkic_corpus or is_turkic(language)) and (
+            text.isascii() or lower_dotless(text, language) == text
+        )
 
     def removed_tags(self, text: str) -> list[Aside]:
         if self._keeps_tags:

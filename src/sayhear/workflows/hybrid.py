@@ -207,6 +207,6 @@ def transcribe_folder(recognizer: HybridRecognizer, folder: Path, failures: list
         items = _stored(recognizer, folder, False, problems)
     else:
         items = _computed(recognizer, read_corpus(folder, need_text=False), problems)
-    for _, transcript in _decoded(recognizer, items, None):
+    for _, transcript in _decoded(recognizer, items, None, force=False):
         yield transcript
     failures += [str(problem) for problem in problems if problem.kind != "wrong-duration"]
