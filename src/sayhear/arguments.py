@@ -9,6 +9,8 @@ from typing import Any
 PathLike = str | os.PathLike[str]
 Data = PathLike | Sequence[PathLike]
 Overrides = Sequence[str] | Mapping[str, Any]
+ColumnRoles = str | Mapping[str, str | int]
+"""Which column or key plays each role: `start=van,end=tot`, or the same as a mapping."""
 
 
 def paths_of(data: Data) -> list[str]:

@@ -5,7 +5,6 @@ Only plain values are ever built, so a config cannot run code.
 
 from __future__ import annotations
 
-import codecs
 import re
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -16,6 +15,7 @@ import yaml
 from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import InterpolationToMissingValueError, OmegaConfBaseException
 
+from sayhear.encoding import unicode_encoding_of
 from sayhear.errors import SayhearError, suggest
 
 MISSING = "???"
@@ -39,9 +39,8 @@ _OVERRIDE = re.compile(r"(\+\+|\+|~)?([^=\s+~][^=\s]*)(?:=(.*))?", re.DOTALL)
 
 
 def decode(content: bytes, source: object) -> str:
-    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return content.decode("utf-16" if utf16 else "utf-8-sig")
+        return content.decode(unicode_encoding_of(content))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise SayhearError(f"{source}:{line}: is not UTF-8 text; save it as UTF-8, or give a YAML config") from None

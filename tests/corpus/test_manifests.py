@@ -101,16 +101,6 @@ def test_paths_from_other_machines(folder):
     assert warned(corpus, "matched by their ends")
 
 
-def test_legacy_code_pages_are_read_only_where_unmistakable(folder):
-    french = read_corpus(write(folder / "a.csv", "u1|déjà vu\nu2|ça\n", "cp1252"))
-    assert french.texts == ["déjà vu", "ça"]
-    assert warned(french, "Windows-1252")
-    for text, encoding in (("příliš", "cp1250"), ("привет", "cp1251"), ("سلام", "cp1256")):
-        corpus = read_corpus(write(folder / "a.csv", f"u1|plain\nu2|{text}\n", encoding))
-        assert faults(corpus) == [(2, "bad-line")]
-        assert "UTF-8" in corpus.problems[0].message
-
-
 def test_several_manifests(folder):
     for n in (1, 2, 3):
         manifest(folder / "set (a,b)" / f"part_0{n}.json", row(f"../wavs/u{n}.wav"))
@@ -187,7 +177,7 @@ def test_webdataset_faults(tmp_path):
     corpus = read_corpus(path)
     assert (corpus.ids, faults(corpus)) == (["a.v2"], [(2, "missing-audio"), (3, "empty-text")])
     path.write_bytes(path.read_bytes()[: corpus[0].source.size_bytes + 2100])
-    assert warned(read_corpus(path), "cut short")
+    assert "cut short" in read_corpus(path).problems[-1].message
     with pytest.raises(SayhearError, match="gunzip"):
         read_corpus(tar(tmp_path / "a.tgz", members, "w:gz"))
 

@@ -1,5 +1,5 @@
 import pytest
-from corpus.building import faults, warned, write
+from corpus.building import faults, write
 
 from sayhear.data.readers import read_corpus
 from sayhear.errors import SayhearError
@@ -21,6 +21,8 @@ from sayhear.errors import SayhearError
         (",file_name,transcription\n0,wavs/u1.wav,one\n", ["one"]),
         ("wav_filename,wav_filesize,transcript\nu1.wav,8044,one\n", ["one"]),
         ("Datei;Satz\nu1.wav;eins\nu2.wav;zwei\n", ["eins", "zwei"]),
+        ('path\ttext\tage\nu1.wav\t"one\n""two"""\t7\nu2.wav\t"open\t8\n', ['one\n"two"', '"open']),
+        ("7\tu1.wav\tGo on.\tgo on\tg o | o n |\t4000\tMALE\n", ["Go on."]),
         ("id\ttext\nu1\tone\n", ["one"]),
         ("u1.wav,one\nu2.wav,two, three\n", ["one", "two, three"]),
         ("u1 one, two\nu2 three\n", ["one, two", "three"]),
@@ -52,7 +54,12 @@ def test_faulty_rows_leave_the_others(folder, table, expected):
 def test_speakers_without_a_header(folder):
     middle = read_corpus(write(folder / "a.txt", "u1|ann|one\nu2|ann|two\nu3|bo|three\nu4|bo|four\n"))
     assert middle.speakers == ["ann", "ann", "bo", "bo"]
-    assert warned(read_corpus(write(folder / "a.txt", "u1|one|ann\nu2|two|ann\n")), "looks like a speaker")
+    for first, second in (("0", "1"), ("ann", "ann")):
+        last = read_corpus(write(folder / "a.txt", f"u1|one two three|{first}\nu2|four five six|{second}\n"))
+        assert (last.texts, last.speakers) == (["one two three", "four five six"], [first, second])
+    with pytest.raises(SayhearError, match="could be column 2 or 3"):
+        read_corpus(write(folder / "a.txt", "u1|one|ann\nu2|two|ann\n"))
+    assert read_corpus(folder / "a.txt", columns="text=2").speakers == ["ann", "ann"]
 
 
 def test_times_in_a_table(folder):

@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from sayhear.arguments import Data, Overrides, PathLike, paths_of
+from sayhear.arguments import ColumnRoles, Data, Overrides, PathLike, paths_of
 from sayhear.errors import SayhearError
 from sayhear.files import require_free
 from sayhear.results import LanguageModelResult, SpokenCorpus
 
 if TYPE_CHECKING:
     from sayhear.data.corpus import Corpus
-    from sayhear.data.listing import ColumnRoles, DefaultSplit
+    from sayhear.data.listing import DefaultSplit
     from sayhear.data.report import CheckReport
     from sayhear.data.shards import PackResult
     from sayhear.inference.recognizer import Recognizer
@@ -25,7 +25,7 @@ def corpus_of(
     data: Data,
     *,
     split: str | None = None,
-    default_split: DefaultSplit = "train",
+    default_split: DefaultSplit | None = None,
     columns: ColumnRoles | None = None,
     encoding: str | None = None,
 ) -> Corpus:
@@ -35,21 +35,28 @@ def corpus_of(
 
 
 def _checked(
-    data: Data, recipe: PathLike | None, init: PathLike | None, steps: int | None, overrides: Overrides
+    data: Data,
+    recipe: PathLike | None,
+    init: PathLike | None,
+    steps: int | None,
+    overrides: Overrides,
+    reading: dict[str, Any],
 ) -> CheckReport:
     if recipe is not None:
         from sayhear.workflows.check import check_against
         from sayhear.workflows.recipes import Options, load_recipe
 
         nowhere = os.devnull  # there is no run, so a config's keys for resuming one do not apply
-        return check_against(load_recipe(recipe, Options(data=data, init=init, steps=steps, out=nowhere), overrides))
+        return check_against(
+            load_recipe(recipe, Options(data=data, init=init, steps=steps, out=nowhere, **reading), overrides)
+        )
     if init is not None or steps is not None or overrides:
         raise SayhearError("--init, --steps and KEY=VALUE describe a training run; add --recipe RECIPE")
 
     from sayhear.data.checks import verify
     from sayhear.data.report import report_on
 
-    return report_on(verify(corpus_of(data)))
+    return report_on(verify(corpus_of(data, **reading)))
 
 
 def check(
@@ -62,30 +69,42 @@ def check(
     model: PathLike | Recognizer | None = None,
     min_score: float | None = None,
     device: str | None = None,
+    split: str | None = None,
+    columns: ColumnRoles | None = None,
+    encoding: str | None = None,
 ) -> CheckReport:
     """Decode every clip and find every problem. With a `recipe`, check the data against its model too.
 
     A CTC `model` listens to each clip. The report's `ranking` then has the transcripts that agree least with their
     audio first, and one that scores under `min_score` is a problem.
     """
+    reading = {"split": split, "columns": columns, "encoding": encoding}
     if model is None:
         if min_score is not None or device is not None:
             raise SayhearError("--min-score and --device are for a model that listens to the clips; add --model MODEL")
-        return _checked(data, recipe, init, steps, overrides)
+        return _checked(data, recipe, init, steps, overrides, reading)
 
     from sayhear.workflows.listener import least_score, listener
     from sayhear.workflows.mismatches import with_mismatches
 
     least, recognizer = least_score(min_score), listener(model, device)
-    return with_mismatches(_checked(data, recipe, init, steps, overrides), recognizer, least)
+    return with_mismatches(_checked(data, recipe, init, steps, overrides, reading), recognizer, least)
 
 
-def pack(data: Data, out: PathLike, *, shards: int | None = None) -> PackResult:
+def pack(
+    data: Data,
+    out: PathLike,
+    *,
+    shards: int | None = None,
+    split: str | None = None,
+    columns: ColumnRoles | None = None,
+    encoding: str | None = None,
+) -> PackResult:
     """Write a corpus as tar shards, which NeMo reads too, into a new or empty folder."""
     from sayhear.data import shards as writer
 
     require_free(Path(out))
-    return writer.pack(corpus_of(data), Path(out), shards=shards)
+    return writer.pack(corpus_of(data, split=split, columns=columns, encoding=encoding), Path(out), shards=shards)
 
 
 def lm(text: Data, out: PathLike, *, order: int = 3, case: bool = False, force: bool = False) -> LanguageModelResult:

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import Literal, overload
 
-from sayhear.arguments import Data, Overrides, PathLike
+from sayhear.arguments import ColumnRoles, Data, Overrides, PathLike
 from sayhear.results import DemoResult, DryRun, TrainResult
 
 
@@ -15,6 +15,7 @@ def train(
     recipe: PathLike, data: Data | None = None, *, valid: Data | None = None, init: PathLike | None = None,
     out: PathLike | None = None, steps: int | None = None, minutes: float | None = None,
     save_every: int | None = None, seed: int | None = None, device: str | None = None,
+    split: str | None = None, columns: ColumnRoles | None = None, encoding: str | None = None,
     overrides: Overrides = (), dry_run: Literal[False] = False,
 ) -> TrainResult: ...  # fmt: skip
 @overload
@@ -22,6 +23,7 @@ def train(
     recipe: PathLike, data: Data | None = None, *, valid: Data | None = None, init: PathLike | None = None,
     out: PathLike | None = None, steps: int | None = None, minutes: float | None = None,
     save_every: int | None = None, seed: int | None = None, device: str | None = None,
+    split: str | None = None, columns: ColumnRoles | None = None, encoding: str | None = None,
     overrides: Overrides = (), dry_run: Literal[True],
 ) -> DryRun: ...  # fmt: skip
 def train(
@@ -36,6 +38,9 @@ def train(
     save_every: int | None = None,
     seed: int | None = None,
     device: str | None = None,
+    split: str | None = None,
+    columns: ColumnRoles | None = None,
+    encoding: str | None = None,
     overrides: Overrides = (),
     dry_run: bool = False,
 ) -> TrainResult | DryRun:
@@ -47,7 +52,7 @@ def train(
     from sayhear.workflows import train as workflow
     from sayhear.workflows.recipes import Options, load_recipe
 
-    options = Options(data, valid, init, out, steps, minutes, save_every, seed, device)
+    options = Options(data, valid, init, out, steps, minutes, save_every, seed, device, split, columns, encoding)
     loaded = load_recipe(recipe, options, overrides)
     return workflow.dry_run(loaded) if dry_run else workflow.train(loaded, started)
 

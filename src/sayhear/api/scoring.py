@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from sayhear.api.corpora import corpus_of
-from sayhear.arguments import Data, PathLike
+from sayhear.arguments import ColumnRoles, Data, PathLike
 from sayhear.errors import SayhearError
 from sayhear.results import Evaluation
 
 if TYPE_CHECKING:
     from sayhear.data.corpus import Corpus
-    from sayhear.data.listing import ColumnRoles, DefaultSplit
+    from sayhear.data.listing import DefaultSplit
     from sayhear.inference.hybrid import HybridRecognizer
     from sayhear.inference.recognizer import Recognizer
     from sayhear.inference.voice import Voice

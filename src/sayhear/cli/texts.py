@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from sayhear import console
+from sayhear.encoding import unicode_encoding_of
 from sayhear.errors import SayhearError
 
 _CHUNK_BYTES = 1 << 16
@@ -18,8 +19,7 @@ _CHUNK_BYTES = 1 << 16
 
 def _decoded(stream: IO[bytes], name: object) -> Iterator[str]:
     content, line = stream.read(_CHUNK_BYTES), 1
-    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    decoder = codecs.getincrementaldecoder("utf-16" if utf16 else "utf-8-sig")()
+    decoder = codecs.getincrementaldecoder(unicode_encoding_of(content))()
     held = ""  # a carriage return, until it is known whether a line feed follows
     while True:
         try:

@@ -76,10 +76,10 @@ class Clip:
         return samples, rate
 
     def load(self, sample_rate: int, channel: int | None = None) -> Samples:
-        """Mono float32 samples. `channel` picks one of the clip's channels in place of their mean."""
+        """Mono float32 samples. `channel` is taken in place of the mean, unless the listing gives the clip its own."""
         try:
             samples, rate = self.load_channels()
-            return resample(to_mono(samples, channel, self.source), rate, sample_rate)
+            return resample(to_mono(samples, channel if self.channel is None else None, self.source), rate, sample_rate)
         except AudioError as error:
             raise AudioError(f"clip {self.id} ({self.file}:{self.line}): {error}", error.kind) from None
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, model_validator
@@ -21,8 +20,6 @@ def _as_paths(value: Any) -> str | tuple[str, ...]:
 
 Paths = Annotated[str | tuple[str, ...], BeforeValidator(_as_paths)]
 
-ColumnRoles = str | Mapping[str, str | int]
-"""Which column or key plays each role: `start=van,end=tot`, or the same as a mapping."""
 DefaultSplit = Literal["train", "dev", "test"]
 
 

@@ -14,11 +14,13 @@ import numpy as np
 from sayhear.console import clock, counted, printable
 from sayhear.data.corpus import Corpus, Problem, in_file_order
 from sayhear.results import TranscriptMatch
+from sayhear.text.tags import count_tags, describe_tags
 
 _EDGES_SECONDS = (0, 1, 2, 3, 5, 8, 12, 16, 20, 30, 60, math.inf)
 _BAR_COLUMNS = 30
 _LINE_COLUMNS = 100
 _WORST_SHOWN = 10
+_ORIGINS_SHOWN = 5
 _CONTROL_NAMES = {"\t": "TAB", "\n": "LINE FEED", "\r": "CARRIAGE RETURN"}
 
 
@@ -79,6 +81,7 @@ class CheckReport:
             "usable": self.usable,
             "seconds": round(self.seconds, 6),
             "speakers": self.speakers,
+            "read": [origin.to_json() for origin in self._corpus.origins],
             "histogram": [asdict(item) for item in self.histogram],
             "alphabet": self.alphabet,
             "problems": [asdict(problem) for problem in self.problems],
@@ -112,6 +115,9 @@ class CheckReport:
         speakers = counted(self.speakers, "speaker") if self.speakers else "no speakers named"
         length = f"{self.seconds / 3600:.2f} hours ({clock(self.seconds)})"
         sections = [[f"{self.name}: {counted(self.usable, 'usable clip')}, {length}, {speakers}"]]
+        sections[0] += [f"Read {origin}" for origin in self._corpus.origins[:_ORIGINS_SHOWN]]
+        if others := self._corpus.origins[_ORIGINS_SHOWN:]:
+            sections[0].append(f"and {counted(len(others), 'other file')}")
         if self.histogram:
             sections.append(self._duration_lines())
         if self.alphabet:
@@ -137,6 +143,9 @@ def report_on(
     alphabet: Counter[str] = Counter()
     for text in corpus.texts:
         alphabet.update(text or "")
+    warnings = [*corpus.warnings, *extra_warnings]
+    if tags := count_tags(corpus.texts):
+        warnings.append(f"the transcripts have {describe_tags(tags)}, which are not learned or scored as speech")
     return CheckReport(
         name=corpus.name,
         usable=len(corpus),
@@ -145,6 +154,6 @@ def report_on(
         histogram=_histogram(corpus.seconds),
         alphabet=dict(sorted(alphabet.items())),
         problems=tuple(in_file_order([*corpus.problems, *extra_problems], corpus.listings)),
-        warnings=tuple(dict.fromkeys([*corpus.warnings, *extra_warnings])),
+        warnings=tuple(dict.fromkeys(warnings)),
         _corpus=corpus,
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -13,7 +13,8 @@ from typing import Any, Generic, TypeVar
 from pydantic import ValidationError
 
 from sayhear import yaml_config
-from sayhear.arguments import Data, Overrides, PathLike, paths_of
+from sayhear.arguments import ColumnRoles, Data, Overrides, PathLike, paths_of
+from sayhear.data.config import DataConfig
 from sayhear.data.readers.archives import is_tar
 from sayhear.errors import SayhearError, error_list, suggest
 from sayhear.formats.coqui import config as coqui
@@ -50,6 +51,9 @@ class Options:
     save_every: int | None = None
     seed: int | None = None
     device: str | None = None
+    split: str | None = None
+    columns: ColumnRoles | None = None
+    encoding: str | None = None
 
     def mistakes(self) -> list[str]:
         positive = {"--steps": self.steps, "--minutes": self.minutes, "--save-every": self.save_every}
@@ -209,6 +213,25 @@ def _from_nemo(tree: Tree, text: str, name: str, options: Options, overridden: l
     return recipe
 
 
+def _with_reading(recipe: Recipe | VoiceRecipe | HybridRecipe, options: Options) -> Recipe | VoiceRecipe | HybridRecipe:
+    """`--columns` and `--encoding` apply to the training data and to `--valid`, and `--split` to the former."""
+    columns = dict(options.columns) if isinstance(options.columns, Mapping) else options.columns
+    shared = {"columns": columns, "encoding": options.encoding}
+    if options.split is None and columns is None and options.encoding is None:
+        return recipe
+    if isinstance(recipe, HybridRecipe):
+        raise SayhearError("--split, --columns and --encoding do not apply to a hybrid's Kaldi folders; remove them")
+
+    def changed(config: DataConfig, changes: Tree) -> DataConfig:
+        given = {key: value for key, value in changes.items() if value is not None}
+        sources = tuple(source.model_copy(update=given) for source in config.sources)
+        return config.model_copy(update={"sources": sources})
+
+    data = changed(recipe.data, shared | {"split": options.split})
+    valid = recipe.valid if options.valid is None else changed(recipe.valid, shared)
+    return recipe.model_copy(update={"data": data, "valid": valid})
+
+
 def load_recipe(recipe: PathLike, options: Options, overrides: Overrides = ()) -> AnyRecipe:
     """Every mistake in the config, the options and the overrides is raised at once."""
     path, source = _find(recipe), os.fspath(recipe)
@@ -265,4 +288,6 @@ def load_recipe(recipe: PathLike, options: Options, overrides: Overrides = ()) -
         findings.errors.append("model: is not given, so it must come from a trained one; add --init MODEL")
     if findings.errors:
         raise error_list(source, findings.errors)
-    return LoadedRecipe(parsed, source, findings.warnings, findings.ignored, prefix and f"+{prefix}")
+    return LoadedRecipe(
+        _with_reading(parsed, options), source, findings.warnings, findings.ignored, prefix and f"+{prefix}"
+    )

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from sayhear.arguments import PathLike
 from sayhear.data.readers.lines import TextFile, is_decoded
+from sayhear.data.readers.request import codec_named
 from sayhear.errors import SayhearError
 from sayhear.text.passages import Numbered, filled
 
@@ -20,12 +21,12 @@ class TextLines:
     warnings: list[str]
 
 
-def read_lines(text: PathLike | Iterable[str]) -> TextLines:
+def read_lines(text: PathLike | Iterable[str], encoding: str | None = None) -> TextLines:
     if isinstance(text, str | os.PathLike):
         if not os.path.isfile(text):  # noqa: PTH113 (Path.is_file raises for a name that is too long)
             found = "is a folder or a pipe" if os.path.exists(text) else "no such file"  # noqa: PTH110
             raise SayhearError(f"{os.fspath(text):.200}: {found}; name a text file, or in Python give a list of lines")
-        file = TextFile(Path(text))
+        file = TextFile(Path(text), codec_named(encoding))
         name, lines, warnings = file.name, list(file.lines()), file.warnings()
     else:
         items = list(text) if isinstance(text, Iterable) else [text]

@@ -10,6 +10,8 @@ from sayhear.api.corpora import check
 from sayhear.cli.options import (
     DATA,
     add_device,
+    add_listing,
+    listing_of,
 )
 from sayhear.cli.output import SOME_FAILED, show
 
@@ -26,13 +28,14 @@ def declare(parser: ArgumentParser) -> None:
     least = "with --model: a lower agreement, from 0 to 1, is a problem (default: 0.5)"
     parser.add_argument("--min-score", type=float, metavar="X", help=least)
     add_device(parser)
+    add_listing(parser)
 
 
 def run(options: Namespace) -> int:
     overrides = [item for item in options.inputs[1:] if re.match(r"~\w|[^=/]+=", item) and not Path(item).exists()]
     data = [item for item in options.inputs if item not in overrides]
     settings = {name: getattr(options, name) for name in ("init", "steps", "model", "min_score", "device")}
-    report = check(data, options.recipe, overrides=overrides, **settings)
+    report = check(data, options.recipe, overrides=overrides, **settings, **listing_of(options))
     if options.json:
         show(options, report.to_json(options.list))
     else:

@@ -12,6 +12,8 @@ from sayhear.cli.options import (
     MODEL,
     add_device,
     add_dry_run,
+    add_listing,
+    listing_of,
 )
 from sayhear.cli.output import show_run
 
@@ -35,6 +37,7 @@ def declare(parser: ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, metavar="N", help="for weights, batches and augmentation (default: 0)")
     add_dry_run(parser)
     add_device(parser)
+    add_listing(parser)
 
 
 def run(options: Namespace) -> int:
@@ -51,5 +54,6 @@ def run(options: Namespace) -> int:
         device=options.device,
         overrides=options.overrides,
         dry_run=options.dry_run,
+        **listing_of(options),
     )
     return show_run(options, result)

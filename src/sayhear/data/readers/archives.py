@@ -49,8 +49,8 @@ def check_pack_version(folder: Path) -> None:
         )
 
 
-def members_of(path: Path, warnings: list[str]) -> list[AudioSource]:
-    """The files in a tar. Damage after the first member ends the list with a warning."""
+def members_of(path: Path, faults: list[Fault]) -> list[AudioSource]:
+    """The files in a tar. Damage after the first member ends the list with a fault."""
     members: dict[str, AudioSource] = {}
     real = str(path.absolute())
     try:
@@ -61,13 +61,13 @@ def members_of(path: Path, warnings: list[str]) -> list[AudioSource]:
                 if name.rpartition("/")[2].startswith("._") or item.isdir():
                     continue
                 if name in members:
-                    warnings.append(f"{path}: holds {name} twice; the later one is read")
+                    faults.append(Fault("duplicate", f"holds {name} twice, and the later one is read; remove one"))
                 if linked:
                     members[name] = AudioSource(real, linked.start_byte, linked.size_bytes, name)
                 elif item.isfile() and not item.issparse():
                     members[name] = AudioSource(real, item.offset_data, item.size, name)
                 else:
-                    warnings.append(f"{path}: {name} is a link or a special file, which is not followed")
+                    faults.append(Fault("missing-audio", f"{name} is a link or a special file; store the file itself"))
             tar.fileobj.seek(tar.offset)
             if tar.fileobj.read(512) != bytes(512):
                 raise tarfile.ReadError
@@ -76,7 +76,7 @@ def members_of(path: Path, warnings: list[str]) -> list[AudioSource]:
             raise SayhearError(
                 f"{path}: is not a plain tar file, or is damaged; decompress it or copy it again"
             ) from None
-        warnings.append(f"{path}: is damaged or cut short after {len(members)} files; copy it again")
+        faults.append(Fault("unreadable-audio", f"is damaged or cut short after {len(members)} files; copy it again"))
     except OSError as error:
         raise SayhearError(f"{path}: cannot be read ({error.strerror}); check the file") from None
     return list(members.values())
@@ -99,7 +99,8 @@ class Shards:
 
     def _index(self, path: Path) -> dict[str, AudioSource]:
         if path not in self._indexed:
-            members = members_of(path, self._warnings)
+            members = members_of(path, faults := list[Fault]())
+            self._warnings += [f"{path}: {fault}" for fault in faults]  # A row that loses its audio is a problem.
             self._indexed[path] = {without_suffix(m.member): m for m in members if names_audio(m.member)}
         return self._indexed[path]
 

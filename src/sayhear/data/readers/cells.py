@@ -50,21 +50,51 @@ def split(line: str, delimiter: str, key_column: int = 0) -> list[str] | None:
     return cells
 
 
+def _opens_quote(cells: list[str]) -> bool:
+    """Whether the last cell starts a quote that it does not close, as one with a line break does."""
+    return cells[-1].lstrip().startswith('"') and cells[-1].count('"') % 2 == 1
+
+
+def _continued(cells: list[str], following: Iterator[str], delimiter: str) -> tuple[list[str], int] | None:
+    """Between pipes or tabs: the row whose last cell goes on in the `following` lines, and how many it takes."""
+    cells = list(cells)
+    for taken, line in enumerate(following, 1):
+        rest, *others = line.split(delimiter)
+        cells[-1] += f"\n{rest}"
+        if closed := _quoted(cells[-1], delimiter):
+            cells[-1:] = [*closed, *others]
+            if not others or not _opens_quote(cells):
+                return cells, taken
+        elif others:
+            return None
+    return None
+
+
 def rows_in(
     lines: Iterator[tuple[int, str]], delimiter: str, key_column: int, starts_row: Callable[[str], bool]
 ) -> Iterator[tuple[int, list[str] | Fault]]:
     """Each row that is not blank. A quoted cell may span lines, but never swallows one that `starts_row`."""
     ahead: deque[tuple[int, str]] = deque()
+
+    def following() -> Iterator[str]:
+        for place in range(MAX_LINES_IN_CELL):
+            if place == len(ahead) and (item := next(lines, None)):
+                ahead.append(item)
+            if place == len(ahead) or starts_row(ahead[place][1]):
+                return
+            yield ahead[place][1]
+
     while item := (ahead.popleft() if ahead else next(lines, None)):
         number, text = item
         cells, taken = split(text, delimiter, key_column), 0
-        while cells is None and text.count('"') % 2 and taken < MAX_LINES_IN_CELL:
-            if taken == len(ahead) and (following := next(lines, None)):
-                ahead.append(following)
-            if taken == len(ahead) or starts_row(ahead[taken][1]):
-                break
-            text, taken = f"{text}\n{ahead[taken][1]}", taken + 1
-            cells = split(text, delimiter, key_column)
+        if cells is None:
+            for line in following():
+                if cells is not None or not text.count('"') % 2:
+                    break
+                text, taken = f"{text}\n{line}", taken + 1
+                cells = split(text, delimiter, key_column)
+        elif delimiter in ("|", "\t") and _opens_quote(cells):
+            cells, taken = _continued(cells, following(), delimiter) or (cells, 0)
         if cells is None:
             fix = 'put the whole cell in quotes and double each " inside it'
             yield number, Fault("bad-line", f"a quote is not closed where its cell ends; {fix}")

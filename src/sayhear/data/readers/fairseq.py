@@ -7,9 +7,11 @@ from itertools import islice
 from pathlib import Path
 
 from sayhear.data.limits import Fault
+from sayhear.data.origin import Origin
 from sayhear.data.readers.index import Found, Row, problem_at
 from sayhear.data.readers.lines import TextFile, check_decoded
 from sayhear.data.readers.locate import MAX_PATH_CHARACTERS, Locator, names_audio
+from sayhear.data.readers.request import Request
 from sayhear.errors import SayhearError
 
 _ROW = re.compile(r'\s*"?([^\t]+?)"?\s*(?:\t([^\t]*)|[ ,;]"?(\d+)"?)\s*')
@@ -32,10 +34,10 @@ def is_fairseq(file: TextFile) -> bool:
     return "\t" not in root.strip() and not _path_in(root) and 0 < len(fitting) >= len(rows) / 2
 
 
-def _labels(manifest: TextFile, rows: int) -> tuple[TextFile, list[tuple[int, str]]] | None:
+def _labels(manifest: TextFile, rows: int, request: Request) -> tuple[TextFile, list[tuple[int, str]]] | None:
     if not (path := _label_file(manifest)):
         return None
-    file = TextFile(path)
+    file = request.open(path)
     lines = list(file.lines())
     while len(lines) > rows and not lines[-1][1].strip():
         lines.pop()
@@ -51,10 +53,11 @@ def _labels(manifest: TextFile, rows: int) -> tuple[TextFile, list[tuple[int, st
     return file, lines
 
 
-def read_fairseq(file: TextFile) -> Found:
+def read_fairseq(file: TextFile, request: Request) -> Found:
     (_, root), *rows = file.filled_lines()
     folder = root.strip().strip('"')
-    labels = _labels(file, len(rows))
+    labels = _labels(file, len(rows), request)
+    yield Origin(file.name, "fairseq", request.splits.chosen, (labels[0] if labels else file).encoding)
     locator = Locator.beside(file.path)
     for position, (number, line) in enumerate(rows):
         try:

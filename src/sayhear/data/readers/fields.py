@@ -6,23 +6,49 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable
+from typing import Literal
 
 from sayhear.data.limits import Fault
 
+Unit = Literal["s", "ms", "samples"]
+
+_TEXT_FILES = "text_filepath text_file text_path transcript_file transcript_path transcription_file transcription_path"
 _NAMES = {
     "audio": "audio_filepath audio_filename audio_file audio_path file_name wav_filename wav_path wav_file "
     "file_path path audio wav file recording clip",
     "text": "text text_filepath normalized_text transcription transcript sentence txt wrd words "
-    "normalized_transcription normalised_text raw_text raw_transcription src_text tgt_text utterance",
-    "seconds": "duration duration_seconds duration_sec duration_s seconds duration_ms",
-    "offset": "offset",
-    "start": "start start_time begin",
-    "end": "end end_time",
-    "speaker": "speaker speaker_id speaker_name client_id spk spk_id",
+    f"normalized_transcription normalised_text raw_text raw_transcription src_text tgt_text utterance {_TEXT_FILES} "
+    "annotation texte texto testo tekst satz phrase frase transkript transkription transcripción текст متن 文本",
+    "speaker": "speaker speaker_id speaker_name client_id spk spk_id participant",
     "language": "lang language locale",
     "id": "id utt_id utterance_id",
     "tokens": "token_labels",
+    "channel": "channel channel_id channel_index channel_selector chan",
+    "split": "split data_split dataset_split",
 }
+_TIME_NAMES = {
+    "start": "start|begin|beginning|onset|from|tmin|xmin",
+    "end": "end|stop|finish|to|until|tmax|xmax",
+    "duration": "duration|dur|seconds",
+    "offset": "offset",
+}
+TIME_ROLES = tuple(_TIME_NAMES)
+# ELAN writes "Begin Time - hh:mm:ss.ms" and "Begin Time - ss.msec" for seconds.
+_UNIT_NAMES: dict[Unit, str] = {
+    "s": "|s|secs?|seconds?|ssmsec|(?:h?h)?mmss(?:ms)?",
+    "ms": "ms|msecs?|millis|milliseconds?",
+    "samples": "samples?(?:index|number)?",
+}
+_TIME_COLUMNS = [
+    (
+        role,
+        unit,
+        re.compile(f"(?:segment|seg|clip|utterance|utt|audio|time|t)?(?:{names})(?:time|timestamp)?(?:in)?(?:{units})"),
+    )
+    for role, names in _TIME_NAMES.items()
+    for unit, units in _UNIT_NAMES.items()
+]
+_CHANNEL_NAMES = {"a": 0, "l": 0, "left": 0, "b": 1, "r": 1, "right": 1}
 _ABSENT = frozenset({"", "nan", "na", "n/a", "#n/a", "null", "none", "-"})
 _DECIMAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?")
 _CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):(\d\d(?:\.\d*)?)")
@@ -31,6 +57,16 @@ _CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):(\d\d(?:\.\d*)?)")
 def plain_name(name: str) -> str:
     """A key or column name without its letter case, spaces and punctuation."""
     return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def words_of(name: str) -> set[str]:
+    return set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
+def time_column(name: str) -> tuple[str, Unit] | None:
+    """The role and the unit that a name such as `Start (s)` or `end_ms` gives."""
+    plain = plain_name(name)
+    return next(((role, unit) for role, unit, pattern in _TIME_COLUMNS if pattern.fullmatch(plain)), None)
 
 
 def roles_of(names: Iterable[str]) -> dict[str, str]:
@@ -42,10 +78,15 @@ def roles_of(names: Iterable[str]) -> dict[str, str]:
     for role, known in _PLAIN_NAMES.items():
         if found := next((name for name in known if name in given), None):
             roles[role] = given[found]
+    # Of several columns for one time, the one with the plainest name: `duration` before `audio_duration`.
+    for plain in sorted(given, key=lambda plain: (plain not in TIME_ROLES, "audio" in plain)):
+        if time := time_column(plain):
+            roles.setdefault(time[0], given[plain])
     return roles
 
 
 _PLAIN_NAMES = {role: [plain_name(name) for name in names.split()] for role, names in _NAMES.items()}
+TEXT_FILE_NAMES = frozenset(map(plain_name, _TEXT_FILES.split()))
 
 
 def seconds_in(value: object, name: str) -> float | None:
@@ -73,6 +114,20 @@ def seconds_in(value: object, name: str) -> float | None:
         if _DECIMAL.fullmatch(number) and math.isfinite(seconds := float(number)):
             return seconds / 1000 if text.endswith("ms") else seconds
     raise Fault("bad-line", f"'{name}' is {value!r:.40}, which is not a time; write seconds, such as 3.25")
+
+
+def channel_in(value: object, name: str, first: int) -> int | None:
+    """A channel counted from 0, where the listing counts from `first`. None stands for the mix of all."""
+    if isinstance(value, list):
+        return channel_in(value[0], name, first) if len(value) == 1 else None
+    text = str(value).strip().lower().removesuffix(".0")
+    if text in _ABSENT or text in ("average", "both", "mix", "mono", "stereo"):
+        return None
+    if text in _CHANNEL_NAMES:
+        return _CHANNEL_NAMES[text]
+    if text.isdecimal() and len(text) < 4 and int(text) >= first:
+        return int(text) - first
+    raise Fault("bad-line", f"'{name}' is {value!r:.40}, which is not a channel; write its number, from {first}")
 
 
 def text_in(value: object, name: str) -> str:

@@ -14,6 +14,7 @@ from sayhear.data import limits
 from sayhear.data.columns import ROWS_AT_ONCE
 from sayhear.data.corpus import Clip, Columns, Corpus, Problem, Span, columns_of, in_file_order
 from sayhear.data.limits import Fault
+from sayhear.data.origin import Origin
 from sayhear.data.readers.identity import Identities
 from sayhear.data.readers.lines import check_decoded
 
@@ -21,7 +22,6 @@ MAX_TRUSTED_SECONDS = 60
 """A longer listed duration is compared with the header, because milliseconds look like that."""
 MAX_START_SECONDS = 1e9
 _SAMPLED_HEADERS = 24
-_MAX_HEADERS_AFTER_SAMPLE = 20_000
 INVISIBLE = " \u200b\u200c\u200d\u200e\u200f\u2060\ufeff\0"
 
 
@@ -45,8 +45,8 @@ class Row:
     """The file and line of the transcript, where that is not the row's own."""
 
 
-Found = Iterator[Row | Columns | Problem | str]
-"""What a reader yields, in file order: rows, columns of rows that need no check, faults and warnings."""
+Found = Iterator[Row | Columns | Problem | Origin | str]
+"""What a reader yields, in file order: rows, columns of rows that need no check, faults, origins and warnings."""
 
 
 def problem_at(file: str, line: int, fault: Fault | AudioError) -> Problem:
@@ -58,6 +58,7 @@ class Indexer:
         self._need_text = need_text
         self._problems: list[Problem] = []
         self._warnings: list[str] = []
+        self._origins: list[Origin] = []
         self._files: dict[str, None] = {}
         self._recording_seconds = functools.lru_cache(4096)(audio_seconds)
 
@@ -106,6 +107,9 @@ class Indexer:
             if isinstance(item, str):
                 self._warnings.append(item)
                 continue
+            if isinstance(item, Origin):
+                self._origins.append(item)
+                continue
             self._files.setdefault(item["file"][0] if isinstance(item, dict) else item.file)
             if isinstance(item, Problem):
                 self._problems.append(item)
@@ -143,13 +147,7 @@ class Indexer:
         """Compare a sample of the durations with the headers, and all of them if one is wrong."""
         sample = np.unique(np.linspace(0, len(corpus) - 1, min(len(corpus), _SAMPLED_HEADERS)).astype(int))
         findings = [finding for row in sample if (finding := self._against_header(corpus[row]))]
-        wrong = [problem for problem, _ in findings if problem.kind in ("wrong-duration", "out-of-range")]
-        if wrong and len(corpus) > _MAX_HEADERS_AFTER_SAMPLE:
-            self._warnings.append(
-                f"the times of {len(wrong)} of {len(sample)} sampled clips do not fit their audio, as at "
-                f"{wrong[0].file}:{wrong[0].line}; `sayhear check` lists them all"
-            )
-        if not wrong or len(corpus) > _MAX_HEADERS_AFTER_SAMPLE:
+        if not any(problem.kind in ("wrong-duration", "out-of-range") for problem, _ in findings):
             return corpus
         keep = np.ones(len(corpus), bool)
         for row, clip in enumerate(corpus):
@@ -177,7 +175,7 @@ class Indexer:
         corpus = Corpus.concat(self._parts(found))
         corpus.name = name
         corpus = self._spot_check(self._without_untranscribed(corpus))
-        corpus.listings = tuple(self._files)
+        corpus.listings, corpus.origins = tuple(self._files), tuple(self._origins)
         corpus.problems = in_file_order(self._problems, self._files)
         corpus.warnings = list(dict.fromkeys(self._warnings))
         return corpus

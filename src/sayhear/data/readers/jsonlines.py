@@ -160,12 +160,12 @@ def looks_like_json(head: str) -> bool:
     return bool(_DOCUMENT.match(head)) or 0 < objects >= len(lines) / 3
 
 
-def names_clips(head: str) -> bool:
+def names_clips(head: str, audio_key: str | None = None) -> bool:
     """Whether the JSON that starts with `head` is a listing, and not a config or a vocabulary."""
     keys = set(re.findall(r"""["']([\w ]{1,40})["']\s*:\s*["'{\[]""", head))
     if re.match(r'\s*\{\s*\n\s*"', head) and not _WRAPPER.match(head):
         return bool({"audio_filepath", "file_name"} & keys)
-    return "audio" in roles_of(keys) or "supervisions" in keys
+    return "audio" in roles_of(keys) or audio_key in keys or "supervisions" in keys
 
 
 def records_in(

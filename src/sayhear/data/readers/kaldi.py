@@ -12,11 +12,13 @@ from sayhear.audio import AudioError, AudioSource
 from sayhear.console import some_of
 from sayhear.data.corpus import Problem, Span
 from sayhear.data.limits import Fault
+from sayhear.data.origin import Origin
 from sayhear.data.readers.commands import decoded_file
 from sayhear.data.readers.fields import seconds_in
 from sayhear.data.readers.index import Found, Row, problem_at
 from sayhear.data.readers.lines import TextFile, check_decoded
 from sayhear.data.readers.locate import Locator
+from sayhear.data.readers.request import Request
 
 KALDI_FILES = ("wav.scp", "text", "segments", "utt2spk", "spk2utt", "utt2dur", "feats.scp")
 
@@ -24,15 +26,16 @@ KALDI_FILES = ("wav.scp", "text", "segments", "utt2spk", "spk2utt", "utt2dur", "
 class Table:
     """A file of `key value` lines. An absent file is an empty table."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, encoding: str | None = None) -> None:
         self.name, self.exists = str(path), path.is_file()
         self.entries: dict[str, tuple[int, str]] = {}
         self.repeats: list[tuple[int, str]] = []
         self.warnings: list[str] = []
+        self.encoding = encoding
         if not self.exists:
             return
-        file = TextFile(path)
-        self.warnings = file.warnings()
+        file = TextFile(path, encoding)
+        self.encoding, self.warnings = file.encoding, file.warnings()
         for number, line in file.filled_lines():
             key, *value = line.split(None, 1)
             if key in self.entries:
@@ -91,10 +94,11 @@ def _segment(
     return Row(file, line, source, None, seconds, span=Span.SEGMENT, offset=start, channel=channel)
 
 
-def read_kaldi(folder: Path) -> Found:
+def read_kaldi(folder: Path, request: Request) -> Found:
     scp, text, segments, speakers, durations = (
-        Table(folder / name) for name in ("wav.scp", "text", "segments", "utt2spk", "utt2dur")
+        Table(folder / name, request.encoding) for name in ("wav.scp", "text", "segments", "utt2spk", "utt2dur")
     )
+    yield Origin(str(folder), "Kaldi folder", request.splits.chosen, text.encoding or scp.encoding)
     # Kaldi's paths start at the recipe's folder, which holds data/.
     above = list(folder.resolve().parents[:4])
     recipe = [parent.parent for parent in above if parent.name == "data"][:1]

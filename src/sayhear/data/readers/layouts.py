@@ -1,9 +1,10 @@
-"""Working out a table's delimiter and columns, from its header or else from what its cells hold."""
+"""Working out a table's delimiter, header and audio column, from its header or else from what its cells hold."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -14,7 +15,7 @@ from sayhear.data.readers.locate import Locator, names_audio
 
 _DELIMITERS = ("|", "\t", ";", ",")
 _SAMPLE_LINES = 60
-_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
+_MAX_COLUMNS_TRIED = 12
 
 Lines = list[tuple[int, str]]
 
@@ -22,16 +23,19 @@ Lines = list[tuple[int, str]]
 @dataclass
 class Layout:
     delimiter: str
-    columns: dict[str, int]
-    """The position of each column that is read, by a name that `fields.roles_of` knows."""
     width: int
     audio_column: int
-    text_column: int | None
     skipped_lines: int = 0
     header: list[str] | None = None
     is_certain: bool = True
     """False where nothing but the delimiter suggests that this is a listing."""
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def names(self) -> list[str]:
+        """Each column's name, or its number from 1 where it has none of its own."""
+        header = self.header or [""] * self.width
+        return [name if name and header.index(name) == n else str(n + 1) for n, name in enumerate(header)]
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -45,12 +49,14 @@ def _is_path(cell: str, locator: Locator) -> int:
     return 2 if locator.is_audio(cell) else names_audio(cell)
 
 
-def _under_header(sample: Lines, place: int, delimiter: str, locator: Locator) -> Layout | None:
+def _under_header(
+    sample: Lines, place: int, delimiter: str, locator: Locator, stated: Mapping[str, str]
+) -> Layout | None:
     number, line = sample[place]
     names = _cells(line, delimiter)
     if any(names_audio(name) or "|" in name or "\t" in name for name in names):
         return None
-    roles = roles_of(names)
+    roles = roles_of(names) | {role: name for role, name in stated.items() if name in names and not name.isdecimal()}
     if not roles or (len(names) == 1) != (delimiter == WHOLE_LINE):
         return None
     rows = [_cells(text, delimiter) for _, text in sample[place + 1 : place + 11]]
@@ -61,46 +67,10 @@ def _under_header(sample: Lines, place: int, delimiter: str, locator: Locator) -
     audio_column = names.index(audio)
     if audio_column >= len(paths) or (len(roles) < 2 and not paths[audio_column]):
         return None
-    columns = {name: names.index(name) for role, name in roles.items() if role != "audio" and name != audio}
-    columns["audio_filepath"] = audio_column
-    layout = Layout(delimiter, columns, len(names), audio_column, None, number, names)
-    unknown = [name for name in names if name and name != audio and name not in roles.values()]
-    only = names.index(unknown[0]) if len(unknown) == 1 else None
-    if "text" in roles:
-        layout.text_column = columns[roles["text"]]
-    elif only is not None and not all(_NUMBER.fullmatch(row[only]) for row in rows if only < len(row)):
-        layout.text_column = columns["text"] = only
-        layout.notes.append(f"the column '{unknown[0]}' is read as the transcript; name it 'text' if that is right")
-    elif unknown:
-        layout.notes.append(f"none of the columns {', '.join(unknown)} is known as the transcript; name it 'text'")
+    layout = Layout(delimiter, len(names), audio_column, number, names)
     if titles := [n for n, text in sample[:place] if text.strip(delimiter + ' "') and not text.startswith("sep=")]:
         layout.notes.append(f"the header is on line {number}; the {len(titles)} lines above it are read as a title")
     return layout
-
-
-def _is_label(values: list[str]) -> bool:
-    """Whether a column repeats a few short values, as speakers' names do."""
-    return len(set(values)) <= len(values) * 2 / 3 and all(len(value.split()) == 1 for value in values)
-
-
-def _choose_text(layout: Layout, rows: list[list[str]]) -> None:
-    values = {n: [row[n] for row in rows] for n in range(layout.width) if n != layout.audio_column}
-    filled = {n: cells for n, cells in values.items() if any(cells)} or values
-    worded = {n: cells for n, cells in filled.items() if not all(map(_NUMBER.fullmatch, cells))} or filled
-    if not worded:
-        return
-    is_ljspeech = layout.delimiter == "|" and layout.width == 3 and layout.audio_column == 0 and 2 in worded
-    text = 2 if is_ljspeech else max(reversed(worded), key=lambda n: sum(map(len, worded[n])))
-    layout.text_column = layout.columns["text"] = text
-    if is_ljspeech and _is_label(values[2]) and len(set(values[1])) > len(set(values[2])):
-        layout.notes.append(
-            "the last column is read as the transcript but looks like a speaker; "
-            "if it is one, add the header audio_file|text|speaker_name"
-        )
-    elif is_ljspeech and _is_label(values[1]) and len(set(values[2])) > len(set(values[1])):
-        layout.columns["speaker"] = 1
-    elif not is_ljspeech and len(filled) > 1:
-        layout.notes.append(f"has no known header, so column {text + 1} is read as the transcript; add one to choose")
 
 
 def _without_header(sample: Lines, delimiters: tuple[str, ...], locator: Locator) -> Layout | None:
@@ -112,7 +82,7 @@ def _without_header(sample: Lines, delimiters: tuple[str, ...], locator: Locator
             continue
         # Of equally common widths the narrowest is the table's; delimiters inside a text only add cells.
         width = min(widths, key=lambda cells: (-widths[cells], cells))
-        for column in dict.fromkeys((0, width - 1, min(1, width - 1))):
+        for column in dict.fromkeys((0, width - 1, *range(min(width, _MAX_COLUMNS_TRIED)))):
             score = sum(_is_path(row[column], locator) for row in rows if len(row) >= width)
             if score > best[0]:
                 best = (score, delimiter, width, column)
@@ -122,20 +92,18 @@ def _without_header(sample: Lines, delimiters: tuple[str, ...], locator: Locator
         if piped.total() * 2 <= len(sample):
             return None
         width = piped.most_common(1)[0][0]
-    layout = Layout(delimiter, {"audio_filepath": column}, width, column, None, is_certain=score >= len(sample) / 2)
+    layout = Layout(delimiter, width, column, is_certain=score >= len(sample) / 2)
     rows = [row for _, line in sample if len(row := _cells(line, delimiter)) == width and any(row)]
     if len(rows) > 1 and rows[0] == _cells(sample[0][1], delimiter) and width > 1:
         first, others = rows[0][column], [row[column] for row in rows[1:]]
         is_word = re.fullmatch(r"[^\d./\\]+", first) and not locator.is_audio(first)
         if is_word and all(names_audio(cell) or re.search(r"\d", cell) for cell in others):
-            layout.header, layout.skipped_lines = rows.pop(0), sample[0][0]
-            layout.notes.append(f"line {sample[0][0]} ({sample[0][1]:.60}) is read as a header")
-    _choose_text(layout, rows)
+            layout.header, layout.skipped_lines = rows[0], sample[0][0]
     return layout
 
 
-def layout_of(file: TextFile, locator: Locator) -> Layout | None:
-    """How `file` lists clips, or None if it does not look like a table of them."""
+def layout_of(file: TextFile, locator: Locator, columns: Mapping[str, str] | None = None) -> Layout | None:
+    """How `file` lists clips, or None if it does not look like a table of them. `columns` are the user's roles."""
     sample = [(number, line[:20_000]) for number, line in islice(file.filled_lines(), _SAMPLE_LINES)]
     delimiters: tuple[str, ...] = _DELIMITERS
     stated_on = 0
@@ -143,7 +111,7 @@ def layout_of(file: TextFile, locator: Locator) -> Layout | None:
         delimiters, stated_on = (stated[1], *_DELIMITERS), sample.pop(0)[0]
     for place, (_, line) in enumerate(sample):
         for delimiter in (*delimiters, WHOLE_LINE):
-            if layout := _under_header(sample, place, delimiter, locator):
+            if layout := _under_header(sample, place, delimiter, locator, columns or {}):
                 return layout
         if any(locator.is_audio(cell) for mark in delimiters for cell in _cells(line, mark)[:3]):
             break

@@ -17,6 +17,7 @@ from urllib.parse import unquote
 from sayhear.audio import AudioSource
 from sayhear.data.limits import Fault
 from sayhear.data.readers.lines import is_decoded
+from sayhear.data.readers.splits import split_called
 
 _SOUND = ".wav .wave .flac .mp3 .ogg .oga .opus .sph .wv1 .wv2 .nist .aif .aiff .aifc .au .caf .w64 .rf64"
 _MEDIA = ".m4a .m4b .aac .amr .wma .wv .ape .ac3 .mp2 .mka .mp4 .m4v .mov .mkv .webm .avi .3gp .mpg .wmv .flv"
@@ -53,6 +54,12 @@ def _is_file(path: str) -> bool:
         return False
 
 
+def _crosses_splits(listed: str, found: str) -> bool:
+    """Whether a file of one split's folder would stand in for its namesake in another's."""
+    splits = {split_called(path.rsplit("/", 2)[-2]) for path in (listed, found)}
+    return len(splits - {None}) > 1
+
+
 class Locator:
     """Resolves the paths of one listing against `bases`, the folders that they may be relative to."""
 
@@ -71,6 +78,7 @@ class Locator:
     def beside(listing: Path, folders: Sequence[str] = AUDIO_FOLDERS) -> Locator:
         folder = listing.parent
         inside = [folder / name for name in folders]
+        inside += [path / listing.stem for path in inside]  # FLEURS has train.tsv and audio/train/
         return Locator([folder, *inside, Path(), folder.resolve().parent])
 
     @staticmethod
@@ -113,7 +121,8 @@ class Locator:
         if not self._is_folder(name.rpartition("/")[0] or "/"):
             parts = name.split("/")
             for first in range(max(1, len(parts) - 8), len(parts)):
-                yield from (("moved", base + "/".join(parts[first:])) for base in self._bases)
+                paths = (base + "/".join(parts[first:]) for base in self._bases)
+                yield from (("moved", path) for path in paths if not _crosses_splits(name, path))
 
     def _search(self, listed: str) -> tuple[str, str] | None:
         name = listed.strip().strip('"').replace("\\", "/")
@@ -158,6 +167,14 @@ class Locator:
                 pass
             paths.append(path)
         return paths
+
+    def find_quietly(self, listed: str) -> str | None:
+        """The one file that `listed` names, without counting that as a use."""
+        try:
+            found = self._search(listed) if 0 < len(listed.strip()) < MAX_PATH_CHARACTERS else None
+        except Fault:
+            return None
+        return found[1] if found else None
 
     def exists(self, listed: str) -> bool:
         """Whether `listed` names a file, without counting that as a use."""

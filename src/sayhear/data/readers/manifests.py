@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +14,19 @@ from sayhear.data.readers import lhotse
 from sayhear.data.readers.archives import Shards, tars_in
 from sayhear.data.readers.fields import seconds_in
 from sayhear.data.readers.index import Found, Row, problem_at
-from sayhear.data.readers.jsonlines import Batch, Numbered, records_in
+from sayhear.data.readers.jsonlines import Batch, Numbered
+from sayhear.data.readers.keys import JsonListing
 from sayhear.data.readers.lines import TextFile
 from sayhear.data.readers.locate import Locator
 from sayhear.data.readers.plain import plain_runs
-from sayhear.data.readers.records import audio_named, row_of
+from sayhear.data.readers.records import RowMaker, audio_named
+from sayhear.data.readers.request import Request
+from sayhear.data.readers.roles import Roles
 from sayhear.errors import SayhearError
 
 SHARDED_MANIFESTS = "sharded_manifests"
 TARRED_MANIFEST = "tarred_audio_manifest.json"
+_SPECIAL_KEYS = {"_skipme", "supervisions", "tracks"}
 
 
 class ManifestReader:
@@ -35,13 +39,13 @@ class ManifestReader:
         self._parse_line, self._skip_unlisted = parse_line, skip_unlisted
         self._found: dict[Path, Shards | None] = {}
 
-    def _shards_for(self, manifest: Path, first: Mapping[str, Any], locator: Locator) -> Shards | None:
+    def _shards_for(self, manifest: Path, first: Mapping[str, Any], roles: Roles, locator: Locator) -> Shards | None:
         """The tars that hold a manifest's audio, judged by its first row."""
         if self._given:
             return self._given
         folder = manifest.parent.resolve()
         folder = folder.parent if folder.name == SHARDED_MANIFESTS else folder
-        name = audio_named(first)
+        name = audio_named(first, roles)
         if "shard_id" not in first and ("/" in name or "\\" in name or locator.exists(name)):
             return None
         if folder not in self._found:
@@ -54,16 +58,18 @@ class ManifestReader:
         return self._found[folder]
 
     @staticmethod
-    def _tarred_row(record: Mapping[str, Any], file: str, line: int, shards: Shards, locator: Locator) -> Row:
+    def _tarred_row(record: Mapping[str, Any], roles: Roles, line: int, shards: Shards, maker: RowMaker) -> Row:
         shard = str(record.get("shard_id"))
         number = int(shard) if shard.isdecimal() and len(shard) < 19 else None
-        row = row_of(record, file, line, lambda name: shards.source(name, number), locator)
+        row = maker.row(record, roles, line, lambda name: shards.source(name, number))
         if "listed_duration" in record:
             row.seconds = seconds_in(record["listed_duration"], "listed_duration")
         return row
 
-    def read(self, file: TextFile) -> Found:
+    def read(self, file: TextFile, request: Request) -> Found:
         locator = Locator.beside(file.path)
+        listing = JsonListing(file, locator, request, self._parse_line)
+        maker = RowMaker(file.name, locator, request.encoding)
         shards, decided, skipped = None, False, 0
 
         @functools.cache
@@ -77,15 +83,18 @@ class ManifestReader:
             return shar().source(f"{name}.flac", None)
 
         def in_order() -> Iterator[Columns | Numbered]:
-            for item in records_in(file, self._parse_line):
+            for item in listing.wanted_items():
                 if not isinstance(item, Batch):
                     yield item
                     continue
                 # The first row goes alone, because it decides whether the audio lies in tars.
                 yield item.lines[0], item.records[0]
                 lines, records = item.lines[1:], item.records[1:]
-                in_files = decided and not shards
-                for run in plain_runs(file.name, lines, records, locator) if in_files else range(len(lines)):
+                keys = tuple({key: None for record in records for key in record})
+                runs: Iterable[Columns | int] = range(len(lines))
+                if records and decided and not shards and _SPECIAL_KEYS.isdisjoint(keys):
+                    runs = plain_runs(file.name, lines, records, locator, listing.roles_for(keys, lines, records))
+                for run in runs:
                     yield (lines[run], records[run]) if isinstance(run, int) else run
 
         for item in in_order():
@@ -102,19 +111,19 @@ class ManifestReader:
                 if lhotse.is_cut(record):
                     yield from lhotse.rows_of_cut(record, file.name, line, locator, in_shar)
                     continue
+                if not decided and lhotse.is_half_of_cuts(record) and "audio_filepath" not in record:
+                    raise SayhearError(
+                        f"{file.name}: holds Lhotse recordings or supervisions; join them with "
+                        "`lhotse cut simple -r RECORDINGS -s SUPERVISIONS CUTS` and give the cuts"
+                    )
+                roles = listing.roles_for(tuple(record), [line], [record])
                 if not decided:
-                    if lhotse.is_half_of_cuts(record) and "audio_filepath" not in record:
-                        raise SayhearError(
-                            f"{file.name}: holds Lhotse recordings or supervisions; join them with "
-                            "`lhotse cut simple -r RECORDINGS -s SUPERVISIONS CUTS` and give the cuts"
-                        )
-                    shards, decided = self._shards_for(file.path, record, locator), True
-                if shards:
-                    yield self._tarred_row(record, file.name, line, shards, locator)
-                else:
-                    yield row_of(record, file.name, line, locator.source, locator)
+                    shards, decided = self._shards_for(file.path, record, roles, locator), True
+                yield self._tarred_row(record, roles, line, shards, maker) if shards else maker.row(record, roles, line)
             except Fault as fault:
                 yield problem_at(file.name, line, fault)
+        yield listing.origin()
+        yield from listing.warnings
         if skipped:
             yield f"{file.name}: {skipped} rows are marked _skipme and are left out"
         yield from locator.warnings(file.name)

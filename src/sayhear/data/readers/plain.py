@@ -11,13 +11,13 @@ from typing import Any
 
 from sayhear.data.corpus import Columns, Span
 from sayhear.data.limits import text_fits
-from sayhear.data.readers.fields import roles_of
 from sayhear.data.readers.index import INVISIBLE, MAX_START_SECONDS, MAX_TRUSTED_SECONDS
 from sayhear.data.readers.lines import is_decoded
 from sayhear.data.readers.locate import Locator
+from sayhear.data.readers.roles import Roles
 
-_REQUIRED = {"audio": "audio_filepath", "text": "text", "seconds": "duration"}
-_SPECIAL_KEYS = {"_skipme", "supervisions", "tracks"}
+_REQUIRED = {"audio": "audio_filepath", "text": "text", "duration": "duration"}
+_SPECIAL_ROLES = {"tokens", "start", "end", "channel"}
 _NUMBERS = (float, int)
 
 
@@ -64,16 +64,15 @@ def _columns(
 
 
 def plain_runs(
-    file: str, lines: Sequence[int], records: Sequence[Mapping[str, Any]], locator: Locator
+    file: str, lines: Sequence[int], records: Sequence[Mapping[str, Any]], locator: Locator, roles: Roles
 ) -> Iterator[Columns | int]:
     """In order, the runs of ordinary rows as columns and the position of each other row."""
-    keys = {key for record in records for key in record}
-    roles = roles_of(sorted(keys))
-    is_nemo = _REQUIRED.items() <= roles.items() and roles.get("offset", "offset") == "offset"
-    if not is_nemo or "tokens" in roles or keys & _SPECIAL_KEYS:
+    is_nemo = _REQUIRED.items() <= roles.columns.items() and roles.columns.get("offset", "offset") == "offset"
+    is_converted = roles.text_is_path or set(roles.units.values()) != {"s"} or "offset" in roles.ignored
+    if not is_nemo or is_converted or roles.columns.keys() & _SPECIAL_ROLES:
         yield from range(len(records))
         return
-    columns, unusual = _columns(records, roles, locator)
+    columns, unusual = _columns(records, roles.columns, locator)
     columns |= {"file": [file] * len(records), "line": list(lines)}
     start = 0
     for end in (*unusual, len(records)):

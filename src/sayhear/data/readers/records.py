@@ -7,21 +7,15 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from sayhear.audio import AudioSource
+from sayhear.audio import AudioError, AudioSource, open_audio
 from sayhear.data.corpus import Span
 from sayhear.data.limits import Fault
-from sayhear.data.readers.fields import plain_name, roles_of, seconds_in, text_in
+from sayhear.data.readers.fields import channel_in, seconds_in, text_in
 from sayhear.data.readers.index import Row
-from sayhear.data.readers.lines import check_decoded, read_transcript
+from sayhear.data.readers.lines import check_decoded
 from sayhear.data.readers.locate import Locator
-
-
-@functools.lru_cache(256)
-def _layout(names: tuple[object, ...]) -> tuple[dict[str, str], bool, int]:
-    """The roles of `names`, whether the text is a file's path, and the duration's units in a second."""
-    roles = roles_of(name for name in names if isinstance(name, str))
-    in_file = plain_name(roles.get("text", "")) == "textfilepath"
-    return roles, in_file, 1000 if plain_name(roles.get("seconds", "")) == "durationms" else 1
+from sayhear.data.readers.roles import Roles
+from sayhear.data.readers.transcripts import read_transcript, transcript_beside
 
 
 def _token_ids(value: object) -> tuple[int, ...] | None:
@@ -32,9 +26,8 @@ def _token_ids(value: object) -> tuple[int, ...] | None:
     raise Fault("bad-line", f"'token_labels' is {value!r:.40}; write a list of whole numbers from 0")
 
 
-def audio_named(record: Mapping[str, Any]) -> str:
-    roles = _layout(tuple(record))[0]
-    if not (key := roles.get("audio") or roles.get("id")):
+def audio_named(record: Mapping[str, Any], roles: Roles) -> str:
+    if not (key := roles.columns.get("audio") or roles.columns.get("id")):
         keys = ", ".join(map(str, record)) or "none"
         raise Fault("bad-line", f"no key names the audio (found: {keys:.120}); add 'audio_filepath'")
     value = record[key]
@@ -43,41 +36,74 @@ def audio_named(record: Mapping[str, Any]) -> str:
         return value
     if isinstance(value, Mapping) and isinstance(value.get("path"), str):
         return str(value["path"])
-    if isinstance(value, Path) or (type(value) is int and "audio" not in roles):
+    if isinstance(value, Path) or (type(value) is int and "audio" not in roles.columns):
         return str(value)
     raise Fault("bad-line", f"'{key}' is {value!r:.40}, which is not a path; write the file's path in quotes")
 
 
-def _set_times(row: Row, record: Mapping[str, Any], roles: dict[str, str], units: int) -> None:
-    if (key := roles.get("seconds")) and (seconds := seconds_in(record[key], key)) is not None:
-        row.seconds = seconds / units
-    if (key := roles.get("offset")) and (offset := seconds_in(record[key], key)) is not None:
-        if offset:
-            row.span, row.offset = Span.SEGMENT, offset
-        elif row.seconds is not None and row.seconds > 0:
-            row.span = Span.OPENING
-    elif "start" in roles and "end" in roles and row.seconds is None:
-        start, end = (seconds_in(record[roles[role]], roles[role]) for role in ("start", "end"))
+def _sample_rate(source: AudioSource) -> int:
+    try:
+        with open_audio(source) as decoder:
+            return decoder.sample_rate
+    except AudioError as error:
+        raise Fault(error.kind, str(error)) from None
+
+
+class RowMaker:
+    """Makes the rows of one listing."""
+
+    def __init__(self, file: str, locator: Locator, encoding: str | None) -> None:
+        self._file, self._locator, self._encoding = file, locator, encoding
+        self._sample_rate = functools.lru_cache(256)(_sample_rate)
+
+    def _time(self, record: Mapping[str, Any], roles: Roles, role: str, source: AudioSource) -> float | None:
+        if not (key := roles.columns.get(role)) or (time := seconds_in(value := record[key], key)) is None:
+            return None
+        unit = roles.units.get(role, "s")
+        has_own_unit = isinstance(value, str) and (":" in value or value.rstrip()[-1].isalpha())
+        if unit == "s" or has_own_unit:
+            return time
+        return time / (1000 if unit == "ms" else self._sample_rate(source))
+
+    def _set_times(self, row: Row, record: Mapping[str, Any], roles: Roles) -> None:
+        start, end, offset = (self._time(record, roles, role, row.source) for role in ("start", "end", "offset"))
         if start is not None and end is not None:
             row.span, row.offset, row.seconds = Span.SEGMENT, start, round(end - start, 6)
+            return
+        row.seconds = self._time(record, roles, "duration", row.source)
+        if start is not None or end is not None:
+            if row.seconds is None:
+                raise Fault("bad-line", "the segment lacks its start or its end; give both, or neither")
+            row.span, row.offset = Span.SEGMENT, start if start is not None else round((end or 0) - row.seconds, 6)
+        elif offset:
+            row.span, row.offset = Span.SEGMENT, offset
+        elif offset is not None and row.seconds is not None and row.seconds > 0:
+            row.span = Span.OPENING
 
+    def _text(self, record: Mapping[str, Any], roles: Roles, source: AudioSource) -> str | None:
+        if roles.text_is_beside:
+            beside = transcript_beside(source.path)
+            return read_transcript(beside, self._encoding) if beside else None
+        text = text_in(record[key], key) if (key := roles.columns.get("text")) else None
+        if roles.text_is_path and text:
+            return read_transcript(Path(self._locator.find(text) or text), self._encoding)
+        return text
 
-def row_of(
-    record: Mapping[str, Any], file: str, line: int, source_of: Callable[[str], AudioSource], locator: Locator
-) -> Row:
-    roles, text_in_file, units = _layout(tuple(record))
-    name = audio_named(record)
-    text = text_in(record[key], key) if (key := roles.get("text")) else None
-    if text_in_file and text:
-        text = read_transcript(Path(locator.find(text) or text))
-    row = Row(file, line, source_of(name), text)
-    _set_times(row, record, roles, units)
-    if (key := roles.get("speaker")) and isinstance(record[key], str | int):
-        row.speaker = str(record[key])
-    if (key := roles.get("language")) and isinstance(record[key], str):
-        row.language = record[key]
-    if "audio" in roles and (key := roles.get("id")) and isinstance(record[key], str | int):
-        row.id = str(record[key]).strip()
-    if key := roles.get("tokens"):
-        row.token_ids = _token_ids(record[key])
-    return row
+    def row(
+        self, record: Mapping[str, Any], roles: Roles, line: int, source_of: Callable[[str], AudioSource] | None = None
+    ) -> Row:
+        columns = roles.columns
+        source = (source_of or self._locator.source)(audio_named(record, roles))
+        row = Row(self._file, line, source, self._text(record, roles, source))
+        self._set_times(row, record, roles)
+        if (key := columns.get("speaker")) and isinstance(record[key], str | int):
+            row.speaker = str(record[key])
+        if (key := columns.get("language")) and isinstance(record[key], str):
+            row.language = record[key]
+        if "audio" in columns and (key := columns.get("id")) and isinstance(record[key], str | int):
+            row.id = str(record[key]).strip()
+        if key := columns.get("channel"):
+            row.channel = channel_in(record[key], key, roles.first_channel)
+        if key := columns.get("tokens"):
+            row.token_ids = _token_ids(record[key])
+        return row

@@ -5,28 +5,46 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from sayhear.audio import AudioSource
 from sayhear.console import some_of
-from sayhear.data.corpus import Problem
+from sayhear.data.corpus import Problem, Span
 from sayhear.data.limits import Fault
+from sayhear.data.origin import Origin
 from sayhear.data.readers.index import Found, Row, problem_at
-from sayhear.data.readers.lines import TextFile, read_transcript
 from sayhear.data.readers.locate import folded, names_audio
 from sayhear.data.readers.patterns import natural_order
-from sayhear.data.readers.splits import choose_part, is_held_out, is_training
+from sayhear.data.readers.request import Request
+from sayhear.data.readers.splits import SplitChooser, split_in
+from sayhear.data.readers.transcripts import (
+    ANNOTATION_SUFFIXES,
+    TRANSCRIPT_SUFFIXES,
+    encodings_of,
+    read_annotation,
+    transcript_beside,
+)
+from sayhear.encoding import code_page_warnings
 from sayhear.errors import SayhearError
 
-TRANSCRIPT_SUFFIXES = (".normalized.txt", ".txt", ".lab", ".original.txt")
-"""Best first."""
 CHAPTER_SUFFIX = ".trans.txt"
 _NOTICES = re.compile(r"readme|licen[cs]e|copy(ing|right)|source|notes?\b|speaker|chapters|books|update", re.I)
 
 
 def is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
+
+
+def is_run_or_model(folder: Path) -> bool:
+    """Whether sayhear wrote this folder in training or exporting. Its logs and samples belong to no corpus."""
+    for name in ("run.json", "model.json"):
+        with suppress(OSError):
+            if (folder / name).is_file():
+                with (folder / name).open("rb") as marker:
+                    return re.search(rb'"format":\s*"sayhear', marker.read(1 << 20)) is not None
+    return False
 
 
 def walk(root: Path, warnings: list[str]) -> Iterator[Path]:
@@ -39,27 +57,27 @@ def walk(root: Path, warnings: list[str]) -> Iterator[Path]:
             inner.clear()
             continue
         seen.add(real)
-        inner[:] = sorted((name for name in inner if not is_hidden(name)), key=natural_order)
+        kept = (name for name in inner if not is_hidden(name) and not is_run_or_model(Path(folder, name)))
+        inner[:] = sorted(kept, key=natural_order)
         yield from (Path(folder, name) for name in sorted(names, key=natural_order) if not is_hidden(name))
 
 
-def _one_split(root: Path, audio: list[Path], warnings: list[str]) -> set[str]:
-    """The names of the folders to leave out, where the tree has a held-out part beside other audio."""
-    parts = set()
-    for folder in {path.parent for path in audio}:
-        names = folder.relative_to(root).parts
-        depth = next((n for n, name in enumerate(names, 1) if is_training(name) or is_held_out(name)), 0)
-        parts.add(root.joinpath(*names[:depth]))
-    held_out = {part for part in parts - {root} if is_held_out(part.name)}
-    if not held_out or len(parts) == 1:
-        return set()
-    if held_out == parts:
-        choose_part(root, sorted(parts))
-    warnings.append(
-        f"{root}: left out {some_of(sorted(part.relative_to(root) for part in held_out), 8)}, "
-        "which by name is held-out data; name such a folder to read it"
-    )
-    return {part.name for part in held_out}
+def _one_split(root: Path, files: list[Path], splits: SplitChooser, warnings: list[str]) -> list[Path]:
+    """The files of the wanted split, where folders are named like splits."""
+    folders = {path.parent for path in files}
+    part_of = {folder: next(filter(split_in, folder.relative_to(root).parts), "") for folder in folders}
+    parts = sorted({part_of[path.parent] for path in files if names_audio(path.name)})
+    wanted = set(splits.among(root, parts))
+    if splits.chosen in ("train", "all") and "" in parts:
+        wanted.add("")
+    if not (left_out := set(parts) - wanted):
+        return files
+    names = some_of(sorted(name or "the audio outside these folders" for name in left_out), 8)
+    warnings.append(f"{root}: read the {splits.chosen} split and left out {names}")
+    # Transcripts may lie in a folder of their own, for every split.
+    return [
+        path for path in files if (part := part_of[path.parent]) not in left_out or not (part or names_audio(path.name))
+    ]
 
 
 def _stem_and_rank(path: Path) -> tuple[str, int] | None:
@@ -111,8 +129,8 @@ def _speaker(audio: Path) -> str:
     return prefix if prefix != audio.stem and prefix in audio.absolute().parts[-3:-1] else ""
 
 
-def _chapter(path: Path, audio: dict[tuple[Path, str], Path], listed: set[Path]) -> Found:
-    file = TextFile(path)
+def _chapter(path: Path, audio: dict[tuple[Path, str], Path], listed: set[Path], request: Request) -> Found:
+    file = request.open(path)
     yield from file.warnings()
     for number, line in file.filled_lines():
         name, *text = line.split(None, 1)
@@ -124,30 +142,61 @@ def _chapter(path: Path, audio: dict[tuple[Path, str], Path], listed: set[Path])
             yield Problem(file.name, number, "missing-audio", f"no file {name:.100}.flac; add it or remove the line")
 
 
-def _single(audio: Path, transcript: Path | None) -> Row | Problem:
-    row = Row(str(audio), 1, AudioSource(str(audio.absolute())), None, speaker=_speaker(audio))
-    if transcript:
-        try:
-            row.text, row.text_at = read_transcript(transcript), (str(transcript), 1)
-        except Fault as fault:
-            return problem_at(str(transcript), 1, fault)
-        # TIMIT starts a transcript with its first and last sample.
-        if any(transcript.with_suffix(suffix).exists() for suffix in (".phn", ".PHN")):
-            row.text = re.sub(r"^\d+ \d+ ", "", row.text)
-    return row
+def _clips_of(audio: Path, transcript: Path | None, encoding: str | None) -> Found:
+    """The whole recording, or each stretch that its label track marks."""
+    source, speaker = AudioSource(str(audio.absolute())), _speaker(audio)
+    if transcript is None:
+        yield Row(str(audio), 1, source, None, speaker=speaker)
+        return
+    try:
+        content = read_annotation(transcript, encoding)
+    except Fault as fault:
+        yield problem_at(str(transcript), 1, fault)
+        return
+    if isinstance(content, str):
+        yield Row(str(audio), 1, source, content, speaker=speaker, text_at=(str(transcript), 1))
+        return
+    for label in content:
+        seconds = round(label.end - label.start, 6)
+        yield Row(
+            str(transcript),
+            label.line,
+            source,
+            label.text,
+            seconds,
+            speaker=speaker,
+            span=Span.SEGMENT,
+            offset=label.start,
+        )
 
 
-def read_recording(path: Path) -> Found:
+def _refuse_unread(place: Path, files: Iterable[Path]) -> None:
+    """Audio that has no transcripts must not pass as such while files that may hold them lie unread."""
+    suffixes = (*TRANSCRIPT_SUFFIXES, *ANNOTATION_SUFFIXES)
+    texts = [path for path in files if path.name.lower().removesuffix(".gz").endswith(suffixes) or path.name == "text"]
+    if unread := [path for path in texts if not _NOTICES.match(path.name)]:
+        raise SayhearError(
+            f"{place}: no recording has a transcript that can be read, though {some_of(unread, 3)} may hold them; "
+            "write them as a table with the columns audio and text (and start and end for parts of a recording), or "
+            "as NAME.txt beside each recording. If they are not transcripts, move them away"
+        )
+
+
+def read_recording(path: Path, request: Request) -> Found:
     """One audio file, with the transcript beside it if there is one."""
-    beside = (path.with_name(path.stem + suffix) for suffix in TRANSCRIPT_SUFFIXES)
-    yield _single(path, next((transcript for transcript in beside if transcript.is_file()), None))
+    if not (transcript := transcript_beside(path)) and request.need_text:
+        _refuse_unread(
+            path, filter(Path.is_file, (path.with_suffix(suffix) for suffix in (".TextGrid", *ANNOTATION_SUFFIXES)))
+        )
+    encoding = request.encoding or (encodings_of([transcript]).get(transcript) if transcript else None)
+    yield Origin(str(path), "recording", encoding=encoding)
+    yield from _clips_of(path, transcript, encoding)
 
 
-def read_tree(root: Path) -> Found:
-    warnings: list[str] = []
-    files = list(walk(root, warnings))
-    if left_out := _one_split(root, [path for path in files if names_audio(path.name)], warnings):
-        files = [path for path in files if left_out.isdisjoint(path.parts[len(root.parts) : -1])]
+def read_tree(root: Path, request: Request) -> Found:
+    warnings, unreadable = list[str](), list[str]()
+    files = _one_split(root, list(walk(root, unreadable)), request.splits, warnings)
+    yield from (Problem(str(root), line, "unreadable-audio", fault) for line, fault in enumerate(unreadable, 1))
     audio = [path for path in files if names_audio(path.name)]
     if not audio:
         held = f"only {some_of(path.relative_to(root) for path in files)}" if files else "it is empty"
@@ -158,15 +207,24 @@ def read_tree(root: Path) -> Found:
     listed: set[Path] = set()
     for path in files:
         if path.name.endswith(CHAPTER_SUFFIX):
-            yield from _chapter(path, by_name, listed)
+            yield from _chapter(path, by_name, listed, request)
     transcripts = _Transcripts([path for path in files if not path.name.endswith(CHAPTER_SUFFIX)], audio)
+    paired = {path: found for path in audio if path not in listed and (found := transcripts.find(path))}
+    if request.need_text and not listed and not paired:
+        _refuse_unread(root, files)
+    encodings = dict.fromkeys(paired.values(), request.encoding) if request.encoding else encodings_of(paired.values())
+    used = sorted(set(encodings.values()))
+    yield Origin(str(root), "folder of recordings", request.splits.chosen, ", ".join(used) or request.encoding)
+    for encoding in used if request.encoding is None else ():
+        warnings += code_page_warnings(next(path for path in encodings if encodings[path] == encoding), encoding)
     for path in audio:
         if path.stem.endswith("_mic2") and (path.parent, folded(path.stem[:-1] + "1")) in by_name:
             warnings.append(f"{root}: each _mic2 file repeats its _mic1 file, so only those are read")
         elif (first := by_name[path.parent, folded(path.stem)]) != path:
             yield Problem(str(path), 1, "duplicate", f"{first.name} has the same name; remove or rename one")
         elif path not in listed:
-            yield _single(path, transcripts.find(path))
+            transcript = paired.get(path)
+            yield from _clips_of(path, transcript, encodings.get(transcript) if transcript else None)
     yield from transcripts.unused()
     others = (path for path in files if not names_audio(path.name) and not _stem_and_rank(path))
     if unread := [path.relative_to(root) for path in others if not _NOTICES.match(path.name)]:

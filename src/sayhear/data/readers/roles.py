@@ -1,0 +1,110 @@
+"""What each column or key of a listing means: as the user says, or else as its name and its values show."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+
+from sayhear.data.origin import Origin
+from sayhear.data.readers.fields import TEXT_FILE_NAMES, TIME_ROLES, Unit, plain_name, roles_of, time_column
+from sayhear.data.readers.lines import TextFile
+from sayhear.data.readers.request import StatedColumns
+from sayhear.data.readers.sample import Sample
+from sayhear.data.readers.splits import split_called
+from sayhear.errors import SayhearError, suggest
+
+_TEXT_FILE = re.compile(r".+\.(txt|lab)", re.IGNORECASE)
+_SPELLED_MANY_WAYS = ("audio", "text", "duration", "speaker", "language", "id")
+
+
+@dataclass
+class Roles:
+    columns: dict[str, str]
+    """For each role, the name of the column that plays it."""
+    units: dict[str, Unit] = field(default_factory=dict)
+    stated: frozenset[str] = frozenset()
+    """The roles that the user gave."""
+    ignored: set[str] = field(default_factory=set)
+    text_is_path: bool = False
+    text_is_beside: bool = False
+    """Whether each transcript is the text file named like the recording."""
+    first_channel: int = 0
+
+    def left_over(self, names: Collection[str]) -> list[str]:
+        return [name for name in names if name not in self.columns.values() and name not in self.ignored]
+
+    def drop(self, *roles: str) -> None:
+        self.ignored.update(self.columns.pop(role) for role in roles if role in self.columns)
+
+    def for_keys(self, keys: Collection[str]) -> Roles:
+        """The roles in one JSON object, which may lack some of its neighbours' keys or call them otherwise."""
+        own = roles_of(key for key in keys if key not in self.ignored and key not in self.columns.values())
+        own = {role: key for role, key in own.items() if role in _SPELLED_MANY_WAYS and role not in self.stated}
+        shared = {role: key for role, key in self.columns.items() if key in keys}
+        units = _units_of(own) | {role: unit for role, unit in self.units.items() if role in shared}
+        is_path = self.text_is_path if "text" in shared else plain_name(own.get("text", "")) in TEXT_FILE_NAMES
+        return replace(self, columns=own | shared, units=units, text_is_path=is_path)
+
+    def origin(self, file: TextFile, form: str, names: Collection[str], split: str | None) -> Origin:
+        """The record of these roles, which are written as `--columns` takes them."""
+        suffixes = {role: f"_{unit}" for role, unit in self.units.items() if unit != "s"}
+        suffixes["text"] = "_file" if self.text_is_path else ""
+        columns = {role + suffixes.get(role, ""): name for role, name in self.columns.items()}
+        unused = tuple(name for name in names if name not in self.columns.values())
+        return Origin(file.name, form, split, file.encoding, columns, unused)
+
+
+def _units_of(columns: dict[str, str]) -> dict[str, Unit]:
+    times = {role: time_column(name) for role, name in columns.items() if role in TIME_ROLES}
+    return {role: time[1] if time else "s" for role, time in times.items()}
+
+
+def find_column(given: str, names: list[str]) -> str | None:
+    """The column that `--columns` means by a name or by a number from 1."""
+    if given in names:
+        return given
+    if given.isdecimal() and 0 < int(given) <= len(names):
+        return names[int(given) - 1]
+    return next((name for name in names if plain_name(name) == plain_name(given)), None)
+
+
+def require_columns(sample: Sample, stated: StatedColumns) -> None:
+    for given in stated.names:
+        if find_column(given, sample.names) is None:
+            fix = suggest(given, sample.names)
+            raise SayhearError(f"{sample.file}: has no column or key '{given}', which --columns names; {fix}")
+
+
+def holds_text_files(sample: Sample, name: str) -> bool:
+    values = sample.filled(name)
+    return sum(bool(_TEXT_FILE.fullmatch(value)) for value in values) * 2 > len(values)
+
+
+def _holds_splits(sample: Sample, name: str) -> bool:
+    splits = set(map(split_called, sample.filled(name)))
+    # A column that only ever says "valid" is a verdict.
+    return None not in splits and bool(splits - {"dev"})
+
+
+def named_roles(sample: Sample, stated: StatedColumns) -> Roles:
+    """The roles that the user, the columns' names and unmistakable values give."""
+    given = {role: found for role, name in stated.columns.items() if (found := find_column(name, sample.names))}
+    ignored = {found for name in stated.ignored if (found := find_column(name, sample.names))}
+    if text_file := given.pop("text_file", None):
+        given["text"] = text_file
+    known = roles_of(name for name in sample.names if name not in ignored and name not in given.values())
+    if "start" in given or "offset" in given:
+        known = {role: name for role, name in known.items() if role not in ("start", "offset")}
+    roles = Roles(known | given, stated=frozenset(given), ignored=ignored)
+    roles.units = _units_of(roles.columns) | {role: unit for role, unit in stated.units.items() if unit != "s"}
+
+    if "text" not in roles.columns:
+        paths = [name for name in roles.left_over(sample.names) if holds_text_files(sample, name)]
+        roles.columns |= {"text": paths[0]} if len(paths) == 1 else {}
+    if "split" not in roles.columns and ("text" in roles.columns or len(sample.names) > 2):
+        splits = [name for name in roles.left_over(sample.names) if _holds_splits(sample, name)]
+        roles.columns |= {"split": splits[0]} if splits else {}
+    if text := roles.columns.get("text"):
+        roles.text_is_path = bool(text_file) or plain_name(text) in TEXT_FILE_NAMES or holds_text_files(sample, text)
+    return roles
