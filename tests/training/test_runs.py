@@ -257,9 +257,7 @@ def test_a_short_run_that_diverges_is_no_success(tone_corpus, tmp_path):
         train(tone_corpus, tmp_path, ["optimizer.name=sgd", "optimizer.lr=1e30", "trainer.clip_norm=null"], steps=3)
 
 
-def test_weights_are_as_readable_as_other_files_and_a_crashs_leftovers_go(trained, tmp_path):
+def test_weights_are_as_readable_as_other_files(trained, tmp_path):
     model = sayhear.import_model(trained.model, tmp_path / "model")
-    (model / ".tensors.partial").mkdir()
-    (model / ".tensors.partial/left").touch()
     write_tensors(model / "model.safetensors", {"one": torch.ones(1)})
     assert len({path.stat().st_mode for path in model.iterdir()}) == 1

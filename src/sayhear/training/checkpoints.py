@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import zlib
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -13,7 +12,7 @@ from torch import Tensor, nn
 
 from sayhear import console
 from sayhear.errors import SayhearError
-from sayhear.inference.weights import misfits, read_tensors, write_tensors
+from sayhear.inference.weights import checksum, misfits, read_tensors, write_tensors
 from sayhear.training.precision import LossScale
 
 FORMAT_VERSION = 1
@@ -53,14 +52,6 @@ class State(BaseModel):
 def last_checkpoints(run: Path) -> list[Path]:
     """Those that a run can go on from, the newest last."""
     return sorted(run.glob("checkpoints/last-*.safetensors"))
-
-
-def _checksum(tensors: Tensors, state: str) -> str:
-    """A file whose bytes have changed on the disk would otherwise still load."""
-    found = zlib.crc32(state.encode())
-    for name in sorted(name for name, tensor in tensors.items() if tensor.numel()):
-        found = zlib.crc32(tensors[name].detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data, found)
-    return str(found)
 
 
 def _part(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
@@ -104,7 +95,7 @@ class Checkpoints:
         metadata = {"format_version": str(FORMAT_VERSION), "state": json.dumps(state.model_dump())}
         tensors = snapshot(self._model, self._optimizer if kind == "last" else None)
         metadata["optimizer"] = type(self._optimizer).__name__
-        metadata["checksum"] = _checksum(tensors, metadata["state"])
+        metadata["checksum"] = checksum(tensors, metadata["state"].encode())
         write_tensors(newest := self._path(kind, state.step), tensors, metadata)
         if kind == "last":
             kept = {self._path("best", score.step) for score in state.best}
@@ -118,7 +109,7 @@ class Checkpoints:
         tensors, metadata = read_tensors(path)
         if metadata.get("format_version") != str(FORMAT_VERSION):
             raise SayhearError(f"{path}: is no checkpoint of format version {FORMAT_VERSION}; upgrade sayhear")
-        if "checksum" in metadata and metadata["checksum"] != _checksum(tensors, metadata.get("state", "")):
+        if "checksum" in metadata and metadata["checksum"] != checksum(tensors, metadata.get("state", "").encode()):
             raise SayhearError(f"{path}: is damaged, as its checksum does not match; restore it from a copy")
         if (kind := metadata.get("optimizer")) not in (None, type(self._optimizer).__name__):
             raise SayhearError(f"{path}: was trained with {kind}; use that optimizer, or start from it with --init")

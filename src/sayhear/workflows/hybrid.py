@@ -161,7 +161,7 @@ def _computed(recognizer: HybridRecognizer, corpus: Corpus, problems: list[Probl
 
 
 def _decoded(
-    recognizer: HybridRecognizer, items: Iterator[_Item], archive: PathLike | None, force: bool = False
+    recognizer: HybridRecognizer, items: Iterator[_Item], archive: PathLike | None, force: bool
 ) -> Iterator[tuple[_Item, Transcript]]:
     with nullcontext() if archive is None else archive_writer(Path(archive), force) as write:
         for item in items:
