@@ -1,5 +1,6 @@
 """Against what Kaldi itself computed on AN4."""
 
+import dataclasses
 import gzip
 import shutil
 from pathlib import Path
@@ -11,6 +12,7 @@ import soundfile
 import sayhear
 from sayhear.data.limits import Fault
 from sayhear.decode.fst import read_fst
+from sayhear.decode.graph import Graph
 from sayhear.formats.kaldi.data import DataFolder
 from sayhear.formats.kaldi.model import load_kaldi
 from sayhear.formats.kaldi.tables import Script, read_archive
@@ -132,6 +134,26 @@ def test_a_folder_and_a_recording_are_transcribed_with_word_times(golden, few, c
     assert times == sorted(times)
     assert 0.1 < times[0] < times[-1] < soundfile.info(recording).duration
     assert all(0.3 < word["confidence"] <= 1 for word in alone["words"])
+
+
+def test_every_recording_below_a_folder_is_transcribed(golden, few, cli):
+    recordings = [line.split()[1] for line in (few / "wav.scp").read_text().splitlines()]
+    for part, recording in zip(("train", "test", "dev", "calls"), recordings, strict=True):
+        Path("audio", part).mkdir(parents=True)
+        shutil.copyfile(recording, f"audio/{part}/{part}-talk.flac")
+    result = cli("transcribe", golden / MODELS[0], "audio", "--graph", golden / "exp/tri1/graph", "--json")
+    assert (result.status, len(result.json())) == (0, 4)
+
+
+def test_a_search_that_prunes_every_whole_path_is_repeated_with_a_wider_beam(golden, few, monkeypatch):
+    def pruning(graph, scores, beam, max_active, search=Graph.search):
+        path = search(graph, scores if beam > 15 else scores[:40], beam, max_active)
+        return dataclasses.replace(path, complete=beam > 15)
+
+    monkeypatch.setattr(Graph, "search", pruning)
+    key, recording = (few / "wav.scp").read_text().split()[:2]
+    heard = sayhear.load(golden / MODELS[0], graph=golden / "exp/tri1/graph").transcribe(recording)
+    assert heard.text == hypotheses(golden)[key]
 
 
 def test_audio_scores_like_stored_features_without_statistics(golden, few):

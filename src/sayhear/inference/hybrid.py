@@ -30,6 +30,7 @@ from sayhear.results import Transcript, Word
 from sayhear.schema import Config
 
 _FRAMES_FOR_AN_IVECTOR, _USUAL_FRAME_SECONDS = 50, 0.01
+_RETRY_BEAM_FACTOR = 4  # as in Kaldi's alignment scripts
 
 
 class DecodingConfig(Config):
@@ -179,6 +180,9 @@ class HybridRecognizer:
             raise SayhearError("the network's output is not finite; check the features and the transforms")
         scale = settings.acoustic_scale or (0.1 if step == 1 else 1.0)
         path = (graph := self._require_graph()).search(scale * likelihoods, settings.beam, settings.max_active)
+        if not path.complete:  # the paths that do end may have been pruned
+            wider = graph.search(scale * likelihoods, _RETRY_BEAM_FACTOR * settings.beam, settings.max_active)
+            path = wider if wider.complete else path
         if not path.complete:
             console.warn(
                 f"{name or 'audio'}: no path reaches the graph's end, so its text may be partial; raise --beam"

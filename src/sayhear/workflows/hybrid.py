@@ -22,6 +22,7 @@ from sayhear.data.limits import Fault
 from sayhear.data.origin import Origin
 from sayhear.data.readers import read_corpus
 from sayhear.data.readers.lines import check_decoded
+from sayhear.data.readers.splits import ALL
 from sayhear.decode.graph import Graph
 from sayhear.errors import SayhearError, error_list, flag
 from sayhear.formats.kaldi.data import FEATURES, DataFolder, SpeakerTransforms
@@ -206,7 +207,10 @@ def transcribe_folder(recognizer: HybridRecognizer, folder: Path, failures: list
     if _has_stored_features(recognizer, folder):
         items = _stored(recognizer, folder, False, problems)
     else:
-        items = _computed(recognizer, read_corpus(folder, need_text=False), problems)
+        corpus = read_corpus(folder, split=ALL, need_text=False)
+        for warning in corpus.warnings:
+            console.warn(warning)
+        items = _computed(recognizer, corpus, problems)
     for _, transcript in _decoded(recognizer, items, None, force=False):
         yield transcript
     failures += [str(problem) for problem in problems if problem.kind != "wrong-duration"]
