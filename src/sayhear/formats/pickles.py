@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickletools
 import warnings
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -34,7 +35,18 @@ def is_torch_file(head: bytes) -> bool:
     return head.startswith((_ZIP, _PICKLE))
 
 
+def _verify(file: Path | IO[bytes]) -> None:
+    """Raise if a member of the zip does not match its CRC. Torch stores them, but does not check them."""
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as archive:  # the older format is no zip
+        # Torch can be told to compute none.
+        if any(member.CRC for member in archive.infolist()) and (damaged := archive.testzip()):
+            raise ValueError(f"{damaged} does not match its checksum")
+    if not isinstance(file, Path):
+        file.seek(0)
+
+
 def _load(file: Path | IO[bytes]) -> Any:
+    _verify(file)
     with warnings.catch_warnings(action="ignore"):
         return torch.load(file, map_location="cpu", weights_only=True)
 

@@ -73,7 +73,8 @@ def misfits(tensors: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> str:
 
 
 def non_finite(tensors: Mapping[str, Tensor]) -> list[str]:
-    return [name for name, tensor in tensors.items() if not tensor.isfinite().all()]
+    # A finite sum settles it, and takes a tenth of the time.
+    return [name for name, tensor in tensors.items() if not (tensor.sum().isfinite() or tensor.isfinite().all())]
 
 
 def require_finite(tensors: Mapping[str, Tensor], source: Path) -> None:
