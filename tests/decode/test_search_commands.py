@@ -72,6 +72,35 @@ def test_lm_learns_the_spoken_words_of_any_script(cli, text, words):
     assert set(model.words) == {"<s>", "</s>", "<unk>", *words.split()}
 
 
+@pytest.mark.parametrize("layout", ["texts", "manifests", "column"])
+def test_lm_learns_a_corpus_s_training_text_only(cli, tone_corpus, layout):
+    audio = [str(Path(tone_corpus).with_name(f"{number}.wav")) for number in range(3)]
+    rows = {
+        split: {"audio_filepath": path, "text": f"{split}word"}
+        for split, path in zip(("train", "dev", "test"), audio, strict=True)
+    }
+    files = {
+        "texts": {"news.txt": "trainword", "dev.txt": "devword", "test/a.txt": "testword"},
+        "manifests": {f"{split}.jsonl": json.dumps(row) for split, row in rows.items()},
+        "column": {"all.jsonl": "\n".join(json.dumps(row | {"split": split}) for split, row in rows.items())},
+    }
+    for name, content in files[layout].items():
+        (path := Path("corpus", name)).parent.mkdir(exist_ok=True)
+        path.write_text(f"{content}\n")
+
+    def learned(*options):
+        assert cli("lm", "corpus", "--out", "corpus/a.arpa", *options).status == 0
+        return {word for word in read_arpa(Path("corpus/a.arpa")).words if word.isalpha()}
+
+    assert learned() == {"trainword"}
+    assert learned("--split", "all") == {"trainword", "devword", "testword"}
+
+
+def test_lm_takes_an_encoding(cli):
+    Path("text.txt").write_bytes("žluť\n".encode("cp1250"))
+    assert "žluť" in read_arpa(sayhear.lm("text.txt", "a.arpa", encoding="cp1250").lm).words
+
+
 @pytest.mark.parametrize("name", ["mine.arpa", "mine.arpa.gz"])
 def test_lm_replaces_only_its_own_output_unless_forced(cli, name):
     Path("text.txt").write_text("a b\n")

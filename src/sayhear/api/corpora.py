@@ -107,11 +107,22 @@ def pack(
     return writer.pack(corpus_of(data, split=split, columns=columns, encoding=encoding), Path(out), shards=shards)
 
 
-def lm(text: Data, out: PathLike, *, order: int = 3, case: bool = False, force: bool = False) -> LanguageModelResult:
+def lm(
+    text: Data,
+    out: PathLike,
+    *,
+    order: int = 3,
+    case: bool = False,
+    force: bool = False,
+    split: str | None = None,
+    columns: ColumnRoles | None = None,
+    encoding: str | None = None,
+) -> LanguageModelResult:
     """Write a Kneser-Ney language model of text files or corpora as an ARPA file. Case is kept only if asked for."""
     from sayhear.workflows import language_model
+    from sayhear.workflows.language_model_text import TextReader
 
-    return language_model.build(paths_of(text), Path(out), order, case, force)
+    return language_model.build(paths_of(text), TextReader(split, columns, encoding), Path(out), order, case, force)
 
 
 def speak_corpus(

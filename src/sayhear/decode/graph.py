@@ -12,6 +12,7 @@ import numpy as np
 import numpy.typing as npt
 
 from sayhear import console
+from sayhear.data.readers.lines import TextFile, is_decoded
 from sayhear.decode.fst import read_fst
 from sayhear.errors import SayhearError
 from sayhear.extras import kaldi_library
@@ -27,12 +28,15 @@ class BestPath:
 
 
 def _symbols(path: Path) -> dict[int, str]:
-    symbols = {}
-    for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
-        if fields := line.split():
-            if len(fields) != 2 or not fields[1].isdecimal():
-                raise SayhearError(f"{path}:{number}: is not a symbol and its number; use the file that Kaldi made")
-            symbols[int(fields[1])] = fields[0]
+    symbols, file = {}, TextFile(path)
+    for warning in file.warnings():
+        console.warn(warning)
+    for number, line in file.filled_lines():
+        if not is_decoded(line):
+            raise SayhearError(f"{path}:{number}: is not valid UTF-8; save the file as UTF-8")
+        if len(fields := line.split()) != 2 or not fields[1].isdecimal():
+            raise SayhearError(f"{path}:{number}: is not a symbol and its number; use the file that Kaldi made")
+        symbols[int(fields[1])] = fields[0]
     return symbols
 
 
