@@ -58,14 +58,14 @@ class Vocabulary:
         self.ended = functools.lru_cache(_REMEMBERED)(self._ended)
         self.begun = functools.lru_cache(_REMEMBERED)(self._begun)
 
-    def _starting_with(self, start: str) -> slice:
+    def _starting_with(self, start: str) -> tuple[int, int]:
         folded = self._fold(start)
-        return slice(bisect_left(self._sorted, folded), bisect_left(self._sorted, folded + "\U0010ffff"))
+        return bisect_left(self._sorted, folded), bisect_left(self._sorted, folded + "\U0010ffff")
 
     def _may_grow(self, start: str) -> bool:
         """Whether a longer word starts so."""
-        found = self._starting_with(start)
-        return found.stop - found.start > (self._fold(start) in self._ids)
+        first, end = self._starting_with(start)
+        return any(word != self._fold(start) for word in self._sorted[first : min(first + 2, end)])
 
     def _word(self, written: str) -> str:
         """With its punctuation only if the model knows it so. Empty for punctuation alone."""
@@ -107,6 +107,7 @@ class Vocabulary:
         if not written or not (word := self._word(written)):
             return _NOTHING
         for start in (written, word):
-            if len(unigrams := self._unigrams[self._starting_with(start)]):
-                return Cost(float(unigrams.max()), 1, 0)
+            first, end = self._starting_with(start)
+            if first < end:
+                return Cost(float(self._unigrams[first:end].max()), 1, 0)
         return Cost(self._unknown + _LETTER * len(word), 1, 1)
