@@ -165,7 +165,7 @@ class Evaluation(_Result):
     worst: list[ScoredUtterance]
     left_out: list[dict[str, Any]]
     read: list[dict[str, Any]]  # each listing or folder, with its split, as `check` gives them
-    trained_on: int  # clips that the model was trained or tuned on; they are scored only if that was asked for
+    trained_on: int  # clips that the model was trained on; they are scored only if that was asked for
 
 
 @dataclass(frozen=True)

@@ -133,9 +133,9 @@ def test_a_long_recording_is_one_search(trained):
 
 
 def test_tuning_mends_bad_weights_and_names_them(cli, trained, tone_corpus, arpa):
-    command = ("evaluate", trained.model, tone_corpus, "--lm", arpa, "--json")
+    command = ("evaluate", trained.model, tone_corpus, "--include-trained", "--lm", arpa, "--json")
     ran = cli(*command, "--lm-weight", 3, "--word-bonus", -6, "--beam", 4, "--tune", tone_corpus)
-    assert "tuned on 60 clips of its own" in ran.err
+    assert "both tuning and scoring, so the score looks too good" in ran.err
     result = ran.json()
     assert result["wer"] == result["tuning"]["wer"] < result["tuning"]["wer_before"]
     assert cli(*command, "--beam", 4, *result["tuning"]["options"].split()).json()["wer"] == result["wer"]

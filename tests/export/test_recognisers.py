@@ -87,7 +87,7 @@ def test_a_moved_folder_serves_every_command(cli, trained, tone_corpus, tmp_path
     for command, *options in (
         ("transcribe", "long.wav"),
         ("transcribe", "long.wav", "--stream"),
-        ("evaluate", tone_corpus, "--lm", "lm.arpa"),
+        ("evaluate", tone_corpus, "--include-trained", "--lm", "lm.arpa"),
     ):
         found, wanted = (cli(command, model, *options, "--json").json() for model in ("exported", trained.run))
         if command == "evaluate":

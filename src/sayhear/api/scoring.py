@@ -27,6 +27,7 @@ def evaluate(
     split: str | None = None,
     columns: ColumnRoles | None = None,
     encoding: str | None = None,
+    include_trained: bool = False,
     judge: PathLike | Recognizer | HybridRecognizer | None = None,
     vocoder: PathLike | None = None,
     speaker: str | None = None,
@@ -47,6 +48,7 @@ def evaluate(
     """WER and CER, with the `worst` utterances. Case, punctuation and optional marks count only if asked for.
 
     Of a corpus with splits, the test split is scored, or else `split`. `columns` and `encoding` say how to read it.
+    Clips that the model was trained on are left out, unless `include_trained`.
 
     A voice speaks the corpus's texts to the recogniser `judge`, and the result is a `VoiceEvaluation`.
     A Kaldi model takes `graph` and `decoding` as in `load`, and can write its `log_likelihoods` as an archive,
@@ -65,7 +67,7 @@ def evaluate(
     def read(source: Data, split: str | None, default_split: DefaultSplit) -> Corpus:
         return corpus_of(source, split=split, default_split=default_split, columns=columns, encoding=encoding)
 
-    scores = Scores(case, punctuation, worst, marks=marks)
+    scores = Scores(case, punctuation, worst, marks=marks, include_trained=include_trained)
     search = loading.Companions(graph=graph, decoding=decoding, lm=lm)
     if "n_best" in (decoding or {}):
         raise SayhearError("only the best text is scored; leave --n-best out, or give it to `sayhear transcribe`")

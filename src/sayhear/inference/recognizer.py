@@ -46,6 +46,7 @@ class Recognizer:
     ) -> None:
         self._model = model if isinstance(model, ExportedCtc) else model.eval()
         self._tokenizer, self._search = tokenizer, search
+        self._history_file: Path | None = None  # lists the clips that it was trained on
         context = None if look_ahead_ms is None else context_with(model, look_ahead_ms)
         self._run, self._engine = Hearing(model, tokenizer, context), Engines(model, context, search is not None)
         if isinstance(model, ExportedCtc):

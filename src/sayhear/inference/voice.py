@@ -67,6 +67,7 @@ class Voice:
         self, stored: StoredVoice | ExportedVoice, vocoder: Vocoder | None = None, *, quiet: bool = False
     ) -> None:
         self._stored, self._quiet = stored, quiet
+        self._history_file: Path | None = None  # lists the clips that it was trained on
         self._model = stored.model if isinstance(stored, StoredVoice) else stored
         self._names = stored.speakers if isinstance(stored, StoredVoice) else stored.names
         self._reader = Reader(stored.reading)

@@ -21,9 +21,9 @@ from sayhear.tasks.tts import UNNAMED
 from sayhear.text.reading import numbers
 from sayhear.text.reading.forms import unify
 from sayhear.text.tags import without_tags
-from sayhear.workflows.faults import also_in
 from sayhear.workflows.scores import Scores, loaded_batches
-from sayhear.workflows.tune import tune
+from sayhear.workflows.tune import tune, weights_to_tune
+from sayhear.workflows.unseen import fit_for_tuning, unseen_by
 
 
 def _score(
@@ -34,7 +34,6 @@ def _score(
     reference: Callable[[Clip, str], str] = lambda clip, heard: clip.text or "",
 ) -> tuple[Evaluation, list[int]]:
     """The scores, and the rows that they are of. A clip whose sound raises `AudioError` is left out."""
-    corpus.require_text()
     problems, scored, seconds = list(corpus.problems), list[int](), np.asarray(corpus.seconds)
     with console.Progress("scoring", float(seconds.sum())) as progress:
         done = 0.0
@@ -59,20 +58,20 @@ def evaluate(
         recognizer.feed(streams := [recognizer.stream(look_ahead_ms=look_ahead_ms) for _ in clips], clips)
         return recognizer.feed(streams, [None] * len(streams))
 
-    return _score(
-        streamed if stream else _whole(recognizer), corpus, lambda clip: clip.load(recognizer.sample_rate), scores
-    )[0]
+    corpus.require_text()
+    corpus, trained = unseen_by([recognizer], corpus, include=scores.include_trained)
+    hear = streamed if stream else _whole(recognizer)
+    result, _ = _score(hear, corpus, lambda clip: clip.load(recognizer.sample_rate), scores)
+    return dataclasses.replace(result, trained_on=trained)
 
 
 def evaluate_tuned(recognizer: Recognizer, corpus: Corpus, dev: Corpus, scores: Scores) -> TunedEvaluation:
+    weights_to_tune(recognizer)  # refuses at once if there are none
     corpus.require_text()
-    if shared := also_in(corpus, dev):
-        clips = console.counted(shared, "clip")
-        console.warn(
-            f"{corpus.name}: is scored with weights that are tuned on {clips} of its own, so it looks too good"
-        )
-    tuned, tuning = tune(recognizer, dev, scores)
-    return TunedEvaluation(**vars(evaluate(tuned, corpus, scores)), tuning=tuning)
+    corpus, trained = unseen_by([recognizer], corpus, include=scores.include_trained)
+    tuned, tuning = tune(recognizer, fit_for_tuning(recognizer, dev, corpus, include=scores.include_trained), scores)
+    result, _ = _score(_whole(tuned), corpus, lambda clip: clip.load(tuned.sample_rate), scores)
+    return TunedEvaluation(**vars(dataclasses.replace(result, trained_on=trained)), tuning=tuning)
 
 
 def _speaker_for(voice: Voice, corpus: Corpus, chosen: str | None) -> Callable[[Clip], str | None]:
@@ -93,6 +92,8 @@ def evaluate_voice(
 ) -> VoiceEvaluation:
     """Both scores are of the same texts. One that the voice cannot say counts as heard wrong, word for word."""
     corpus.require_text()
+    learners: list[Recognizer | Voice] = [voice, judge] if isinstance(judge, Recognizer) else [voice]
+    corpus, trained = unseen_by(learners, corpus, include=scores.include_trained)
     speaker_of = _speaker_for(voice, corpus, speaker)
     voice.stream("", speaker=speaker_of(corpus[0]) if len(corpus) else speaker)  # refuses a wrong name at once
 
@@ -115,4 +116,7 @@ def evaluate_voice(
     same = corpus.select(rows)
     same.problems, same.warnings = [], []
     own, _ = _score(_whole(judge), same, spoken, scores, reference)
-    return VoiceEvaluation(**vars(dataclasses.replace(own, left_out=real.left_out)), recordings=real)
+    return VoiceEvaluation(
+        **vars(dataclasses.replace(own, left_out=real.left_out, trained_on=trained)),
+        recordings=dataclasses.replace(real, trained_on=trained),
+    )

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from sayhear.arguments import PathLike
+from sayhear.data.history import history_file
 from sayhear.decode.settings import SearchConfig
 from sayhear.errors import SayhearError, flag
 from sayhear.inference.exported.ctc import ExportedCtc
@@ -82,9 +83,11 @@ def _voice(source: PathLike, stored: StoredVoice | ExportedVoice, device: torch.
         stored.reading = reading
     vocoder = None if given.vocoder is None else open_vocoder(given.vocoder)
     try:
-        return Voice(stored, vocoder.to(device) if isinstance(vocoder, HifiGan) else vocoder)
+        voice = Voice(stored, vocoder.to(device) if isinstance(vocoder, HifiGan) else vocoder)
     except SayhearError as error:
         raise SayhearError(f"{given.vocoder}: {error}") from None
+    voice._history_file = history_file(Path(source).absolute())
+    return voice
 
 
 def load_voice(source: PathLike, device_name: str | None, given: Companions) -> Voice:
@@ -106,9 +109,11 @@ def load(source: PathLike, device_name: str | None, given: Companions) -> Recogn
     given.allow_only(source, "a CTC recogniser", "look_ahead", "lm", *SearchConfig.model_fields)
     network, tokenizer = (model, model.tokenizer) if isinstance(model, ExportedCtc) else as_recogniser(source, model)
     search = search_for(source, tokenizer, network.config.decoding, given.lm, given.decoding or {})
-    return Recognizer(
+    recognizer = Recognizer(
         network if isinstance(network, ExportedCtc) else network.to(device), tokenizer, given.look_ahead, search
     )
+    recognizer._history_file = history_file(Path(source).absolute())
+    return recognizer
 
 
 def load_recognizer(source: PathLike, device_name: str | None, given: Companions) -> Recognizer | HybridRecognizer:

@@ -41,10 +41,15 @@ def descend(start: Mapping[str, float], errors_with: Callable[[dict[str, float]]
     return best
 
 
-def tune(recognizer: Recognizer, corpus: Corpus, scores: Scores) -> tuple[Recognizer, Tuning]:
-    """The network hears the corpus once; only the search is repeated."""
+def weights_to_tune(recognizer: Recognizer) -> dict[str, float]:
     if not (weights := recognizer._weights):
         raise SayhearError("--tune chooses the weights of a language model; add --lm ARPA")
+    return weights
+
+
+def tune(recognizer: Recognizer, corpus: Corpus, scores: Scores) -> tuple[Recognizer, Tuning]:
+    """The network hears the corpus once; only the search is repeated."""
+    weights = weights_to_tune(recognizer)
     corpus.require_text()
     problems, heard = list(corpus.problems), list[tuple[Clip, list[Stretch]]]()
     with console.Progress("hearing the dev set", len(corpus)) as progress:

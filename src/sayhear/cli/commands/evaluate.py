@@ -32,6 +32,7 @@ def declare(parser: ArgumentParser) -> None:
     parser.add_argument("--case", action="store_true", help="count differences in letter case")
     parser.add_argument("--punctuation", action="store_true", help="count differences in punctuation")
     parser.add_argument("--marks", action="store_true", help="count optional vowel points and variant forms of letters")
+    parser.add_argument("--include-trained", action="store_true", help="also use clips that the model was trained on")
     parser.add_argument("--worst", type=int, default=10, metavar="N", help="utterances to show (default: 10)")
     add_device(parser)
     add_listing(parser, default_split="test")
@@ -61,6 +62,7 @@ def run(options: Namespace) -> int:
         case=options.case,
         punctuation=options.punctuation,
         marks=options.marks,
+        include_trained=options.include_trained,
         worst=options.worst,
         device=options.device,
         **listing_of(options),
@@ -76,6 +78,9 @@ def run(options: Namespace) -> int:
         lines.append(
             console.one_line(f"Read: {origin['path']}" + (f" (split {origin['split']})" if origin["split"] else ""))
         )
+    if result.trained_on:
+        outcome = "Scored too" if options.include_trained else "Left out"
+        lines.append(f"{outcome}: {console.counted(result.trained_on, 'clip')} that the model was trained on")
     left_out = result.left_out
     if isinstance(result, TunedEvaluation):
         tuning, left_out = result.tuning, left_out + result.tuning.left_out
