@@ -58,7 +58,7 @@ def test_a_file_reads_alike_however_it_is_saved(tmp_path, encoding):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"), [(b"fine\n\xff\xfe\xfd\xfc", ":2: is not UTF-8"), (b" \n* *", "no words")]
+    ("content", "message"), [(b"caf\xc3\xa9\n\xff\xfe\xfd\xfc", ":2: is not UTF-8"), (b" \n* *", "no words")]
 )
 def test_what_is_no_text_is_refused(tmp_path, content, message):
     (path := tmp_path / "a.txt").write_bytes(content)
