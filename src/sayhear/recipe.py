@@ -31,12 +31,16 @@ from sayhear.training.schedules import ScheduleConfig
 # The sections that one task alone reads.
 _TASK_SECTIONS = {"ctc": ("tokenizer", "text", "spec_augment", "loss", "head_only"), "contrastive": ("contrastive",)}
 
+# "stable" does not change its mind about a clip as the corpus grows. "shuffled" takes the head of a shuffled listing.
+HoldOutRule = Literal["stable", "shuffled"]
+
 
 class HoldOutConfig(Config):
     """How much of the training data validates the run when `valid` has no sources."""
 
     share: float = Field(0.04, ge=0, lt=1)
     max_seconds: PositiveFloat = 1800.0
+    rule: HoldOutRule = "stable"
 
 
 class BaseRecipe(Config):
@@ -86,6 +90,7 @@ class Recipe(ClipRecipe):
     head_only: HeadOnlyConfig = HeadOnlyConfig()
     contrastive: ContrastiveConfig = ContrastiveConfig()
     hold_out: HoldOutConfig = HoldOutConfig()
+    fit_speaking_rate: bool = False  # raise the frame rate of a new model if the corpus is spoken too fast for it
 
     @model_validator(mode="after")
     def _all_apply(self) -> Self:
@@ -140,6 +145,7 @@ class VoiceHoldOutConfig(Config):
 
     share: float = Field(0.02, ge=0, le=1)
     max_clips: PositiveInt | None = 100
+    rule: HoldOutRule = "stable"
 
 
 class VoiceRecipe(ClipRecipe):

@@ -3,13 +3,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from sayhear.data.config import DataConfig
 from sayhear.data.dataset import open_dataset
-from sayhear.data.split import hold_out
 from sayhear.errors import SayhearError
 from sayhear.schema import explain
 
@@ -69,32 +66,3 @@ def test_mistakes_are_explained(settings, key, phrase):
         DataConfig(**settings)
     ((found, message),) = explain(DataConfig, caught.value)
     assert found == key and phrase in message
-
-
-lengths = st.lists(st.floats(0.1, 30), min_size=1, max_size=40)
-
-
-@given(lengths.filter(lambda x: len(x) > 1), lengths, st.floats(0, 1), st.floats(1, 500), st.integers(0, 40))
-def test_holding_out_parts_the_clips_and_empties_nothing(listed, first, second, share, most, voices):
-    speakers = [f"s{row % voices}" if voices else "" for row in range(len(first + second))]
-    dataset = listed(first, second, speakers=speakers)
-    train, valid = hold_out(dataset, share, most, seed=1)
-    assert sorted([*train.corpus.ids, *valid.corpus.ids]) == sorted(dataset.corpus.ids)
-    assert set(train.source_index) == {0, 1}
-    assert len(valid) == 1 or 0 < valid.corpus.seconds.sum() <= most + 1e-9
-    assert list(valid.corpus.ids) == list(hold_out(dataset, share, most, seed=1)[1].corpus.ids)
-
-
-def test_whole_speakers_are_held_out_only_where_there_are_enough(listed):
-    train, valid = hold_out(listed([2] * 400, speakers=[f"s{n % 20}" for n in range(400)]), 0.1, 1e9, 0)
-    assert len(valid) == 40 and not set(train.corpus.speakers) & set(valid.corpus.speakers)
-    two_leads = [f"extra{n}" if n < 40 else f"lead{n % 2}" for n in range(400)]
-    _, valid = hold_out(listed([2] * 400, speakers=two_leads), 0.1, 1e9, 0)
-    assert len(valid) == 40 and {"lead0", "lead1"} <= set(valid.corpus.speakers)
-
-
-def test_tiny_corpora(listed):
-    assert [len(part) for part in hold_out(listed([3] * 15), 0.05, 600, 0)] == [14, 1]
-    assert [len(part) for part in hold_out(listed([3, 4]), 0.05, 600, 0)] == [1, 1]
-    with pytest.raises(SayhearError, match="--valid"):
-        hold_out(listed([3]), 0.05, 600, 0)

@@ -12,7 +12,7 @@ import sayhear
 from sayhear.data.config import DataConfig
 from sayhear.data.dataset import open_dataset
 from sayhear.data.plan import plan_epoch
-from sayhear.data.split import hold_out_clips
+from sayhear.data.shuffled_split import shuffled_by_count
 from sayhear.workflows.recipes import Options, load_recipe
 
 SAVED = Path(__file__).parent / "from_coqui"
@@ -190,5 +190,5 @@ def test_filters_the_split_and_balance(tmp_path):
 
     order = list(dataset.corpus.ids)
     np.random.RandomState(0).shuffle(order)
-    assert set(hold_out_clips(dataset, 2)[1].corpus.ids) == set(order[:2])
-    assert sorted(hold_out_clips(dataset, 99)[0].corpus.speakers) == ["main", "rare"]
+    assert set(shuffled_by_count(dataset, 2)[1].corpus.ids) == set(order[:2])
+    assert sorted(shuffled_by_count(dataset, 99)[0].corpus.speakers) == ["main", "rare"]

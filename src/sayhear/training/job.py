@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
+from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
 from sayhear.tasks.base import B, Task
@@ -56,6 +57,7 @@ class Job(Generic[F, S]):
     schedule: ScheduleConfig
     seed: int
     precision: Precision = Precision()
+    record_clips: Callable[[Path, int], None] | None = None  # in the model's folder, as of a step
     seen: S | None = None  # some of the training data, scored as `valid` is
     all_valid: S | None = None  # for the final model, if `valid` is only a sample that is quick to score
 

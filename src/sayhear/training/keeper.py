@@ -103,6 +103,8 @@ class Keeper:
 
     def publish(self, state: State, keep: bool = False) -> dict[str, float]:
         """Bring `run/model` up to date and return its figures. With `keep`, the task's model takes its weights."""
+        if self._job.record_clips:
+            self._job.record_clips(self._run / "model", state.step)
         if (combined := state.combined) and combined.step == state.step and self._config.combine:
             self._model.load_state_dict(self.checkpoints.weights("combined", combined.step))
             self._job.task.save(self._run / "model")

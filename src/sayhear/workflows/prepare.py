@@ -8,11 +8,12 @@ import hashlib
 from collections.abc import Callable
 from typing import cast
 
+from sayhear.data.audio_checksum import audio_checksum
 from sayhear.data.config import DataConfig
-from sayhear.data.corpus import Problem
+from sayhear.data.corpus import Corpus, Problem
 from sayhear.data.dataset import Dataset, open_dataset
+from sayhear.data.listing import DefaultSplit
 from sayhear.data.loader import Loader
-from sayhear.data.split import hold_out, hold_out_clips
 from sayhear.errors import SayhearError
 from sayhear.nn.compiled import compile_layers, why_not_compiling
 from sayhear.nn.device import choose_device, pinned_array
@@ -22,15 +23,17 @@ from sayhear.tasks.ctc import CtcTask
 from sayhear.tasks.tts import TtsTask
 from sayhear.text.dotless import looks_turkic
 from sayhear.text.targets import TargetEncoder
+from sayhear.training.clip_recorder import ClipRecorder
 from sayhear.training.feed import ClipJob, TrainFeed, ValidFeed
 from sayhear.training.job import AnyJob, Job
 from sayhear.training.precision import LossScaleConfig, choose_precision
-from sayhear.workflows.faults import also_in, left_out
+from sayhear.workflows.faults import left_out
 from sayhear.workflows.hybrid_prepare import prepare_hybrid
 from sayhear.workflows.initial_model import initial_model, model_to_pretrain
 from sayhear.workflows.prepared import Prepared
 from sayhear.workflows.recipes import AnyRecipe, LoadedForClips, LoadedRecipe
 from sayhear.workflows.screening import screen
+from sayhear.workflows.splits import Splits, Splitter
 from sayhear.workflows.voice_task import equip, screen_for_voice, voice_task
 
 Report = Callable[[Problem], None]  # takes a clip that has to be skipped once the run is under way
@@ -95,26 +98,6 @@ def _in_pieces(recipe: Recipe | VoiceRecipe, dataset: Dataset) -> Dataset:
     )
 
 
-def _held_out(recipe: Recipe | VoiceRecipe, dataset: Dataset, warnings: list[str]) -> tuple[Dataset, Dataset | None]:
-    if recipe.valid.sources or recipe.hold_out.share == 0 or recipe.trainer.valid_batches == 0:
-        return dataset, None
-    valid = None
-    if isinstance(recipe, VoiceRecipe):
-        count = min(int(recipe.hold_out.share * len(dataset)), recipe.hold_out.max_clips or len(dataset))
-        train, valid = hold_out_clips(dataset, max(count, 1))
-        if len(valid) > len(train):
-            warnings.append(f"{len(valid):,} of {len(dataset):,} clips are held out to validate; hold out fewer")
-    elif len(dataset) > len(set(dataset.source_index.tolist())):
-        train, valid = hold_out(dataset, recipe.hold_out.share, recipe.hold_out.max_seconds, recipe.seed)
-    if not valid:
-        warnings.append("there are too few clips to hold one out, so the run is not validated")
-        return dataset, None
-    same_audio = {"channel": dataset.config.channel, "trim_silence": dataset.config.trim_silence}
-    valid = Dataset.of(valid.corpus, recipe.valid.model_copy(update=same_audio))
-    warnings += valid.warnings
-    return train, valid
-
-
 def _loader(dataset: Dataset, task: AnyTask, seed: int, report: Report) -> Loader:
     device = task.model.device
     return Loader(
@@ -126,12 +109,8 @@ def _loader(dataset: Dataset, task: AnyTask, seed: int, report: Report) -> Loade
     )
 
 
-def make_job(
-    recipe: Recipe | VoiceRecipe, task: AnyTask, dataset: Dataset, report: Report, warnings: list[str]
-) -> ClipJob:
-    """Split off validation clips if the recipe names none, and plan the epoch."""
-    train, valid = _held_out(recipe, _in_pieces(recipe, dataset), warnings)
-    config = recipe.trainer
+def _job(recipe: Recipe | VoiceRecipe, task: AnyTask, splits: Splits, report: Report) -> ClipJob:
+    config, train, valid = recipe.trainer, splits.train, splits.valid
     feed = TrainFeed(
         train,
         _loader(train, task, recipe.seed, report),
@@ -139,8 +118,15 @@ def make_job(
         config.accumulate * config.replicas,
         config.epoch_batches,
     )
-    valid_feed = valid and ValidFeed(valid, _loader(valid, task, recipe.seed, report), config.valid_batches)
-    return Job(task, feed, valid_feed or None, config, recipe.optimizer, recipe.schedule, recipe.seed)
+    valid_feed = ValidFeed(valid, _loader(valid, task, recipe.seed, report), config.valid_batches) if valid else None
+    return Job(task, feed, valid_feed, config, recipe.optimizer, recipe.schedule, recipe.seed)
+
+
+def make_job(
+    recipe: Recipe | VoiceRecipe, task: AnyTask, dataset: Dataset, report: Report, warnings: list[str]
+) -> ClipJob:
+    """The run as it would be on this dataset, without reading any corpus to score it."""
+    return _job(recipe, task, Splitter(recipe, warnings).split(_in_pieces(recipe, dataset), None), report)
 
 
 def schedule_warnings(loaded: AnyRecipe, job: AnyJob, total: int | None) -> list[str]:
@@ -222,13 +208,12 @@ def _prepare_clips(loaded: LoadedForClips, report: Report) -> Prepared:
             )
         compile_layers(task.model)
     precision, notes = choose_precision(recipe.trainer.precision, recipe.trainer.force_precision, device, loaded.prefix)
-    job = dataclasses.replace(make_job(recipe, task, dataset, report, warnings), precision=precision)
     warnings += notes
     if recipe.trainer.loss_scale != LossScaleConfig() and not precision.needs_scaling:
         warnings.append(f"trainer.loss_scale has no effect, as the run is in {precision.name} and only fp16 is scaled")
 
-    def scored(config: DataConfig, batches: float | None) -> ValidFeed:
-        split = open_dataset(config, need_text=recipe.needs_text)
+    def open_scored(config: DataConfig, default_split: DefaultSplit) -> Dataset:
+        split = open_dataset(config, need_text=recipe.needs_text, default_split=default_split)
         if recipe.needs_text:
             split.corpus.require_text()
         if isinstance(task, TtsTask):
@@ -238,27 +223,35 @@ def _prepare_clips(loaded: LoadedForClips, report: Report) -> Prepared:
                 raise SayhearError(f"{split.corpus.name}: no clip is left to score. {split.corpus.problems[-1]}")
         problems.extend(split.corpus.problems)
         warnings.extend(_dataset_warnings(split))
-        if shared := also_in(split.corpus, dataset.corpus):
-            warnings.append(f"{split.corpus.name}: {shared:,} clips are also trained on, so its scores look too good")
         if config.augment:
             warnings.append(f"{split.corpus.name}: is not augmented, as scores are measured on the clips as they are")
-        split = _in_pieces(recipe, split)
-        return ValidFeed(split, _loader(split, task, recipe.seed, report), batches)
+        return _in_pieces(recipe, split)
 
-    if recipe.valid.sources and recipe.trainer.valid_batches == 0:
-        warnings.append("the validation corpus is not used, as the limit on its batches is 0")
-    elif recipe.valid.sources:
-        job = dataclasses.replace(job, valid=scored(recipe.valid, recipe.trainer.valid_batches))
+    splitter = Splitter(recipe, warnings)
+    splits = splitter.split(_in_pieces(recipe, dataset), open_scored)
+    job = dataclasses.replace(_job(recipe, task, splits, report), precision=precision)
+    corpus, valid, (symbols, about) = splits.train.corpus, splits.chosen_valid, _symbols(task)
+    if recipe.needs_text:  # pre-training never sees a transcript, so its clips can still score a recogniser
+        held_out = splits.valid.corpus if splits.valid and splits.valid_is_held_out else Corpus()
+        recorder = ClipRecorder(job.train, held_out, splitter.history, splitter.fingerprinter)
+        job = dataclasses.replace(job, record_clips=recorder)
     if isinstance(task, TtsTask):
         warnings += equip(cast(LoadedRecipe[VoiceRecipe], loaded), task, job, report)
-    test = scored(recipe.test, None) if recipe.test.sources else None
-    corpus, (symbols, about) = job.train.dataset.corpus, _symbols(task)
-    valid_hash = job.valid.dataset.corpus.fingerprint() if job.valid else None
-    hashes = corpus.fingerprint(), valid_hash, _start_hash(task, recipe.init is not None)
     return Prepared(
-        job, test, len(dataset), len(corpus), float(corpus.seconds.sum()), job.train.first_plan.padding(corpus.seconds),
-        len(symbols), about, hashes, problems, list(dict.fromkeys(warnings)),
-    )  # fmt: skip
+        job=job,
+        test=ValidFeed(splits.test, _loader(splits.test, task, recipe.seed, report)) if splits.test else None,
+        utterances=len(dataset),
+        train_utterances=len(corpus),
+        seconds=float(corpus.seconds.sum()),
+        padding=job.train.first_plan.padding(corpus.seconds),
+        symbols=len(symbols),
+        about_symbols=about,
+        hashes=(corpus.fingerprint(), valid.fingerprint() if valid else None, _start_hash(task, bool(recipe.init))),
+        problems=problems,
+        warnings=list(dict.fromkeys(warnings)),
+        audio_checksum="".join(audio_checksum(part)[:8] for part in (corpus, valid) if part),
+        valid_is_held_out=splits.valid_is_held_out,
+    )
 
 
 def _dropout_warnings(loaded: AnyRecipe, job: AnyJob) -> list[str]:

@@ -22,3 +22,5 @@ class Prepared:
     hashes: tuple[str, str | None, str]  # of the training corpus, the validation corpus and the starting model
     problems: list[Problem]
     warnings: list[str]
+    audio_checksum: str | None = None  # of the training and validation clips
+    valid_is_held_out: bool = True

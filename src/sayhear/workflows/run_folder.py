@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from sayhear import console, yaml_config
 from sayhear.console import some_of
@@ -17,11 +17,13 @@ from sayhear.data.corpus import Problem
 from sayhear.errors import SayhearError
 from sayhear.files import is_scratch, write_bytes
 from sayhear.inference.folder import read_versioned
-from sayhear.recipe import BaseRecipe, HybridRecipe, differences
+from sayhear.recipe import BaseRecipe, HybridRecipe, Recipe, VoiceRecipe, differences
 from sayhear.training.checkpoints import last_checkpoints
 from sayhear.training.logs import METRICS
 from sayhear.workflows.prepared import Prepared
 from sayhear.workflows.run_lock import locked
+
+R = TypeVar("R", bound=BaseRecipe)
 
 MARKER, PROBLEMS = "run.json", "problems.jsonl"
 _FORMAT, FORMAT_VERSION = "sayhear-run", 1
@@ -52,7 +54,7 @@ _FREE_TO_CHANGE: Any = {
     },
 }
 _OWN_NAMES = ("model", "checkpoints", "recipe.yaml", METRICS, PROBLEMS)
-_START, _NETWORK = "the starting model", "the network"
+_START, _NETWORK, _AUDIO = "the starting model", "the network", "the audio"
 
 
 class AnotherRun(SayhearError):
@@ -68,6 +70,8 @@ def identity(recipe: BaseRecipe, prepared: Prepared) -> dict[str, Any]:
     """What must stay the same for a run to be resumed."""
     names = ("the training corpus", "the validation corpus", _START)
     hashes = {name: digest and digest[:16] for name, digest in zip(names, prepared.hashes, strict=True)}
+    if prepared.audio_checksum:
+        hashes[_AUDIO] = prepared.audio_checksum
     if isinstance(recipe, HybridRecipe):  # it matters whether these are used, though not where they lie
         hashes["the features' companions"] = " ".join(n for n in ("ivectors", "transforms") if getattr(recipe.data, n))
     return recipe.model_dump(mode="json", exclude=_FREE_TO_CHANGE) | hashes
@@ -112,6 +116,13 @@ def _with_new_keys(stored: Any, wanted: Any, chosen: Any) -> Any:
     return new | {key: _with_new_keys(value, wanted.get(key), chosen.get(key)) for key, value in stored.items()}
 
 
+def _as_compared(stored: Any, wanted: dict[str, Any], recipe: BaseRecipe) -> Any:
+    """A stored identity, migrated to today's keys. One that names no rule for its hold-out was shuffled."""
+    if isinstance(recipe, Recipe | VoiceRecipe) and isinstance(stored, dict) and "hold_out" in stored:
+        stored = stored | {"hold_out": {"rule": "shuffled"} | stored["hold_out"]}
+    return _with_new_keys(stored, wanted, recipe.model_dump(mode="json", exclude_defaults=True))
+
+
 def _require_own(folder: Path, recipe: BaseRecipe, wanted: dict[str, Any], problems: Sequence[Problem]) -> None:
     """Refuse a folder in which this run cannot go on. A run that has saved nothing yet has nothing to lose."""
     if (stored := _stored(folder, recipe)) is None:
@@ -123,8 +134,7 @@ def _require_own(folder: Path, recipe: BaseRecipe, wanted: dict[str, Any], probl
                 "and --out a new one"
             )
         return
-    chosen = recipe.model_dump(mode="json", exclude_defaults=True)
-    if changed := differences(_with_new_keys(stored.get("identity"), wanted, chosen), wanted):
+    if changed := differences(_as_compared(stored.get("identity"), wanted, recipe), wanted):
         if isinstance(recipe, HybridRecipe) and not recipe.init:  # the hash is then of its layout alone
             changed = [_NETWORK if change.startswith(_START) else change for change in changed]
         known = (folder / PROBLEMS).read_text().splitlines() if (folder / PROBLEMS).exists() else []
@@ -132,15 +142,54 @@ def _require_own(folder: Path, recipe: BaseRecipe, wanted: dict[str, Any], probl
         raise AnotherRun(folder, changed, f"{len(lost):,} clips have gone since, such as {lost[0]}. " if lost else "")
 
 
+def _default_folders(recipe: BaseRecipe) -> Iterator[Path]:
+    name = re.sub(r"[^\w.-]+", "-", recipe.name).strip(".-") or "run"
+    return (Path("runs", name if number == 1 else f"{name}-{number}") for number in itertools.count(1))
+
+
+def as_begun(recipe: R) -> R:
+    """The recipe with the rules that its run began under, where those are no longer the default.
+
+    Such a run must keep the validation clips and the frame rate that it has, or it could not be resumed.
+    """
+    if not isinstance(recipe, Recipe | VoiceRecipe) or "rule" in recipe.hold_out.model_fields_set:
+        return recipe
+    changes: dict[str, Any] = {"hold_out": recipe.hold_out.model_copy(update={"rule": "shuffled"})}
+    if isinstance(recipe, Recipe):
+        changes["fit_speaking_rate"] = False
+    earlier = recipe.model_copy(update=changes)
+    folders = [Path(recipe.out)] if recipe.out else itertools.takewhile(Path.exists, _default_folders(recipe))
+    for folder in folders:
+        if not ((folder / MARKER).is_file() and last_checkpoints(folder)):
+            continue
+        stored = read_versioned(folder / MARKER, FORMAT_VERSION).get("identity") or {}
+        if stored.get("hold_out", {}).get("rule", "shuffled") != "shuffled" or stored.get("fit_speaking_rate"):
+            continue
+        if recipe.out or (_has_sources(folder, recipe) and _has_settings(stored, earlier)):
+            return earlier.model_copy(update={"out": str(folder)})
+    return recipe
+
+
+def _has_settings(identity: dict[str, Any], recipe: BaseRecipe) -> bool:
+    wanted = recipe.model_dump(mode="json", exclude=_FREE_TO_CHANGE)
+    return not differences(
+        _as_compared({key: identity[key] for key in wanted.keys() & identity}, wanted, recipe), wanted
+    )
+
+
+def _has_sources(folder: Path, recipe: Recipe | VoiceRecipe) -> bool:
+    written = yaml_config.read(folder / "recipe.yaml") if (folder / "recipe.yaml").is_file() else {}
+    paths = [source["path"] for source in recipe.data.model_dump(mode="json")["sources"]]
+    return [source.get("path") for source in written.get("data", {}).get("sources", ())] == paths
+
+
 def choose_folder(recipe: BaseRecipe, wanted: dict[str, Any], problems: Sequence[Problem]) -> Path:
     """The folder that the recipe names, or else the first of runs/NAME, runs/NAME-2, ... that will do."""
     if recipe.out is not None:
         _require_own(Path(recipe.out), recipe, wanted, problems)
         return Path(recipe.out)
-    name = re.sub(r"[^\w.-]+", "-", recipe.name).strip(".-") or "run"
     objection = None
-    for number in itertools.count(1):
-        folder = Path("runs", name if number == 1 else f"{name}-{number}")
+    for folder in _default_folders(recipe):
         try:
             _require_own(folder, recipe, wanted, problems)
             break

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
@@ -32,6 +33,10 @@ from sayhear.workflows.recipes import AnyRecipe
 from sayhear.workflows.run_report import Reporter
 
 
+def _as_begun(loaded: AnyRecipe) -> AnyRecipe:
+    return dataclasses.replace(loaded, recipe=run_folder.as_begun(loaded.recipe))
+
+
 def _claim(loaded: AnyRecipe, prepared: Prepared, stages: Stages) -> tuple[Path, dict[str, Any], bool]:
     """The folder that this run may use, what identifies the run, and whether it replaces one with other settings."""
     recipe, identity = loaded.recipe, run_folder.identity(loaded.recipe, prepared)
@@ -49,11 +54,7 @@ def _announce(loaded: AnyRecipe, prepared: Prepared, warnings: list[str]) -> str
         console.warn(warning)
     job = prepared.job
     valid = f"{job.valid.clips:,} to validate" if job.valid else "none to validate"
-    held_out = (
-        " (held out)"
-        if job.valid and (isinstance(loaded.recipe, HybridRecipe) or not loaded.recipe.valid.sources)
-        else ""
-    )
+    held_out = " (held out)" if job.valid and prepared.valid_is_held_out else ""
     symbols = f" {prepared.about_symbols}," if prepared.symbols else ""
     about = (
         f"{job.task.parameters():,} parameters,{symbols} "
@@ -70,7 +71,8 @@ def _announce(loaded: AnyRecipe, prepared: Prepared, warnings: list[str]) -> str
 
 
 def dry_run(loaded: AnyRecipe, stages: Stages = Stages()) -> DryRun:
-    """Nothing is written, and no audio is decoded that features are not computed from."""
+    """Nothing is written."""
+    loaded = _as_begun(loaded)
     run_folder.refuse_foreign(loaded.recipe)
     with tuned_for_training(), job_threads(loaded.recipe.trainer.averaging):
         prepared = prepare(loaded, lambda problem: None)
@@ -172,6 +174,7 @@ def _lead(loaded: AnyRecipe, started: float, stages: Stages, helpers: Sequence[L
 
 def train(loaded: AnyRecipe, started: float, stages: Stages = Stages()) -> TrainResult:
     """`started` is when the call began, on the monotonic clock: a time limit counts from there."""
+    loaded = _as_begun(loaded)
     averaging, place = loaded.recipe.trainer.averaging, launched()
     with process_group() if place else nullcontext():
         if place:

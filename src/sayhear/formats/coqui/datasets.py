@@ -83,8 +83,8 @@ def _hold_out(root: Section, has_own: bool) -> Tree:
         return {}
     if (size := root.take("eval_split_size", PositiveFloat, 0.01)) >= 1:
         root.ignore("eval_split_size is a count", "eval_split_max_size")
-        return {"share": 1, "max_clips": int(min(size, 2**62))}
-    return {"share": size, "max_clips": root.take("eval_split_max_size", PositiveInt)}
+        return {"share": 1, "max_clips": int(min(size, 2**62)), "rule": "shuffled"}
+    return {"share": size, "max_clips": root.take("eval_split_max_size", PositiveInt), "rule": "shuffled"}
 
 
 def read_datasets(root: Section, audio: Audio | None, given: Collection[str]) -> Tree:
