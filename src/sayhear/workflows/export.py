@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from sayhear import console
 from sayhear.arguments import PathLike
+from sayhear.data.history import HISTORY_FILE, history_file
 from sayhear.errors import SayhearError, suggest
 from sayhear.extras import library
 from sayhear.files import new_folder
@@ -35,6 +37,12 @@ from sayhear.workflows.hybrid import portable
 from sayhear.workflows.models import as_recogniser, open_any, open_model, open_stored, wrong_kind
 
 
+def _copy_history(source: PathLike, folder: Path) -> None:
+    """So that no copy of a model is scored on the clips that it was trained on."""
+    if history := history_file(source):
+        shutil.copyfile(history, folder / HISTORY_FILE)
+
+
 def import_model(source: PathLike, out: Path) -> None:
     with new_folder(out) as scratch:
         if isinstance(model := open_any(source), tuple):
@@ -45,6 +53,7 @@ def import_model(source: PathLike, out: Path) -> None:
             save_hybrid(scratch, portable(model, source))
         else:
             save_vocoder(scratch, model)
+        _copy_history(source, scratch)
 
 
 @dataclass(frozen=True)
@@ -135,6 +144,8 @@ def export(source: PathLike, to: str, out: Path, int8: bool = False) -> Exported
             warnings.append(f"--int8 changes it noticeably ({doubtful[0]}); compare both with `sayhear evaluate`")
         if int8 and not any(b"MatMulInteger" in path.read_bytes() for path in scratch.glob("*.onnx")):
             warnings.append("no layer is large enough to gain from --int8, so all stay in float32")
+        if to != "sherpa-onnx":  # sayhear does not open that again
+            _copy_history(source, scratch)
     for warning in warnings:
         console.warn(f"{source}: {warning}")
     return Exported(out.absolute(), checks, warnings, usage)
