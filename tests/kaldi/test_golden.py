@@ -156,6 +156,22 @@ def test_a_search_that_prunes_every_whole_path_is_repeated_with_a_wider_beam(gol
     assert heard.text == hypotheses(golden)[key]
 
 
+def test_utterances_that_a_run_was_trained_on_are_not_scored(golden, few, cli):
+    data = shutil.copytree(golden / "data/train", "data/train", copy_function=shutil.copyfile)
+    Path(data).chmod(0o755)
+    for name in ("feats.scp", "text", "wav.scp"):
+        lines = Path(data, name).read_text().replace("../..", str(golden.parents[1])).splitlines(keepends=True)
+        Path(data, name).write_text("".join(lines[:5]))
+    settings = f"data.alignments={golden}/exp/tri1_ali", "hold_out.utterances=0", "trainer.averaging.processes=1"
+    assert cli("train", "tdnn", "--data", data, "--steps", 2, "--out", "run", *settings).status == 0
+    options = "--graph", golden / "exp/tri1/graph", "--beam", 3, "--json"
+    mixed = cli("evaluate", "run/final.mdl", f"{data},{few}", *options).json()
+    assert (mixed["utterances"], mixed["trained_on"]) == (4, 5)
+    from_audio = cli("evaluate", "run", data, "--feature-config", golden / "conf/mfcc.conf", *options)
+    assert from_audio.status == 2 and "was trained on all 5 utterances" in from_audio.err
+    assert cli("evaluate", "run", data, "--include-trained", *options).json()["utterances"] == 5
+
+
 def test_audio_scores_like_stored_features_without_statistics(golden, few):
     (few / "cmvn.scp").unlink()
     options = {"graph": golden / "exp/tri1/graph", "log_likelihoods": few / "ll.ark"}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import overload
 
 import numpy as np
@@ -93,9 +94,11 @@ class HybridRecognizer:
         graph: Graph | None,
         settings: DecodingConfig,
         features: Callable[[], KaldiFeatureConfig],
+        source: Path,
     ) -> None:
         """`features` is called only once there is audio to read, as stored features need no config."""
         self._model, self._settings, self._graph, self._features = model.eval(), settings, graph, features
+        self._source = source.resolve()  # the model's file or folder
 
     @property
     def sample_rate(self) -> int:

@@ -35,6 +35,7 @@ from sayhear.models.hybrid import HybridModel
 from sayhear.nn.kaldi_features import KaldiFeatureConfig, statistics_of
 from sayhear.results import Evaluation, Transcript
 from sayhear.schema import explain
+from sayhear.workflows.hybrid_fingerprints import Fingerprints, run_of
 from sayhear.workflows.scores import Scores
 
 
@@ -89,13 +90,13 @@ def recognizer_for(
         )
 
     if graph is None:
-        return HybridRecognizer(model, None, settings, features)
+        return HybridRecognizer(model, None, settings, features, Path(source))
     if (transitions := model.config.transitions) is None:
         raise SayhearError(f"{source}: is a raw network, with no transition model to decode with; give a .mdl file")
     search = Graph(Path(graph), transitions.table())
     if not search.times_words:
         console.warn(f"{graph}: no phones.txt marks where words begin and end, so their times are spread evenly")
-    return HybridRecognizer(model, search, settings, features)
+    return HybridRecognizer(model, search, settings, features, Path(source))
 
 
 def _has_stored_features(recognizer: HybridRecognizer, path: PathLike) -> bool:
@@ -175,6 +176,22 @@ def _decoded(
             yield item, transcript
 
 
+def _untrained(items: Iterator[_Item], run: Fingerprints, include: bool, trained: list[str]) -> Iterator[_Item]:
+    """The ids of those that the run was trained on are added to `trained`. With `include`, they are given too."""
+    any_left = False
+    for item in items:
+        if was_trained := run.trained_on(item.utterance.features):
+            trained.append(item.id)
+        if include or not was_trained:
+            any_left = True
+            yield item
+    if trained and not any_left:
+        raise SayhearError(
+            f"the model was trained on all {len(trained):,} utterances, such as {trained[0]}, so their score would "
+            "look too good; give a test set, or add --include-trained"
+        )
+
+
 def evaluate(
     recognizer: HybridRecognizer,
     data: Data,
@@ -196,9 +213,12 @@ def evaluate(
     else:
         (corpus := read_corpus(paths, default_split="test", **listing)).require_text()
         items, warnings, origins = _computed(recognizer, corpus, problems), corpus.warnings, corpus.origins
+    name, trained = ", ".join(paths), list[str]()
+    if run := Fingerprints.read(run_of(recognizer._source)):
+        items = _untrained(items, run, scores.include_trained, trained)
     for item, transcript in _decoded(recognizer, items, archive, force):
         scores.add(item.id, item.place, item.text or "", transcript.text)
-    return scores.result(", ".join(paths), problems, warnings, origins)
+    return dataclasses.replace(scores.result(name, problems, warnings, origins), trained_on=len(trained))
 
 
 def transcribe_folder(recognizer: HybridRecognizer, folder: Path, failures: list[str]) -> Iterator[Transcript]:

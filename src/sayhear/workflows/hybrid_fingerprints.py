@@ -63,6 +63,12 @@ def name_hashes(names: Sequence[str]) -> npt.NDArray[np.uint64]:
     return np.frombuffer(b"".join(digests), "<u8")
 
 
+def run_of(model: Path) -> Path:
+    """The folder of the run that wrote a model, if one did."""
+    folder = path if (path := model.resolve()).is_dir() else path.parent
+    return folder.parent if folder.name == "model" else folder
+
+
 @dataclass(frozen=True)
 class Fingerprints:
     """A row for each utterance. Those that only an earlier model was trained on come last, and have no `inputs`."""
@@ -86,17 +92,25 @@ class Fingerprints:
         arrays = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         write_bytes(folder / FINGERPRINTS, safetensors.numpy.save(arrays))
 
+    def _copies(self, frames: int, fingerprint: Floats) -> Whole:
+        same_length = np.flatnonzero(self.frames == frames)
+        return same_length[
+            np.flatnonzero(np.linalg.norm(self.features[same_length] - fingerprint, axis=1) < _COPY_DISTANCE)
+        ]
+
     def matching(self, other: Fingerprints, rows: Whole) -> Mask:
         """Which utterances have the name or the features of one of those `rows` of `other`."""
         found = np.isin(self.names, other.names[rows])
         for row in rows:
-            same_length = np.flatnonzero(self.frames == other.frames[row])
-            distances = np.linalg.norm(self.features[same_length] - other.features[row], axis=1)
-            found[same_length[distances < _COPY_DISTANCE]] = True
+            found[self._copies(other.frames[row], other.features[row])] = True
         return found
 
     def trained_on_any(self, other: Fingerprints, rows: Whole) -> bool:
         return bool((self.matching(other, rows) & ~self.held_out).any())
+
+    def trained_on(self, features: Floats) -> bool:
+        """By the features alone, as another corpus may use the same ids."""
+        return not self.held_out[self._copies(len(features), feature_fingerprint(features))].all()
 
     def has_inputs_of(self, other: Fingerprints) -> bool:
         if self.inputs.shape != other.inputs.shape:

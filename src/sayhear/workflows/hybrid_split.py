@@ -15,7 +15,7 @@ from sayhear.data.readers.kaldi import Table
 from sayhear.hybrid_recipe import HybridHoldOutConfig
 from sayhear.recipe import HybridRecipe
 from sayhear.workflows.hybrid_data import HybridData
-from sayhear.workflows.hybrid_fingerprints import Fingerprints, Mask, name_hashes
+from sayhear.workflows.hybrid_fingerprints import Fingerprints, Mask, name_hashes, run_of
 from sayhear.workflows.run_folder import MARKER
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.04, 300
@@ -78,12 +78,6 @@ def _positional_settings(folder: Path, corpus_digest: str) -> HybridHoldOutConfi
         return None
 
 
-def _run_of(model: str) -> Path:
-    """The folder of the run that wrote a model, if one did."""
-    folder = path if (path := Path(model).resolve()).is_dir() else path.parent
-    return folder.parent if folder.name == "model" else folder
-
-
 def split_utterances(recipe: HybridRecipe, data: HybridData, keys: list[str], warnings: list[str]) -> Split:
     """The same for every seed. `keys` are those of the utterances that `data` has read."""
     utt2uniq, corpus_digest = Table(data.folder / "utt2uniq"), data.digest.hexdigest()
@@ -99,7 +93,7 @@ def split_utterances(recipe: HybridRecipe, data: HybridData, keys: list[str], wa
 
     earlier = None
     if recipe.init:
-        earlier = Fingerprints.read(parent := _run_of(recipe.init))
+        earlier = Fingerprints.read(parent := run_of(Path(recipe.init)))
         if not earlier and (settings := _positional_settings(parent, corpus_digest)):
             earlier = by_position(settings.utterances)
 

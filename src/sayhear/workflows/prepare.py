@@ -263,6 +263,7 @@ def _dropout_warnings(loaded: AnyRecipe, job: AnyJob) -> list[str]:
 
 
 def prepare(loaded: AnyRecipe, report: Report) -> Prepared:
+    prepared: Prepared
     if isinstance(loaded.recipe, HybridRecipe):
         prepared, _ = prepare_hybrid(cast(LoadedRecipe[HybridRecipe], loaded))
     else:
