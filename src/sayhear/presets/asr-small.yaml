@@ -7,6 +7,9 @@ model:
   features: {bands: 64, window_samples: 512, hop_samples: 320, normalize: clip, pad_to: 4}
   encoder: {kind: gated_conv, width: 128, inner_width: 192, layers: 7, kernel: 5, dropout: 0.1}
 
+# Fast speech needs more frames than that, so the hop is shortened to suit the corpus.
+fit_speaking_rate: true
+
 # Word pieces where the same words come back again and again, otherwise characters.
 tokenizer: {kind: auto, size: 256}
 

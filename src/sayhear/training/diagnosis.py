@@ -5,6 +5,7 @@ Every rule waits for more evidence than a healthy run's bad patches give.
 
 from __future__ import annotations
 
+import bisect
 import math
 import statistics
 from collections import Counter
@@ -121,10 +122,16 @@ class _SlowLoader:
         }
 
 
+def _overdue_step(schedule: Schedule) -> float:
+    """When a run should have begun to learn: halfway, or sooner in a long run. A short one has until near its end."""
+    long = min(schedule.total / 2, schedule.warmup + 3000)
+    return max(long, min(0.9 * schedule.total, 500), 200)
+
+
 class _NothingLearned:
     """A task's own figures show, line after line, a state that every new model starts in and should have left."""
 
-    _LINES_IN_A_ROW, _LEAST_STEPS, _USUAL_STEPS, _STEPS_AFTER_WARMUP = 10, 200, 500, 3000
+    _LINES_IN_A_ROW = 10
     # Figures that must all be above these values, and the warning.
     _SIGNS = (
         (
@@ -144,11 +151,6 @@ class _NothingLearned:
     def __init__(self) -> None:
         self._lines = Counter[str]()
 
-    def _due(self, schedule: Schedule) -> float:
-        """Halfway, or sooner in a long run. A short one has until near its end."""
-        long = min(schedule.total / 2, schedule.warmup + self._STEPS_AFTER_WARMUP)
-        return max(long, min(0.9 * schedule.total, self._USUAL_STEPS), self._LEAST_STEPS)
-
     def check(self, step: int, figures: Mapping[str, float], schedule: Schedule) -> Alarms:
         found = {}
         for kind, limits, warning in self._SIGNS:
@@ -156,9 +158,38 @@ class _NothingLearned:
                 continue
             shows = all(figures[name] > limit for name, limit in limits.items())
             self._lines[kind] = self._lines[kind] + 1 if shows else 0
-            if self._lines[kind] >= self._LINES_IN_A_ROW and step >= self._due(schedule):
+            if self._lines[kind] >= self._LINES_IN_A_ROW and step >= _overdue_step(schedule):
                 found[kind] = warning
         return found
+
+
+class _Plateau:
+    """A recogniser writes letters, but gets most of them wrong, and hardly fewer than after half as many steps."""
+
+    _LINES_AVERAGED, _LEAST_STEPS = 10, 600
+    _LOWEST_CER, _HIGHEST_CER, _LEAST_GAIN = 0.55, 0.9, 0.1
+
+    def __init__(self) -> None:
+        self._steps, self._cers = list[int](), list[float]()
+
+    def check(self, step: int, figures: Mapping[str, float], schedule: Schedule) -> Alarms:
+        if "cer" not in figures:
+            return {}
+        self._steps.append(step)
+        self._cers.append(figures["cer"])
+        halfway = bisect.bisect_right(self._steps, step / 2)
+        if step < max(_overdue_step(schedule), self._LEAST_STEPS) or halfway < self._LINES_AVERAGED:
+            return {}
+        now, before = (
+            statistics.fmean(self._cers[end - self._LINES_AVERAGED : end]) for end in (len(self._cers), halfway)
+        )
+        if not self._LOWEST_CER < now < self._HIGHEST_CER or now < (1 - self._LEAST_GAIN) * before:
+            return {}
+        return {
+            "plateau": f"the run sits on a plateau: its training CER is {now:.0%}, and was {before:.0%} at half as "
+            "many steps. Fast speech needs more frames: lower model.features.hop_samples or set tokenizer.kind=bpe, "
+            "and give --out a new folder. Otherwise check that the texts belong to their audio"
+        }
 
 
 class Diagnosis:
@@ -167,6 +198,7 @@ class Diagnosis:
     def __init__(self, model: nn.Module, device_name: str) -> None:
         self._divergence, self._rate = _Divergence(), _LowRate(model)
         self._loader, self._learning = _SlowLoader(device_name), _NothingLearned()
+        self._plateau = _Plateau()
 
     def after_turn(self, step: int, turn: Turn, schedule: Schedule, seconds: float) -> Alarms:
         return (
@@ -177,7 +209,7 @@ class Diagnosis:
 
     def after_line(self, step: int, figures: Mapping[str, float], schedule: Schedule) -> Alarms:
         self._divergence.note_line(figures)
-        return self._learning.check(step, figures, schedule)
+        return self._learning.check(step, figures, schedule) | self._plateau.check(step, figures, schedule)
 
 
 _VALIDATIONS_WORSE, _WORSE_BY, _LEAST_LOSS = 3, 0.15, 0.3

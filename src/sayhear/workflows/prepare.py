@@ -15,6 +15,7 @@ from sayhear.data.dataset import Dataset, open_dataset
 from sayhear.data.listing import DefaultSplit
 from sayhear.data.loader import Loader
 from sayhear.errors import SayhearError
+from sayhear.inference.folder import blank_model
 from sayhear.nn.compiled import compile_layers, why_not_compiling
 from sayhear.nn.device import choose_device, pinned_array
 from sayhear.recipe import HybridRecipe, Recipe, VoiceRecipe
@@ -33,6 +34,7 @@ from sayhear.workflows.initial_model import initial_model, model_to_pretrain
 from sayhear.workflows.prepared import Prepared
 from sayhear.workflows.recipes import AnyRecipe, LoadedForClips, LoadedRecipe
 from sayhear.workflows.screening import screen
+from sayhear.workflows.speaking_rate import fitted_to, speaking_rate, too_fast
 from sayhear.workflows.splits import Splits, Splitter
 from sayhear.workflows.voice_task import equip, screen_for_voice, voice_task
 
@@ -81,6 +83,15 @@ def _recognising(loaded: LoadedRecipe[Recipe], dataset: Dataset) -> tuple[CtcTas
     dataset.corpus.require_text()
     model, tokenizer, warnings = initial_model(loaded, dataset.corpus)
     targets = TargetEncoder(recipe.text, tokenizer, turkic_corpus=looks_turkic(dataset.corpus.texts))
+    if rate := speaking_rate(dataset, targets):
+        if fitted := fitted_to(rate, recipe, model):
+            recipe, note = fitted
+            assert recipe.model is not None
+            model = blank_model(recipe.model, tokenizer, loaded.source, recipe.seed)
+            config = dataset.config.model_copy(update={"trim_silence": recipe.data.trim_silence})
+            dataset = dataclasses.replace(dataset, config=config)
+            warnings.append(note)
+        warnings += too_fast(rate, model, loaded.prefix)
     screening = screen(dataset.corpus, model, targets, loaded.prefix)
     if screening.problems:
         dataset = dataset.select(screening.usable)

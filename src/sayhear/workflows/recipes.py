@@ -131,7 +131,19 @@ def _rivals_cleared(base: Tree, changes: Tree) -> Tree:
         old, new = base.get(section), changes.get(section)
         if isinstance(old, dict) and isinstance(new, dict) and any(new.get(name) is not None for name in names):
             base = yaml_config.merged(base, {section: dict.fromkeys(names)})
+    if base.get("fit_speaking_rate") and _sets_frame_rate(changes):
+        base = base | {"fit_speaking_rate": False}
     return base
+
+
+def _sets_frame_rate(changes: Tree) -> bool:
+    """Whether `changes` decide what `fit_speaking_rate` would."""
+    match changes:
+        case {"model": {"features": {"hop_samples": _}} | {"encoder": {"stride": _}}} | {
+            "data": {"trim_silence": False}
+        }:
+            return True
+    return False
 
 
 def _laid_over(base: Tree, changes: Tree) -> Tree:
