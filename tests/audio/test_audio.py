@@ -60,7 +60,7 @@ def test_channels_and_rates(tmp_path):
     assert len(resample(left, 44100, 8000)) == 8000
 
 
-@pytest.mark.parametrize("size", [0, 0x7FFFFFFF, 0xFFFFFFFF])
+@pytest.mark.parametrize("size", [0, 0x7FFF0000, 0x7FFFF000, 0x7FFFFFFF, 0x80000000, 0xFFFFFFFF, 3200])
 def test_a_wav_written_through_a_pipe(tmp_path, size):
     soundfile.write(tmp_path / "a.wav", chirp(1), RATE)
     content = bytearray((tmp_path / "a.wav").read_bytes())
@@ -79,10 +79,9 @@ def test_a_flac_written_through_a_pipe(tmp_path):
 
 
 def test_joined_mp3s_are_read_to_the_end_and_quietly(tmp_path, capfd):
-    pytest.importorskip("av")
     soundfile.write(tmp_path / "a.mp3", chirp(1), RATE)
     (tmp_path / "b.mp3").write_bytes((tmp_path / "a.mp3").read_bytes() * 3)
-    assert 3 <= len(read_audio(tmp_path / "b.mp3")[0]) / RATE == audio_seconds(tmp_path / "b.mp3") < 3.6
+    assert len(read_audio(tmp_path / "b.mp3")[0]) / RATE == audio_seconds(tmp_path / "b.mp3") == 3
     assert sys.platform != "linux" or not capfd.readouterr().err
 
 
@@ -121,7 +120,7 @@ def test_playlists_are_not_followed(tmp_path, monkeypatch, script):
     (tmp_path / "list.m4a").write_text(script)
     with pytest.raises(AudioError, match="playlist"):
         read_audio("list.m4a")
-    monkeypatch.setattr("sayhear.audio.reading._NOT_AUDIO", {})
+    monkeypatch.setattr("sayhear.audio.opening._NOT_AUDIO", {})
     with pytest.raises(AudioError):
         read_audio("list.m4a")
 

@@ -17,7 +17,7 @@ import soundfile
 import soxr
 from tones import say, write_corpus
 
-from sayhear.audio.headers import id3_bytes
+from sayhear.audio.mp3 import id3_bytes
 from sayhear.audio.pipe import Pipe, RawFormat
 
 SPEECH = np.concatenate([say("ab cd "), np.random.default_rng(0).normal(0, 0.002, 24000), say("da c")])
@@ -125,8 +125,13 @@ def test_events_are_partial_and_then_final(piped):
         (without_tag(encoded(format="MP3")), [], "neither WAV nor raw"),
         (without_tag(encoded(rate=44100, format="MP3")), [], "neither WAV nor raw"),
         (b"".join(map(adts_frame, (200, 371, 13, 2500, 90))), [], "neither WAV nor raw"),
+        (without_tag(encoded(format="MP3"))[101:], [], "neither WAV nor raw"),
+        (b"".join(map(adts_frame, (200, 371, 13, 2500, 90)))[50:], [], "neither WAV nor raw"),
+        (encoded(), ["--rate", 8000], "states 16000, and --rate 8000"),
+        (encoded(), ["--channel", 1], "has no channel 1"),
+        (encoded(), ["--track", 1], "has no sound track 1"),
     ],
-    ids=range(11),
+    ids=range(16),
 )
 def test_mistakes(piped, content, arguments, words):
     result = piped(content, *arguments)
@@ -134,13 +139,24 @@ def test_mistakes(piped, content, arguments, words):
 
 
 @pytest.mark.parametrize(
-    ("start", "awaited"),
-    [(b"", 12), (b"\xff" * 4000, 12), (b"\xff\xfb\x90\x00", 417 + 6), (adts_frame(200) * 2, 400 + 6)],
-    ids=range(4),
+    ("content", "words"), [(encoded()[:-1000], "is cut short"), (PCM + b"\0", "ends inside a sample")], ids=range(2)
 )
-def test_samples_that_look_like_a_frame_are_neither_refused_nor_held_up(start, awaited):
+def test_input_that_ends_early_gives_its_text_and_fails(piped, content, words):
+    result = piped(content)
+    assert result.status == 1 and words in result.err and result.out.startswith("ab cd\n")
+
+
+@pytest.mark.parametrize(
+    ("channels", "arguments"), [([SPEECH, -SPEECH], []), ([SPEECH[::-1], SPEECH], ["--channel", 1])], ids=range(2)
+)
+def test_live_channels_do_not_cancel_and_can_be_chosen(piped, channels, arguments):
+    assert piped(encoded(np.stack(channels, 1)), *arguments).out == "ab cd\nda c\n"
+
+
+@pytest.mark.parametrize("start", [b"", b"\xff" * 4000, b"\xff\xfb\x90\x00", adts_frame(200) * 2], ids=range(4))
+def test_samples_that_look_like_a_frame_are_neither_refused_nor_held_up(start):
     pipe = Pipe(source := io.BytesIO(start + PCM), "pipe", RawFormat(16000))
-    assert source.tell() == awaited
+    assert source.tell() == 12
     assert np.array_equal(np.concatenate([*pipe.blocks()])[:, 0] * 32768, np.frombuffer(start + PCM, "<i2"))
 
 

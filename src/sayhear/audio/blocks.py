@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 import soxr
 
-from sayhear.audio.reading import no_samples, not_finite, open_audio, to_mono
-from sayhear.audio.source import AudioSource, Samples
+from sayhear.audio.downmix import mono_blocks
+from sayhear.audio.opening import open_audio
+from sayhear.audio.reading import no_samples, not_finite
+from sayhear.audio.source import DEFAULT_SELECTION, AudioSource, Samples, Selection
 
 BLOCK_SAMPLES = 1 << 16
 
@@ -30,7 +32,7 @@ def resampled_blocks(blocks: Iterable[Samples], from_rate: float, to_rate: float
     yield rest if given or len(rest) else first
 
 
-def read_blocks(path: Path, sample_rate: int) -> Generator[Samples]:
+def read_blocks(path: Path, sample_rate: int, selection: Selection = DEFAULT_SELECTION) -> Generator[Samples]:
     """Joined, they are what `read_audio` gives."""
     source = AudioSource(str(path))
 
@@ -40,9 +42,10 @@ def read_blocks(path: Path, sample_rate: int) -> Generator[Samples]:
             if not np.isfinite(block).all():
                 raise not_finite(source)
             count += len(block)
-            yield to_mono(block, None, source)
+            yield block
         if not count:
             raise no_samples(source)
 
-    with open_audio(source) as decoder:
-        yield from resampled_blocks(checked(decoder.blocks()), decoder.sample_rate, sample_rate)
+    with open_audio(source, selection.track) as decoder:
+        mono = mono_blocks(checked(decoder.blocks()), selection.channel, source)
+        yield from resampled_blocks(mono, decoder.sample_rate, sample_rate)

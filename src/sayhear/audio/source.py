@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import io
+import numbers
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import numpy.typing as npt
 
-from sayhear.errors import SayhearError
+from sayhear.errors import OptionError, SayhearError
 from sayhear.extras import install_command
 
 Samples = npt.NDArray[np.float32]
 
+MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1_000, 768_000
 MEDIA_FIX = install_command("media")
+
+_HEAD_BYTES, _SEARCH_BYTES, _LONGEST_MATCH = 512, 1 << 15, 16
 
 
 class AudioError(SayhearError):
@@ -27,6 +30,50 @@ class AudioError(SayhearError):
     def __init__(self, message: str, kind: str = "unreadable-audio") -> None:
         super().__init__(message)
         self.kind = kind
+
+
+class DamagedAudio(AudioError):
+    """Audio of a known format, of which some is missing."""
+
+    def __init__(self, source: object, evidence: str) -> None:
+        super().__init__(
+            f"{source}: is cut short or damaged ({evidence}); copy it again, "
+            "or keep what is left with: ffmpeg -i FILE rest.flac"
+        )
+
+
+def numbered_tracks(tracks: Sequence[str]) -> list[str]:
+    return [f"{number} ({label})" if label else str(number) for number, label in enumerate(tracks)]
+
+
+def no_such_track(source: object, track: int, tracks: Sequence[str]) -> AudioError:
+    choices = ", ".join(numbered_tracks(tracks))
+    return AudioError(f"{source}: has no sound track {track}; choose from: {choices}", "out-of-range")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What to hear of a recording, counted from 0. None is the default sound track, and a mix of all channels."""
+
+    channel: int | None = None
+    track: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in (("channel", self.channel), ("track", self.track)):
+            if value is not None and (not isinstance(value, numbers.Integral) or value < 0):
+                raise OptionError(name, f"--{name}", f"is {value!r:.40}; give a whole number, where the first is 0")
+
+
+DEFAULT_SELECTION = Selection()
+
+
+class Part(NamedTuple):
+    """The bytes of one of several files that were joined."""
+
+    start_byte: int
+    size_bytes: int
+    counted_samples: int | None = None
+    """Those in the frames of an MP3 that does not state its length."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +90,7 @@ class AudioSource:
 
     def open(self) -> Window:
         try:
-            status = Path(self.path).stat()
+            status = os.stat(self.path)  # noqa: PTH116 (a Path costs 5% of opening a clip)
             if not stat.S_ISREG(status.st_mode):
                 what = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
                 raise AudioError(f"{self}: is {what}; name an audio file")
@@ -52,7 +99,7 @@ class AudioSource:
                 raise AudioError(f"{self}: the file is empty (0 bytes); copy or record it again", "empty-audio")
             if self.start_byte + size_bytes > status.st_size:
                 raise AudioError(f"{self}: the archive is cut short; copy it again")
-            return Window(io.FileIO(self.path), self.start_byte, size_bytes)
+            return Window(io.FileIO(self.path), self.start_byte, size_bytes, status.st_mtime_ns)
         except (FileNotFoundError, NotADirectoryError, ValueError):
             raise AudioError(f"{self}: no such file; correct the path", "missing-audio") from None
         except OSError as error:
@@ -62,9 +109,11 @@ class AudioSource:
 class Window(io.RawIOBase):
     """A range of a file's bytes, read as a file of its own. It has no name for a decoder to judge it by."""
 
-    def __init__(self, file: io.FileIO, start_byte: int, size_bytes: int) -> None:
-        self._file, self._start_byte, self.size_bytes = file, start_byte, size_bytes
+    def __init__(self, file: io.FileIO, start_byte: int, size_bytes: int, modified_ns: int) -> None:
+        self._file, self._start_byte, self.size_bytes, self.modified_ns = file, start_byte, size_bytes, modified_ns
         self._position = 0
+        self._head: bytes | None = None
+        self.is_part = False
         self.corrections: dict[int, int] = {}
         """Bytes to show in place of the stored ones, by position."""
 
@@ -91,15 +140,49 @@ class Window(io.RawIOBase):
         self._position += count
         return count
 
+    def _stored(self, position: int, count: int) -> bytes:
+        self._file.seek(self._start_byte + position)
+        return self._file.read(max(min(count, self.size_bytes - position), 0))
+
     def peek(self, position: int, count: int) -> bytes:
-        """The bytes at `position`. The next read starts at the beginning."""
-        self.seek(position)
-        content = self.read(count) or b""
-        self.seek(0)
-        return content
+        """The stored bytes at `position`. The next read is not affected."""
+        if position + count > _HEAD_BYTES:
+            return self._stored(position, count)
+        if self._head is None:
+            self._head = self._stored(0, _HEAD_BYTES)
+        return self._head[position : position + count]
+
+    def chunks(self, position: int) -> Iterator[tuple[int, bytes]]:
+        """The bytes from `position` on, each chunk with its start. They overlap, so that a search misses nothing."""
+        for start in range(position, self.size_bytes, _SEARCH_BYTES):
+            yield start, self.peek(start, _SEARCH_BYTES + _LONGEST_MATCH)
+
+    def find(self, marker: bytes, position: int) -> int | None:
+        for start, chunk in self.chunks(position):
+            if (found := chunk.find(marker)) >= 0:
+                return start + found
+        return None
+
+    def part(self, part: Part) -> Window:
+        """A window on some of these bytes, for as long as this one is open."""
+        inner = Window(self._file, self._start_byte + part.start_byte, part.size_bytes, self.modified_ns)
+        inner.corrections = {position - part.start_byte: byte for position, byte in self.corrections.items()}
+        inner.is_part = True
+        return inner
+
+    def descriptor(self) -> int:
+        """A copy of the whole file's descriptor, at its start. The two share their position, which a peek moves."""
+        self._file.seek(0)
+        return os.dup(self._file.fileno())
+
+    @property
+    def last_read_end(self) -> int:
+        """Where the latest read ended, whether through this window or its descriptor."""
+        return self._file.tell() - self._start_byte
 
     def close(self) -> None:
-        self._file.close()
+        if not self.is_part:
+            self._file.close()
         super().close()
 
 
@@ -111,6 +194,21 @@ class Decoder(Protocol):
     samples: int | None
     suffix: str | None
     """The usual extension, where any libsndfile would decode these bytes as they are."""
+    tracks: Sequence[str]
+    """The language and title of each sound track, as far as they are stated."""
+    track: int
+    """The one that is decoded."""
 
     def blocks(self, first_sample: int = 0, samples: int | None = None) -> Iterator[Samples]:
         """Decode a stretch, once, as arrays of (samples, channels)."""
+
+    def close(self) -> None: ...
+
+
+def cropped(blocks: Iterable[tuple[int, Samples]], first_sample: int, end: int) -> Iterator[Samples]:
+    """What lies from `first_sample` to `end`, of blocks that are each given with their position."""
+    for position, block in blocks:
+        if len(wanted := block[max(0, first_sample - position) : max(0, end - position)]):
+            yield wanted
+        if position + len(block) >= end:
+            return

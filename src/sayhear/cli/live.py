@@ -7,6 +7,7 @@ import json
 from argparse import Namespace
 
 from sayhear import console
+from sayhear.audio import Selection
 from sayhear.audio.pipe import ENCODINGS
 from sayhear.cli.pipes import reader_has_gone
 from sayhear.errors import SayhearError, flag, suggest
@@ -17,7 +18,7 @@ from sayhear.workflows.live_stop import Stop
 from sayhear.workflows.load import Companions, load_recognizer
 from sayhear.workflows.transcribe import find_inputs
 
-_LIVE_ONLY = ("end_silence", "rate", "channels", "encoding")
+_LIVE_ONLY = ("end_silence", "rate", "encoding")
 
 
 def _describe(info: StreamInfo, before: StreamInfo | None) -> None:
@@ -66,6 +67,8 @@ class _Events:
 
 
 def refuse_without_stream(options: Namespace) -> None:
+    if options.channels is not None:
+        raise SayhearError("--channels describes raw live audio; add --stream, or hear one channel with --channel")
     given = [flag(name) for name in _LIVE_ONLY if getattr(options, name) is not None]
     given += ["--format jsonl"] * (options.format == "jsonl") + ["standard input"] * (STANDARD_INPUT in options.audio)
     if given:
@@ -74,13 +77,15 @@ def refuse_without_stream(options: Namespace) -> None:
         raise SayhearError("there is no AUDIO; name a file, or add --stream to read standard input")
 
 
-def transcribe(options: Namespace, companions: Companions) -> int:
+def transcribe(options: Namespace, companions: Companions, selection: Selection) -> int:
     """Ctrl-C ends the stream as the end of its audio would, so that its last words are not lost."""
     if options.encoding not in (None, *ENCODINGS):
         raise SayhearError(f"--encoding: '{options.encoding}' is unknown; {suggest(options.encoding, ENCODINGS)}")
     if not isinstance(recognizer := load_recognizer(options.model, options.device, companions), Recognizer):
         raise SayhearError(f"{options.model}: is a Kaldi model, which does not stream here; leave --stream out")
-    settings = LiveOptions(options.look_ahead, *(getattr(options, name) for name in _LIVE_ONLY))
+    settings = LiveOptions(
+        options.look_ahead, options.end_silence, options.rate, options.channels, options.encoding, selection
+    )
     recognizer.stream(look_ahead_ms=options.look_ahead, end_silence_ms=options.end_silence)  # to refuse them at once
     given, results, failures = options.audio or [STANDARD_INPUT], [], list[str]()
     paths = [item.path for item in find_inputs(given, False, failures)]
@@ -102,6 +107,7 @@ def transcribe(options: Namespace, companions: Companions) -> int:
                         break
             except SayhearError as error:
                 failures.append(str(error))
+                last = last if last and last.words else None
             if last:
                 results.append(Transcript(path, last.text, last.words).to_json() | {"stream": infos[-1].to_json()})
             if last and not last.words and options.format == "text" and not options.json:

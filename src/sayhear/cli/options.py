@@ -41,6 +41,13 @@ def add_device(parser: ArgumentParser) -> None:
     parser.add_argument("--device", metavar="D", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
 
 
+def add_selection(parser: ArgumentParser) -> None:
+    parser.add_argument("--channel", type=int, metavar="N", help="hear one channel, from 0 (default: all, mixed)")
+    parser.add_argument(
+        "--track", type=int, metavar="N", help="a film's sound track, from 0 (default: its own default)"
+    )
+
+
 def add_dry_run(parser: ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="say what would happen, and write nothing")
 

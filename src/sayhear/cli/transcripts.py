@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from sayhear import console
+from sayhear.audio import Selection
 from sayhear.cli.pipes import reader_has_gone
 from sayhear.data.readers.locate import folded
 from sayhear.errors import SayhearError
@@ -84,7 +85,7 @@ class _Folder:
         return path
 
 
-def transcribe(options: Namespace, recognizer: Recognizer | HybridRecognizer) -> int:
+def transcribe(options: Namespace, recognizer: Recognizer | HybridRecognizer, selection: Selection) -> int:
     failures, form = list[str](), options.format
     inputs = find_inputs(options.audio, isinstance(recognizer, HybridRecognizer), failures)
     if options.out is not None:
@@ -95,7 +96,8 @@ def transcribe(options: Namespace, recognizer: Recognizer | HybridRecognizer) ->
         raise SayhearError(f"--format {form} holds one recording, and there are several; add --out DIR")
     folder = None if options.out is None else _Folder(Path(options.out), form, options.force, failures)
     results, done = list[object](), 0
-    for name, transcript in transcribe_each(recognizer, inputs, failures, folder.is_free if folder else lambda _: True):
+    admit = folder.is_free if folder else lambda _: True
+    for name, transcript in transcribe_each(recognizer, inputs, failures, admit, selection):
         path = None
         if folder and not (path := folder.write(name, transcript)):
             continue

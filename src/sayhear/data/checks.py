@@ -22,7 +22,6 @@ _ADVICE = {
     "clipped": "are clipped in over 1% of their samples; record with less gain",
     "quiet": "never rise above -50 dB; check that they hold speech",
     "loud": "go far beyond full scale; divide float samples that hold integers by 32768",
-    "cancelling": "have channels that cancel when averaged; choose one channel",
     "long": "last over a minute, which takes much memory in training; cut them into sentences",
     "sparse": "have under one character for every two seconds; check that their transcripts are complete",
     "replaced": "have U+FFFD in their transcripts, the mark of an earlier decoding error; restore the text",
@@ -36,14 +35,13 @@ class Measurement:
     seconds: float
     sample_rate: int
     peak: float
-    mono_peak: float
     clipped_share: float
 
 
 def measure(clip: Clip) -> Measurement:
     """Decode a clip. Raises `Fault` or `AudioError` if it is unusable."""
     samples = clipped = 0
-    peak = mono_peak = 0.0
+    peak = 0.0
     with open_audio(clip.source) as decoder:
         rate = decoder.sample_rate
         wanted = None if clip.span is Span.WHOLE else round(clip.seconds * rate)
@@ -55,8 +53,6 @@ def measure(clip: Clip) -> Measurement:
                 raise not_finite(clip.source)
             samples, peak = samples + len(block), max(peak, highest)
             clipped += int(np.count_nonzero(level.max(axis=1) >= _FULL_SCALE)) if highest >= _FULL_SCALE else 0
-            mono = highest if block.shape[1] == 1 else float(np.abs(block.mean(axis=1, dtype=np.float64)).max())
-            mono_peak = max(mono_peak, mono)
             limits.check_length(None, samples / rate)
     if clip.span is Span.SEGMENT and samples != wanted:
         recording_seconds = clip.offset + samples / rate if samples else audio_seconds(clip.source)
@@ -69,7 +65,7 @@ def measure(clip: Clip) -> Measurement:
     if peak == 0:
         raise Fault("silent-audio", f"{clip.audio}: every sample of the clip is zero; record it again or remove it")
     limits.check_length(clip.text, samples / rate)
-    return Measurement(samples / rate, rate, peak, mono_peak, clipped / samples)
+    return Measurement(samples / rate, rate, peak, clipped / samples)
 
 
 def _is_garbled(text: str) -> bool:
@@ -85,7 +81,6 @@ def _advice(clip: Clip, found: Measurement) -> list[str]:
         "clipped": found.clipped_share > 0.01 and found.peak <= 4,
         "quiet": found.peak < 10 ** (-50 / 20),
         "loud": found.peak > 4,
-        "cancelling": found.mono_peak < found.peak / 100,
         "long": found.seconds > 60,
         "sparse": 0 < len(text) < found.seconds / 2 - 2,
         "replaced": "\ufffd" in text,

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import numpy as np
 
-from sayhear.audio import Samples
+from sayhear.audio import DEFAULT_SELECTION, Samples, Selection
 from sayhear.data.plan import plan_in_order
 from sayhear.inference.clips import Audio, blocks_of
 from sayhear.inference.exported.ctc import ExportedCtc
@@ -31,12 +31,14 @@ class Hearing:
     def __init__(self, model: CtcNetwork, tokenizer: Tokenizer, context: int | None) -> None:
         self._model, self._tokenizer, self._context, self._rate = model, tokenizer, context, model.sample_rate
 
-    def __call__(self, clips: Sequence[Audio], sample_rate: int | None) -> Iterator[Iterable[Stretch]]:
+    def __call__(
+        self, clips: Sequence[Audio], sample_rate: int | None, selection: Selection = DEFAULT_SELECTION
+    ) -> Iterator[Iterable[Stretch]]:
         """Each clip's stretches, to be used up before the next clip's. Only a few batches' worth of audio is held."""
         waiting: list[Samples] = []
         held = 0
         for clip in clips:
-            with closing(blocks_of(clip, sample_rate, self._rate)) as blocks:
+            with closing(blocks_of(clip, sample_rate, self._rate, selection)) as blocks:
                 start, samples = list[Samples](), 0
                 for block in blocks:
                     start.append(block)

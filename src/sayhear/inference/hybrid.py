@@ -14,7 +14,7 @@ import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from sayhear import console
-from sayhear.audio import Samples
+from sayhear.audio import Samples, Selection
 from sayhear.decode.graph import Graph
 from sayhear.errors import SayhearError
 from sayhear.inference.clips import Audio, samples_of
@@ -105,25 +105,57 @@ class HybridRecognizer:
         return self._features().sample_frequency
 
     @overload
-    def transcribe(self, audio: Audio, sample_rate: int | None = None) -> Transcript: ...
+    def transcribe(
+        self, audio: Audio, sample_rate: int | None = None, *, channel: int | None = None, track: int | None = None
+    ) -> Transcript: ...
     @overload
-    def transcribe(self, audio: list[Audio], sample_rate: int | None = None) -> list[Transcript]: ...
-    def transcribe(self, audio: Audio | list[Audio], sample_rate: int | None = None) -> Transcript | list[Transcript]:
+    def transcribe(
+        self,
+        audio: list[Audio],
+        sample_rate: int | None = None,
+        *,
+        channel: int | None = None,
+        track: int | None = None,
+    ) -> list[Transcript]: ...
+    def transcribe(
+        self,
+        audio: Audio | list[Audio],
+        sample_rate: int | None = None,
+        *,
+        channel: int | None = None,
+        track: int | None = None,
+    ) -> Transcript | list[Transcript]:
         """Each clip is normalised by its own mean."""
         if isinstance(audio, list):
-            return [self.transcribe(clip, sample_rate) for clip in audio]
+            return [self.transcribe(clip, sample_rate, channel=channel, track=track) for clip in audio]
         self._require_graph()
-        return self._decode(self._alone(audio, sample_rate), _name(audio))[0]
+        return self._decode(self._alone(audio, sample_rate, Selection(channel, track)), _name(audio))[0]
 
     @overload
-    def log_probs(self, audio: Audio, sample_rate: int | None = None) -> Features: ...
+    def log_probs(
+        self, audio: Audio, sample_rate: int | None = None, *, channel: int | None = None, track: int | None = None
+    ) -> Features: ...
     @overload
-    def log_probs(self, audio: list[Audio], sample_rate: int | None = None) -> list[Features]: ...
-    def log_probs(self, audio: Audio | list[Audio], sample_rate: int | None = None) -> Features | list[Features]:
+    def log_probs(
+        self,
+        audio: list[Audio],
+        sample_rate: int | None = None,
+        *,
+        channel: int | None = None,
+        track: int | None = None,
+    ) -> list[Features]: ...
+    def log_probs(
+        self,
+        audio: Audio | list[Audio],
+        sample_rate: int | None = None,
+        *,
+        channel: int | None = None,
+        track: int | None = None,
+    ) -> Features | list[Features]:
         """The network's (frames, pdfs) output, which for most models is log-posteriors."""
         if isinstance(audio, list):
-            return [self.log_probs(clip, sample_rate) for clip in audio]
-        return self._run(self._alone(audio, sample_rate)).cpu().numpy()
+            return [self.log_probs(clip, sample_rate, channel=channel, track=track) for clip in audio]
+        return self._run(self._alone(audio, sample_rate, Selection(channel, track))).cpu().numpy()
 
     def outputs(self, inputs: npt.ArrayLike, ivector: npt.ArrayLike | None = None) -> Features:
         """The network's output for (frames, width) values that are ready for it, as `nnet3-compute` gives it."""
@@ -142,10 +174,10 @@ class HybridRecognizer:
             raise SayhearError("a Kaldi model finds words in a decoding graph; add --graph DIR, such as exp/tri1/graph")
         return self._graph
 
-    def _alone(self, audio: Audio, sample_rate: int | None) -> Utterance:
+    def _alone(self, audio: Audio, sample_rate: int | None, selection: Selection) -> Utterance:
         if self._settings.transforms:
             raise SayhearError("--transforms belong to speakers, and a clip alone has none; give a data folder")
-        return self._heard(samples_of(audio, sample_rate, self.sample_rate), _name(audio) or "the audio")
+        return self._heard(samples_of(audio, sample_rate, self.sample_rate, selection), _name(audio) or "the audio")
 
     def _heard(self, samples: Samples, name: str) -> Utterance:
         config = self._features()

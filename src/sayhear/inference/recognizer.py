@@ -12,7 +12,7 @@ from typing import overload
 
 import numpy as np
 
-from sayhear.audio.reading import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
+from sayhear.audio.source import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Selection
 from sayhear.decode.search import Search
 from sayhear.errors import OptionError, SayhearError
 from sayhear.files import new_folder
@@ -36,7 +36,8 @@ class Recognizer:
     """A loaded recogniser; get one from `sayhear.load`.
 
     Audio is a path, or an array of samples (floats in [-1, 1], or integers) with its `sample_rate`, which
-    is the model's if not given, or a (samples, sample_rate) pair.
+    is the model's if not given, or a (samples, sample_rate) pair. `channel` picks one channel in place of their
+    mix, and `track` one of a film's sound tracks in place of its default. Both count from 0.
 
     A clip gives the same result alone and in any list. A long one is read and heard in parts, in bounded memory.
     """
@@ -77,14 +78,32 @@ class Recognizer:
 
     @overload
     def transcribe(
-        self, audio: Audio, sample_rate: int | None = None, *, progress: OnProgress | None = None
+        self,
+        audio: Audio,
+        sample_rate: int | None = None,
+        *,
+        channel: int | None = None,
+        track: int | None = None,
+        progress: OnProgress | None = None,
     ) -> Transcript: ...
     @overload
     def transcribe(
-        self, audio: list[Audio], sample_rate: int | None = None, *, progress: OnProgress | None = None
+        self,
+        audio: list[Audio],
+        sample_rate: int | None = None,
+        *,
+        channel: int | None = None,
+        track: int | None = None,
+        progress: OnProgress | None = None,
     ) -> list[Transcript]: ...
     def transcribe(
-        self, audio: Audio | list[Audio], sample_rate: int | None = None, *, progress: OnProgress | None = None
+        self,
+        audio: Audio | list[Audio],
+        sample_rate: int | None = None,
+        *,
+        channel: int | None = None,
+        track: int | None = None,
+        progress: OnProgress | None = None,
     ) -> Transcript | list[Transcript]:
         """The text and timed words of one clip, or of each clip in a list.
 
@@ -93,20 +112,36 @@ class Recognizer:
         clips = audio if isinstance(audio, list) else [audio]
         results = [
             self._transcript(clip, heard, progress)
-            for clip, heard in zip(clips, self._run(clips, sample_rate), strict=True)
+            for clip, heard in zip(clips, self._run(clips, sample_rate, Selection(channel, track)), strict=True)
         ]
         return results if isinstance(audio, list) else results[0]
 
     @overload
-    def log_probs(self, audio: Audio, sample_rate: int | None = None) -> LogProbs: ...
+    def log_probs(
+        self, audio: Audio, sample_rate: int | None = None, *, channel: int | None = None, track: int | None = None
+    ) -> LogProbs: ...
     @overload
-    def log_probs(self, audio: list[Audio], sample_rate: int | None = None) -> list[LogProbs]: ...
-    def log_probs(self, audio: Audio | list[Audio], sample_rate: int | None = None) -> LogProbs | list[LogProbs]:
+    def log_probs(
+        self,
+        audio: list[Audio],
+        sample_rate: int | None = None,
+        *,
+        channel: int | None = None,
+        track: int | None = None,
+    ) -> list[LogProbs]: ...
+    def log_probs(
+        self,
+        audio: Audio | list[Audio],
+        sample_rate: int | None = None,
+        *,
+        channel: int | None = None,
+        track: int | None = None,
+    ) -> LogProbs | list[LogProbs]:
         """(frames, classes) log-probabilities of one clip, or of each clip in a list."""
         clips, order = audio if isinstance(audio, list) else [audio], self._model.class_order
         results = [
             np.concatenate([log_probs.take(order, axis=1) for log_probs, _ in heard])
-            for heard in self._run(clips, sample_rate)
+            for heard in self._run(clips, sample_rate, Selection(channel, track))
         ]
         return results if isinstance(audio, list) else results[0]
 

@@ -14,8 +14,9 @@ from starlette.requests import ClientDisconnect
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from sayhear.audio import Samples
+from sayhear.audio.downmix import Downmix
 from sayhear.audio.pipe import ENCODINGS, RawFormat, has_header
-from sayhear.audio.reading import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
+from sayhear.audio.source import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from sayhear.errors import suggest
 from sayhear.inference.live.stream import Stream
 from sayhear.inference.recognizer import Recognizer
@@ -94,6 +95,7 @@ class _Session:
     def __init__(self, socket: WebSocket, feeder: _Feeder, stream: Stream, raw: RawFormat, limits: Limits) -> None:
         self._socket, self._feeder, self._stream, self._raw, self._limits = socket, feeder, stream, raw, limits
         self._pieces, self._partial = asyncio.Queue[_Piece](_PIECES_HELD), ""
+        self._downmix = Downmix()
         self._second_bytes = raw.sample_rate * raw.frame_bytes
 
     async def _take_audio(self) -> Refusal | None:
@@ -161,7 +163,7 @@ class _Session:
             if not np.abs(samples).max() <= _LOUDEST:
                 await self._hear(None)
                 raise Refusal(400, "invalid_audio", "the samples are NaN or far outside [-1, 1]; check the encoding")
-            await self._hear(samples.mean(1, dtype=np.float32))
+            await self._hear(self._downmix(samples))
 
 
 class Live:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from sayhear import console
 from sayhear.arguments import PathLike
-from sayhear.audio import Samples, audio_seconds
+from sayhear.audio import Samples, Selection, audio_seconds, open_audio
 from sayhear.errors import OptionError, SayhearError
 from sayhear.files import require_free
 from sayhear.inference.align.hearing import Ear
@@ -22,6 +22,7 @@ from sayhear.text.passages import by_line, by_sentence, is_prose
 from sayhear.workflows.cutting import write_clips
 from sayhear.workflows.listener import least_score, listener
 from sayhear.workflows.text_lines import read_lines
+from sayhear.workflows.tracks import announce_track
 
 _MOST_NAMED = 10
 _PROBLEMS = {
@@ -38,6 +39,12 @@ def _with_progress(blocks: Iterable[Samples], sample_rate: int, seconds: float) 
             progress.update(done)
             done += len(block)
             yield block
+
+
+def _announced_seconds(path: str, selection: Selection) -> float:
+    with open_audio(path, selection.track) as decoder:
+        announce_track(path, decoder, selection)
+    return audio_seconds(path, selection.track)
 
 
 def _short(text: str) -> str:
@@ -75,15 +82,19 @@ def align(
     split: str | None,
     min_score: float | None,
     device: str | None,
+    selection: Selection,
+    encoding: str | None,
 ) -> Alignment:
     if split not in (None, "lines", "sentences"):
         raise OptionError("split", "--split", f"is {split!r:.40}; give lines or sentences")
     if isinstance(audio, list):
         raise SayhearError("audio: is a list; give one recording, as a path or as (samples, sample_rate)")
+    if encoding is not None and not isinstance(text, str | os.PathLike):
+        raise OptionError("encoding", "--encoding", "is for a text file, and this text is a list; leave it out")
     least, folder = least_score(min_score), None if cut is None else require_free(cut, "--cut")
     path = os.fspath(audio) if isinstance(audio, str | os.PathLike) else None
-    seconds = None if path is None else audio_seconds(path)
-    given = read_lines(text)
+    seconds = None if path is None else _announced_seconds(path, selection)
+    given = read_lines(text, encoding)
     if (cues := cues_of(given.lines)) == []:
         raise SayhearError(f"{given.name}: its subtitles have no words; write what is said")
     lines = cues or given.lines
@@ -94,14 +105,14 @@ def align(
 
     recognizer = listener(model, device)
     ear, rate = Ear(recognizer), recognizer.sample_rate
-    blocks, loudness = blocks_of(audio, None, rate), Loudness(rate)
+    blocks, loudness = blocks_of(audio, None, rate, selection), Loudness(rate)
     heard = ear.heard(ear.log_probs(_with_progress(blocks, rate, seconds) if seconds else blocks, loudness))
     result = replace(aligned(ear, heard, loudness, passages, least, shorten=prose), audio=path)
     result.warnings.extend([*given.warnings, *_warnings(result, given.name)])
     if folder and all(sentence.problem for sentence in result.sentences):
         result.warnings.append(f"no sentence matches, so {folder} is not written")
     elif folder:
-        result = write_clips(result, audio, rate, folder)
+        result = write_clips(result, audio, rate, folder, selection)
     for warning in result.warnings:
         console.warn(warning)
     return result

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sayhear.audio import Samples, open_audio
+from sayhear.audio import Samples, Selection, open_audio
 from sayhear.data.writing import add_clip
 from sayhear.files import new_folder
 from sayhear.files.private import file_name_if_absolute, without_folders
@@ -37,17 +37,17 @@ class _Tape:
             self._held, self._place = block, self._place + len(self._held)
 
 
-def _own_rate(audio: Audio, model_rate: int) -> int:
+def _own_rate(audio: Audio, model_rate: int, track: int | None) -> int:
     if isinstance(audio, str | os.PathLike):
-        with open_audio(Path(audio)) as decoder:
+        with open_audio(Path(audio), track) as decoder:
             return decoder.sample_rate
     return int(audio[1]) if isinstance(audio, tuple) else model_rate
 
 
-def write_clips(result: Alignment, audio: Audio, model_rate: int, folder: Path) -> Alignment:
-    rate, sentences = _own_rate(audio, model_rate), []
+def write_clips(result: Alignment, audio: Audio, model_rate: int, folder: Path, selection: Selection) -> Alignment:
+    rate, sentences = _own_rate(audio, model_rate, selection.track), []
     stem = re.sub(r"[^\w-]+", "_", Path(result.audio or "clip").stem)[:50]
-    with new_folder(folder, "--cut") as scratch, closing(blocks_of(audio, rate, rate)) as blocks:
+    with new_folder(folder, "--cut") as scratch, closing(blocks_of(audio, rate, rate, selection)) as blocks:
         tape = _Tape(blocks)
         for number, sentence in enumerate(result.sentences, 1):
             if clip := sentence.clip:

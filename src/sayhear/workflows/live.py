@@ -13,12 +13,15 @@ from typing import cast
 import numpy as np
 
 from sayhear import console
-from sayhear.audio import AudioError, Samples, open_audio
+from sayhear.audio import DEFAULT_SELECTION, AudioError, Samples, Selection, open_audio, to_mono
+from sayhear.audio.downmix import Downmix
 from sayhear.audio.pipe import Pipe, RawFormat
+from sayhear.audio.source import no_such_track
 from sayhear.errors import SayhearError
 from sayhear.inference.recognizer import Recognizer
 from sayhear.results import StreamInfo, StreamResult
 from sayhear.workflows.live_stop import Stop, UntilStopped
+from sayhear.workflows.tracks import announce_track
 
 STANDARD_INPUT = "-"
 _RAW_SUFFIXES, _PIECE_SECONDS = (".raw", ".pcm"), 2.0
@@ -32,21 +35,35 @@ class LiveOptions:
     rate: int | None = None
     channels: int | None = None
     encoding: str | None = None
+    selection: Selection = DEFAULT_SELECTION
 
-    @property
-    def describes_raw(self) -> bool:
-        return (self.rate, self.channels, self.encoding) != (None, None, None)
+    def require_agreement(self, name: str, rate: int, channels: int, encoding: str | None) -> None:
+        """Refuse a description of raw samples that a header contradicts."""
+        for flag, given, stated in (
+            ("--rate", self.rate, rate),
+            ("--channels", self.channels, channels),
+            ("--encoding", self.encoding, encoding),
+        ):
+            if given not in (None, stated):
+                what = "its own format" if stated is None else stated
+                raise SayhearError(f"{name}: states {what}, and {flag} {given} is for raw samples; leave {flag} out")
+
+
+def _piped_blocks(pipe: Pipe, stop: Stop) -> Iterator[Samples]:
+    yield from pipe.blocks()
+    if not stop:
+        pipe.require_whole()
 
 
 @contextmanager
 def _opened(path: str, options: LiveOptions, usual_rate: int, stop: Stop) -> Iterator[tuple[int, Iterator[Samples]]]:
     """The rate, and blocks of (samples, channels). Those of a pipe end at a signal."""
-    place, unused = Path(path), "states its own format, so --rate, --channels and --encoding have no effect"
+    place, track = Path(path), options.selection.track
     piped = path == STANDARD_INPUT or place.is_fifo() or place.is_char_device()
     if not (piped or (place.suffix.lower() in _RAW_SUFFIXES and place.is_file())):
-        with open_audio(path) as decoder:
-            if options.describes_raw:
-                console.warn(f"{path}: {unused}")
+        with open_audio(path, track) as decoder:
+            options.require_agreement(path, decoder.sample_rate, decoder.channels, None)
+            announce_track(path, decoder, options.selection)
             yield decoder.sample_rate, decoder.blocks()
         return
     if path == STANDARD_INPUT and (sys.stdin is None or sys.stdin.isatty()):
@@ -56,10 +73,11 @@ def _opened(path: str, options: LiveOptions, usual_rate: int, stop: Stop) -> Ite
             source = cast(io.BufferedIOBase, sys.stdin.buffer)
         else:  # opening a named pipe waits for its writer
             source = stack.enter_context(stop.wait_for(lambda: place.open("rb")) or io.BytesIO())
-        rate, channels = (
-            usual if own is None else own for own, usual in ((options.rate, usual_rate), (options.channels, 1))
-        )
+        rate = usual_rate if options.rate is None else options.rate
+        channels = 1 if options.channels is None else options.channels
         name = "standard input" if path == STANDARD_INPUT else path
+        if track:
+            raise no_such_track(name, track, [""])
         raw = RawFormat(rate, channels, options.encoding or "s16")
         try:
             pipe = Pipe(io.BufferedReader(UntilStopped(source, stop)), name, raw)
@@ -69,13 +87,11 @@ def _opened(path: str, options: LiveOptions, usual_rate: int, stop: Stop) -> Ite
         if stop:  # before any audio, and perhaps inside a header
             yield usual_rate, iter(())
             return
-        if pipe.is_wav and options.describes_raw:
-            console.warn(f"{name}: {unused}")
-        elif not pipe.is_wav and options.rate is None:
+        if pipe.is_wav:
+            options.require_agreement(name, pipe.format.sample_rate, pipe.format.channels, pipe.format.encoding)
+        elif options.rate is None:
             console.say(f"{name} is read as raw {raw.encoding} samples at {rate} Hz; --rate gives another rate.")
-        yield pipe.format.sample_rate, pipe.blocks()
-        if pipe.spare_bytes and not stop:
-            console.warn(f"{name}: ends inside a sample; check --encoding and --channels")
+        yield pipe.format.sample_rate, _piped_blocks(pipe, stop)
 
 
 def stream_audio(
@@ -93,15 +109,16 @@ def stream_audio(
             sample_rate=rate, look_ahead_ms=options.look_ahead_ms, end_silence_ms=options.end_silence_ms
         )
         started(stream.info)
-        size = int(_PIECE_SECONDS * rate)
+        size, channel, downmix = int(_PIECE_SECONDS * rate), options.selection.channel, Downmix()
         try:
             for piece in (block[first : first + size] for block in blocks for first in range(0, len(block), size)):
                 if not np.isfinite(piece).all():
                     raise AudioError(
                         f"{name}: holds NaN or infinite samples after {heard / rate:.1f} s; check its encoding"
                     )
-                heard += len(piece)
-                yield stream.feed(piece.mean(1, dtype=np.float32))
+                mono = downmix(piece) if channel is None else to_mono(piece, channel, name)
+                heard += len(mono)
+                yield stream.feed(mono)
                 if stop:
                     break
         except AudioError as error:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sayhear import console
-from sayhear.audio import audio_seconds
+from sayhear.audio import DEFAULT_SELECTION, Selection, audio_seconds, open_audio
 from sayhear.data.readers.locate import names_audio, without_suffix
 from sayhear.data.readers.trees import walk
 from sayhear.errors import SayhearError
@@ -18,6 +18,7 @@ from sayhear.inference.hybrid import HybridRecognizer
 from sayhear.inference.recognizer import Recognizer
 from sayhear.results import Transcript
 from sayhear.workflows.hybrid import transcribe_folder
+from sayhear.workflows.tracks import announce_track
 
 
 @dataclass(frozen=True)
@@ -41,17 +42,27 @@ def find_inputs(paths: Iterable[str], data_folders: bool, failures: list[str]) -
     return inputs
 
 
-def _with_progress(recognizer: Recognizer, path: str) -> Transcript:
+def _with_progress(recognizer: Recognizer, path: str, selection: Selection) -> Transcript:
     with ExitStack() as stack:
         bar: console.Progress | None = None
 
         def show(seconds: float) -> None:
             nonlocal bar
             if seconds > WHOLE_SECONDS:
-                bar = bar or stack.enter_context(console.Progress(console.printable(path), audio_seconds(path)))
+                if bar is None:
+                    total = audio_seconds(path, selection.track)
+                    bar = stack.enter_context(console.Progress(console.printable(path), total))
                 bar.update(seconds)
 
-        return recognizer.transcribe(path, progress=show)
+        return recognizer.transcribe(path, channel=selection.channel, track=selection.track, progress=show)
+
+
+def _transcribe_file(recognizer: Recognizer | HybridRecognizer, path: str, selection: Selection) -> Transcript:
+    with open_audio(path, selection.track) as decoder:
+        announce_track(path, decoder, selection)
+    if isinstance(recognizer, Recognizer):
+        return _with_progress(recognizer, path, selection)
+    return recognizer.transcribe(path, channel=selection.channel, track=selection.track)
 
 
 def transcribe_each(
@@ -59,19 +70,21 @@ def transcribe_each(
     inputs: Iterable[Input],
     failures: list[str],
     admit: Callable[[str], bool] = lambda name: True,
+    selection: Selection = DEFAULT_SELECTION,
 ) -> Iterator[tuple[str, Transcript]]:
     """Each transcript with its name. A file whose name is not admitted is not read."""
     for item in inputs:
         try:
             if item.name is None:
+                if selection != DEFAULT_SELECTION:
+                    raise SayhearError(
+                        f"{item.path}: a data folder names its own channels; leave --channel and --track out, "
+                        "or name the audio files"
+                    )
                 assert isinstance(recognizer, HybridRecognizer)
                 found = transcribe_folder(recognizer, Path(item.path), failures)
-                yield from ((name, own) for own in found if admit(name := own.audio or ""))
-            elif not admit(item.name):
-                continue
-            elif isinstance(recognizer, Recognizer):
-                yield item.name, _with_progress(recognizer, item.path)
-            else:
-                yield item.name, recognizer.transcribe(item.path)
+                yield from ((name, transcript) for transcript in found if admit(name := transcript.audio or ""))
+            elif admit(item.name):
+                yield item.name, _transcribe_file(recognizer, item.path, selection)
         except SayhearError as error:
             failures.append(str(error))

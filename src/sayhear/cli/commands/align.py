@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sayhear import console
 from sayhear.api.aligning import align
-from sayhear.cli.options import add_device
+from sayhear.cli.options import add_device, add_selection
 from sayhear.cli.output import SOME_FAILED, show
 from sayhear.errors import SayhearError
 from sayhear.results import Alignment
@@ -27,6 +27,8 @@ def declare(parser: ArgumentParser) -> None:
     parser.add_argument("--split", choices=("lines", "sentences"), help=split)
     least = "a sentence that agrees less with its audio, from 0 to 1, is set aside (default: 0.5)"
     parser.add_argument("--min-score", type=float, metavar="X", help=least)
+    parser.add_argument("--encoding", metavar="NAME", help="of TEXTFILE, such as cp1250 (default: detected)")
+    add_selection(parser)
     add_device(parser)
 
 
@@ -55,7 +57,9 @@ def run(options: Namespace) -> int:
     if options.json and options.format not in (None, "json"):
         raise SayhearError(f"--json and --format {options.format} are two forms of output; give one")
     options.json |= options.format == "json"
-    settings = {name: getattr(options, name) for name in ("cut", "split", "min_score", "device")}
+    settings = {
+        name: getattr(options, name) for name in ("cut", "split", "min_score", "encoding", "channel", "track", "device")
+    }
     result = align(options.model, options.audio, options.text, **settings)
     if options.json:
         show(options, result.to_json())

@@ -11,6 +11,7 @@ from sayhear.cli.options import (
     add_graph,
     add_live,
     add_search,
+    add_selection,
     decoding_of,
 )
 
@@ -30,6 +31,7 @@ def declare(parser: ArgumentParser) -> None:
     parser.add_argument("--format", choices=("text", "json", "srt", "vtt", "ctm", "jsonl"), help=formats)
     parser.add_argument("--out", metavar="DIR", help="write a file for each recording")
     parser.add_argument("--force", action="store_true", help="replace files that are not sayhear's own output too")
+    add_selection(parser)
     add_device(parser)
     live = add_live(parser, "print words while the audio comes; - or no AUDIO is WAV or raw samples on standard input")
     live.add_argument("--end-silence", type=float, metavar="MS", help="the pause that ends an utterance (default: 800)")
@@ -41,14 +43,16 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
+    from sayhear.audio import Selection
     from sayhear.cli import live, transcripts
     from sayhear.workflows.load import Companions, load_recognizer
 
     transcripts.settle_format(options)
+    selection = Selection(options.channel, options.track)
     companions = Companions(graph=options.graph, decoding=decoding_of(options), lm=options.lm)
     if options.stream:
         companions.refuse_for_stream()
-        return live.transcribe(options, companions)
+        return live.transcribe(options, companions, selection)
     live.refuse_without_stream(options)
     recognizer = load_recognizer(options.model, options.device, replace(companions, look_ahead=options.look_ahead))
-    return transcripts.transcribe(options, recognizer)
+    return transcripts.transcribe(options, recognizer, selection)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sayhear.arguments import ColumnRoles
-from sayhear.audio import AudioError, open_audio
+from sayhear.audio import AudioError, DamagedAudio, open_audio
 from sayhear.console import some_of
 from sayhear.data.corpus import Corpus
 from sayhear.data.listing import DefaultSplit
@@ -66,8 +66,8 @@ def _is_audio(path: Path) -> bool:
     try:
         with open_audio(path):
             return True
-    except AudioError:
-        return False
+    except AudioError as error:
+        return isinstance(error, DamagedAudio)
 
 
 def _read_tar(path: Path, manifests: ManifestReader, request: Request) -> Found:

@@ -13,8 +13,9 @@ import numpy as np
 import soxr
 
 from sayhear.audio import Samples
+from sayhear.audio.downmix import Downmix
 from sayhear.errors import SayhearError
-from sayhear.inference.clips import Array, mono
+from sayhear.inference.clips import Array, live_chunk
 from sayhear.inference.live.track import Engine, LogProbs, Track
 from sayhear.inference.live.words import RunningText
 from sayhear.inference.networks import CtcNetwork
@@ -43,6 +44,7 @@ class Stream:
         self._rate, self._order = model.sample_rate, model.class_order
         self.sample_rate = sample_rate
         self._resampler = None if sample_rate == self._rate else soxr.ResampleStream(sample_rate, self._rate, 1)
+        self._downmix = Downmix()
         self._frames: list[LogProbs] = []
 
     @property
@@ -63,7 +65,8 @@ class Stream:
         """End the stream, and give all of its text."""
         return feed_together([self], [None])[0]
 
-    def _take(self, samples: Samples | None) -> None:
+    def _take(self, chunk: Samples | None) -> None:
+        samples = None if chunk is None else self._downmix(chunk)
         if self._resampler and not self._track.ended:
             self._track.add(
                 self._resampler.resample_chunk(np.zeros(0, np.float32) if samples is None else samples, samples is None)
@@ -84,7 +87,7 @@ def feed_together(streams: Sequence[Stream], chunks: Sequence[Array | None]) -> 
     """A chunk that is None finishes its stream. If any is at fault, no stream takes its own."""
     if len(streams) != len(chunks) or len(set(streams)) < len(streams):
         raise SayhearError(f"there are {len(chunks)} chunks for {len(set(streams))} streams; give each stream one")
-    checked = [None if chunk is None else mono(chunk, live=True) for chunk in chunks]
+    checked = [None if chunk is None else live_chunk(chunk) for chunk in chunks]
     if any(stream._track.ended and samples is not None for stream, samples in zip(streams, checked, strict=True)):
         raise SayhearError("the stream is finished; start another with stream()")
     by_engine: defaultdict[Engine, list[Stream]] = defaultdict(list)
