@@ -76,3 +76,10 @@ def test_weights_are_not_tuned_on_the_clips_that_are_scored(cli, trained, rows):
     assert partly.json()["utterances"] == 3 and "1 of 3 clips" in partly.err and "left out" in partly.err
     assert cli(*command, scored).status == 2
     assert cli(*command, scored, "--include-trained").status == 0
+
+
+def test_a_voices_numbers_are_scored_as_words(cli, trained, rows):
+    voice = Path(__file__).parents[1] / "released/v1/voice"
+    listing = listed("a.jsonl", [rows[0] | {"text": "[noise] cab 21"}])
+    [scored] = sayhear.evaluate(voice, listing, judge=trained.model, speaker="high").recordings.worst
+    assert scored.reference.replace("-", " ") == "cab twenty one"
