@@ -69,11 +69,12 @@ def test_louder_and_dithered_copies_under_any_name_are_held_out_together(corpus)
     assert len(held) == 10 and len({utterances[key] for key in held}) == 5
 
 
-@pytest.mark.parametrize("model", ["exp", "exp/model", "exp/1.mdl"])
-def test_fine_tuning_knows_the_parents_utterances_under_new_names(nnet3, corpus, model):
+@pytest.mark.parametrize("model", ["exp", "exp/model", "exp/1.mdl", "model"])
+def test_fine_tuning_knows_the_parents_utterances_under_new_names(nnet3, cli, corpus, model):
     write_data(corpus, before := first(corpus, 80))
     held_before = held_out()
     nnet3(BRIEF)
+    cli("import", "exp", "--out", "model")
     write_data(corpus, now := first(corpus, 120, "all-"))
     assert {now[key] for key in held_out("hold_out.utterances=20", init=model)} & before.keys() == held_before
 

@@ -1,6 +1,9 @@
 """The keys of `trainer` and `exp_manager` that say where a run lies, what it keeps and which devices share it."""
 
+from pathlib import Path
+
 import pytest
+import tones
 import torch
 
 import sayhear
@@ -90,6 +93,13 @@ def test_gpus_that_the_list_leaves_out_are_not_taken(gpus):
     gpus(4)
     with pytest.raises(SayhearError, match="CUDA_VISIBLE_DEVICES=2,3"):
         load("trainer.devices=[2,3]")
+
+
+@pytest.mark.parametrize("section", ["validation_ds", "test_ds"])
+def test_clips_that_are_scored_are_not_trained_on(train, tone_corpus, section):
+    scored = tones.write_corpus(Path("copies"), clips=10)  # the corpus's first clips again
+    settings = f"model.{section}.manifest_filepath={scored}", "sayhear.hold_out.share=0"
+    assert train(*settings, dry_run=True).train_utterances == 50
 
 
 def test_one_named_device_gets_one_process(gpus):

@@ -61,6 +61,13 @@ def test_ignored_speakers_are_left_out_of_the_validation_file_too(config, tmp_pa
     assert list(recipe.data.skip_speakers) == list(recipe.valid.skip_speakers) == ["ann"]
 
 
+def test_clips_of_the_validation_file_are_not_trained_on(config, tone_corpus, tmp_path):
+    scored = tones.write_corpus(tmp_path / "copies", clips=10)  # the corpus's first clips again
+    corpus = {"path": "", "meta_file_train": str(tone_corpus), "meta_file_val": str(scored)}
+    plan = sayhear.train(config(datasets=[corpus]), out=tmp_path / "run", dry_run=True)
+    assert (plan.train_utterances, plan.valid_utterances) == (plan.utterances - 10, 10)
+
+
 def leaves(tree, key=""):
     if isinstance(tree, dict):
         return [leaf for name, value in tree.items() for leaf in leaves(value, f"{key}.{name}".lstrip("."))]

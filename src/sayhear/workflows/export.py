@@ -34,6 +34,7 @@ from sayhear.workflows.export_checks import (
     check_voice,
 )
 from sayhear.workflows.hybrid import portable
+from sayhear.workflows.hybrid_fingerprints import FINGERPRINTS, run_of
 from sayhear.workflows.models import as_recogniser, open_any, open_model, open_stored, wrong_kind
 
 
@@ -41,6 +42,8 @@ def _copy_history(source: PathLike, folder: Path) -> None:
     """So that no copy of a model is scored on the clips that it was trained on."""
     if history := history_file(source):
         shutil.copyfile(history, folder / HISTORY_FILE)
+    if (fingerprints := run_of(Path(source)) / FINGERPRINTS).is_file():
+        shutil.copyfile(fingerprints, folder / FINGERPRINTS)
 
 
 def import_model(source: PathLike, out: Path) -> None:

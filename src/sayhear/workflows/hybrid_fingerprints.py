@@ -64,9 +64,9 @@ def name_hashes(names: Sequence[str]) -> npt.NDArray[np.uint64]:
 
 
 def run_of(model: Path) -> Path:
-    """The folder of the run that wrote a model, if one did."""
+    """The folder of the run that wrote a model, or of the import or export that took its fingerprints along."""
     folder = path if (path := model.resolve()).is_dir() else path.parent
-    return folder.parent if folder.name == "model" else folder
+    return folder.parent if folder.name == "model" and not (folder / FINGERPRINTS).exists() else folder
 
 
 @dataclass(frozen=True)

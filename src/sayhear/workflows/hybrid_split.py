@@ -96,6 +96,8 @@ def split_utterances(recipe: HybridRecipe, data: HybridData, keys: list[str], wa
         earlier = Fingerprints.read(parent := run_of(Path(recipe.init)))
         if not earlier and (settings := _positional_settings(parent, corpus_digest)):
             earlier = by_position(settings.utterances)
+        if not earlier and (parent / MARKER).is_file():
+            warnings.append(f"{recipe.init}: has no record of what it was trained on, so some of that may be held out")
 
     count, total = recipe.hold_out.utterances, len(np.unique(utterances.names))
     too_many = count is not None and count > total // 2
