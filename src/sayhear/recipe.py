@@ -176,6 +176,13 @@ class HybridRecipe(BaseRecipe):
     hold_out: HybridHoldOutConfig = HybridHoldOutConfig()
     cleanup: CleanupConfig = CleanupConfig()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_valid(cls, tree: Any) -> Any:
+        if isinstance(tree, Mapping) and "valid" in tree:
+            raise ValueError("a hybrid validates on utterances held out of --data; leave --valid out")
+        return tree
+
     @model_validator(mode="after")
     def _all_apply(self) -> Self:
         trainer = self.trainer

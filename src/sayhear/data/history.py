@@ -32,9 +32,9 @@ class ClipHistory:
         return trained
 
     def save(self, folder: Path) -> None:
-        parts = {"trained": self.trained, "held_out": self.held_out}
-        arrays = {f"{name}.seconds": clips.seconds for name, clips in parts.items()}
-        arrays |= {f"{name}.bits": clips.bits for name, clips in parts.items()}
+        arrays: dict[str, np.ndarray] = {}
+        for name, clips in (("trained", self.trained), ("held_out", self.held_out)):
+            arrays |= {f"{name}.seconds": clips.seconds, f"{name}.bits": clips.bits}
         write_bytes(folder / HISTORY_FILE, safetensors.numpy.save(arrays))
 
 

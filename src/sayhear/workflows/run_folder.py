@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from sayhear import console, yaml_config
 from sayhear.console import some_of
@@ -166,7 +166,7 @@ def as_begun(recipe: R) -> R:
         if stored.get("hold_out", {}).get("rule", "shuffled") != "shuffled" or stored.get("fit_speaking_rate"):
             continue
         if recipe.out or (_has_sources(folder, recipe) and _has_settings(stored, earlier)):
-            return earlier.model_copy(update={"out": str(folder)})
+            return cast(R, earlier.model_copy(update={"out": str(folder)}))
     return recipe
 
 
