@@ -20,7 +20,8 @@ _SEEK_FROM_SECONDS = 10
 _RUN_UP_SECONDS = 1
 _JITTER_SECONDS = 0.1  # timestamps are rounded, and a smaller gap is left until it has added up
 _LONGEST_GAP_SECONDS = 24 * 3600
-# Where the format lets the clock jump, as between joined broadcasts, a longer gap is such a jump.
+# In these formats the clock jumps where recordings were joined, and a longer gap is such a jump.
+_BROADCASTS = ("mpegts", "mpeg", "ogg")
 _LONGEST_BROADCAST_GAP_SECONDS = 600
 _CLOCK_RESET_SECONDS = 1
 _SILENCE_SAMPLES = 1 << 16
@@ -142,7 +143,7 @@ class MediaDecoder:
         if seeks:
             self._container.seek(int(seek_to / self._tick), stream=self._stream)
         position, is_first = first_sample if seeks else 0, True
-        clock_may_jump = self._container.format.flags & av.format.Flags.ts_discont.value
+        clock_may_jump = self.format in _BROADCASTS
         for timestamp, block in self._timed_blocks():
             gap = 0.0 if timestamp is None else timestamp - origin - position / rate
             if is_first and seeks and gap < 0:
