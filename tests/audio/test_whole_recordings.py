@@ -65,6 +65,12 @@ def test_an_ogg_chained_to_itself_has_one_serial_number_twice(stored):
     assert audio_seconds(stored(encoded(tone(1), "OGG") * 2)) == 2
 
 
+def test_a_long_recording_that_grows_is_measured_again(stored, monkeypatch):
+    monkeypatch.setattr("sayhear.audio.opening._LONG_RECORDING_BYTES", 0)
+    link = encoded(tone(1), "OGG")
+    assert [len(read_audio(stored(link * count), offset=0.5)[0]) / RATE for count in (1, 2, 3)] == [0.5, 1.5, 2.5]
+
+
 @pytest.mark.parametrize("skipped", [0, 101])
 def test_joined_mp3s_that_state_no_length(stored, skipped):
     pytest.importorskip("av")

@@ -20,7 +20,7 @@ class Downmix:
     """
 
     def __init__(self) -> None:
-        self._latest = np.zeros((0, 0))  # (channels, samples)
+        self._latest = np.zeros((0, 0), np.float32)  # (channels, samples)
         self._signs = np.ones(0, np.float32)
 
     def _judge_polarity(self) -> None:
@@ -28,7 +28,7 @@ class Downmix:
         mix = centred[0]
         for channel, samples in enumerate(centred[1:], 1):
             agreement = self._signs[channel] * (mix @ samples)
-            if agreement < -_CANCELLING * np.sqrt((mix @ mix) * (samples @ samples)):
+            if agreement < -_CANCELLING * np.linalg.norm(mix) * np.linalg.norm(samples):
                 self._signs[channel] *= -1
             mix += self._signs[channel] * samples
 
@@ -38,7 +38,7 @@ class Downmix:
         if channels == 1:
             return np.ascontiguousarray(block[:, 0])
         if channels != len(self._signs):
-            self._latest, self._signs = np.zeros((channels, 0)), np.ones(channels, np.float32)
+            self._latest, self._signs = np.zeros((channels, 0), np.float32), np.ones(channels, np.float32)
         mixed = np.empty(len(block), np.float32)
         for start in range(0, len(block), _WINDOW_SAMPLES):
             window = np.ascontiguousarray(block[start : start + _WINDOW_SAMPLES].T)
@@ -46,7 +46,7 @@ class Downmix:
             self._latest = np.concatenate([earlier, window], axis=1)
             if self._latest.shape[1] >= _LEAST_SAMPLES:
                 self._judge_polarity()
-            mixed[start : start + _WINDOW_SAMPLES] = self._signs @ window / channels
+            mixed[start : start + _WINDOW_SAMPLES] = np.dot(self._signs, window) / channels
         return mixed
 
 

@@ -66,7 +66,7 @@ def _starts_stream(window: Window, position: int) -> bool:
         if not (frame := mp3_frame(window.peek(position, 4))):
             return False
         position += frame.size_bytes
-        formats.add(frame.format)
+        formats.add(frame.format[:2])
     return len(formats) == 1
 
 
@@ -87,6 +87,8 @@ def _stream(source: AudioSource, window: Window, start: int) -> tuple[Part, bool
     first, stated = mp3_frame(head), _stated_length(head)
     assert first
     end, frames = start + first.size_bytes, 1
+    if stated:  # a frame that holds no sound, and whose channel mode may be any
+        first = mp3_frame(window.peek(end, 4)) or first
     while (frame := mp3_frame(head := window.peek(end, _HEAD_BYTES))) and frame.format == first.format:
         if _stated_length(head):
             break

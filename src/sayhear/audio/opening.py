@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -37,9 +37,6 @@ _NOT_AUDIO = {
     (b"#extm3u", b"ffconcat", b"[playlist]"): "is a playlist, which is never followed; name the audio files",
     (b"pk\x03\x04", b"\x1f\x8b"): "is a compressed archive, not audio; unpack it",
 }
-
-
-_FindParts = Callable[[AudioSource, Window], list[Part]]
 
 
 def _media_decoder(source: AudioSource, window: Window, track: int | None, why_needed: str) -> MediaDecoder:
@@ -102,35 +99,44 @@ def _require_usable(source: AudioSource, decoder: Decoder, track: int | None) ->
         )
 
 
-@functools.lru_cache(256)
-def _remembered_parts(find_parts: _FindParts, source: AudioSource, modified_ns: int, size_bytes: int) -> list[Part]:
-    """A long recording is opened once for each of its segments, and finding its parts reads all of it."""
-    with source.open() as window:
-        return find_parts(source, window)
-
-
-def _parts(find_parts: _FindParts, source: AudioSource, window: Window) -> list[Part]:
-    if window.size_bytes < _LONG_RECORDING_BYTES:
-        return find_parts(source, window)
-    return _remembered_parts(find_parts, source, window.modified_ns, window.size_bytes)
-
-
-def _decoder(source: AudioSource, window: Window, track: int | None) -> Decoder:
-    open_part = functools.partial(_part_decoder, source, window, track)
+def _find_parts(source: AudioSource, window: Window) -> list[Part]:
+    """The files that were joined in this one, which is mostly just itself. Refuses one whose framing is broken."""
     head, parts = window.peek(0, 12), []
     if head.startswith(b"RIFF") and head.endswith(b"WAVE"):
         parts = wav.wav_parts(source, window)
     elif head.startswith(b"OggS"):
-        parts = _parts(ogg.ogg_parts, source, window)
+        parts = ogg.ogg_parts(source, window)
     elif mp3.may_be_mp3(window) and not mp3.matches_header(window):
-        parts = _parts(mp3.mp3_parts, source, window)
-    if len(parts) <= 1:
-        return open_part(parts[0] if parts else Part(0, window.size_bytes))
-    measured: list[MeasuredPart] = []
+        parts = mp3.mp3_parts(source, window)
+    return parts or [Part(0, window.size_bytes)]
+
+
+def _layout(source: AudioSource, window: Window) -> Part | list[MeasuredPart]:
+    parts, measured = _find_parts(source, window), []
+    if len(parts) == 1:
+        return parts[0]
     for part in parts:
-        with closing(open_part(part)) as decoder:
+        with closing(_part_decoder(source, window, None, part)) as decoder:
             measured.append(measure(part, decoder))
-    return JoinedDecoder(measured, open_part)
+    return measured
+
+
+@functools.lru_cache(256)
+def _remembered_layout(source: AudioSource, modified_ns: int, size_bytes: int) -> Part | list[MeasuredPart]:
+    """A long recording is opened once for each of its segments, and finding its parts may read all of it."""
+    with source.open() as window:
+        return _layout(source, window)
+
+
+def _decoder(source: AudioSource, window: Window, track: int | None) -> Decoder:
+    # These take only a header to tell, and a WAV's may have to be corrected in this window.
+    if window.size_bytes < _LONG_RECORDING_BYTES or window.peek(0, 4) in (b"RIFF", b"fLaC"):
+        layout = _layout(source, window)
+    else:
+        layout = _remembered_layout(source, window.modified_ns, window.size_bytes)
+    if isinstance(layout, Part):
+        return _part_decoder(source, window, track, layout)
+    return JoinedDecoder(layout, functools.partial(_part_decoder, source, window, track))
 
 
 def as_source(path: str | Path | AudioSource) -> AudioSource:
