@@ -22,7 +22,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 import small_runs
 import torch._dynamo  # noqa: F401  (imported once, and not by every run)
 
-import sayhear.workflows.nnet3  # noqa: F401
+import sayhear.commands.nnet3  # noqa: F401
 from sayhear import cli
 
 

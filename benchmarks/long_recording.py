@@ -16,7 +16,7 @@ from pathlib import Path
 import soundfile
 
 from sayhear.data.readers import read_corpus
-from sayhear.metrics import count_errors
+from sayhear.text.metrics import count_errors
 
 RATE = 16000
 

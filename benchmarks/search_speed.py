@@ -14,7 +14,7 @@ import time
 
 import sayhear
 from sayhear.data.readers import read_corpus
-from sayhear.metrics import ErrorCounts, count_errors
+from sayhear.text.metrics import ErrorCounts, count_errors
 
 PASSES = 3
 

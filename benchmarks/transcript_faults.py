@@ -15,10 +15,10 @@ from collections import defaultdict
 import numpy as np
 
 import sayhear
+from sayhear.commands.listener import MIN_SCORE
+from sayhear.commands.mismatches import score_of
 from sayhear.data.readers import read_corpus
-from sayhear.inference.align.hearing import Ear
-from sayhear.workflows.listener import MIN_SCORE
-from sayhear.workflows.mismatches import score_of
+from sayhear.tasks.ctc.align.hearing import Ear
 
 
 def variants(text, others, choice):

@@ -2,8 +2,8 @@
 
 import torch
 
-from sayhear.inference.recognizer import Recognizer
 from sayhear.models.ctc import CtcConfig, CtcModel
+from sayhear.tasks.ctc.recognizer import Recognizer
 from sayhear.text.tokenizers import CharacterTokenizer
 
 FEATURES = {"bands": 12, "window_samples": 48, "hop_samples": 20, "fft_samples": 64, "normalize": "none"}

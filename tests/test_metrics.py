@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sayhear.metrics import ErrorCounts, count_errors, scoring_form
+from sayhear.text.metrics import ErrorCounts, count_errors, scoring_form
 
 sentences = st.lists(st.sampled_from(["a", "b", "cd", "é"]), max_size=8)
 

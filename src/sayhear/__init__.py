@@ -10,23 +10,15 @@ from sayhear.api.corpora import check, lm, pack, speak_corpus
 from sayhear.api.models import export, import_model, load
 from sayhear.api.runs import demo, report, train
 from sayhear.api.scoring import evaluate
-from sayhear.errors import SayhearError
-from sayhear.results import (
-    Alignment,
-    DryRun,
-    Evaluation,
-    StreamResult,
-    TrainResult,
-    Transcript,
-    Word,
-)
+from sayhear.base.errors import SayhearError
+from sayhear.base.results import Alignment, DryRun, Evaluation, StreamResult, TrainResult, Transcript, Word
 
 if TYPE_CHECKING:
     from sayhear.data.report import CheckReport
-    from sayhear.inference.hybrid import HybridRecognizer
-    from sayhear.inference.live.stream import Stream
-    from sayhear.inference.recognizer import Recognizer
-    from sayhear.inference.voice import Speech, Voice
+    from sayhear.tasks.ctc.recognizer import Recognizer
+    from sayhear.tasks.ctc.streaming.stream import Stream
+    from sayhear.tasks.hybrid.recognizer import HybridRecognizer
+    from sayhear.tasks.tts.voice import Speech, Voice
 
 __version__ = "0.1.0"
 __all__ = [
@@ -60,11 +52,11 @@ __all__ = [
 
 _IMPORTED_ON_USE = {
     "CheckReport": "data.report",
-    "HybridRecognizer": "inference.hybrid",
-    "Recognizer": "inference.recognizer",
-    "Speech": "inference.voice",
-    "Stream": "inference.live.stream",
-    "Voice": "inference.voice",
+    "HybridRecognizer": "tasks.hybrid.recognizer",
+    "Recognizer": "tasks.ctc.recognizer",
+    "Speech": "tasks.tts.voice",
+    "Stream": "tasks.ctc.streaming.stream",
+    "Voice": "tasks.tts.voice",
 }
 
 

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from sayhear.inference.align.hearing import Ear
-from sayhear.inference.align.placing import Placing
+from sayhear.commands.mismatches import score_of
+from sayhear.tasks.ctc.align.hearing import Ear
+from sayhear.tasks.ctc.align.placing import Placing
 from sayhear.text.tokenizers.characters import CharacterTokenizer
 from sayhear.text.tokenizers.wordpiece import WordPieceTokenizer
-from sayhear.workflows.mismatches import score_of
 
 CAPITALS = CharacterTokenizer(["<s>", "<unk>", " ", "'", *string.ascii_uppercase])
 CASED = CharacterTokenizer([*string.ascii_letters, *string.digits, *" .,?"])

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sayhear.audio import AudioError, audio_seconds, lossless_bytes, read_audio, read_channels, resample, write_audio
-from sayhear.errors import SayhearError
+from sayhear.base.errors import SayhearError
 
 RATE = 16000
 

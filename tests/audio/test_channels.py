@@ -15,7 +15,7 @@ from tones import say
 import sayhear
 from sayhear.audio import read_audio, to_mono
 from sayhear.audio.downmix import mono_blocks
-from sayhear.errors import SayhearError
+from sayhear.base.errors import SayhearError
 
 VOICE, OTHER = np.random.default_rng(0).uniform(-0.3, 0.3, (2, 5 * RATE)).astype(np.float32)
 FIRST, SECOND = say("cab dad").astype(np.float32), say("bad add", 1).astype(np.float32)

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from sayhear.data.augment import Chain, Occasion
+from sayhear.base.errors import SayhearError
+from sayhear.data.augment import AugmentContext, Chain
 from sayhear.data.cache import AudioCache
 from sayhear.data.config import DataConfig
-from sayhear.errors import SayhearError
 
 RATE = 16000
 
@@ -23,7 +23,7 @@ def chain(*steps, on_skip=pytest.fail):
     def run(samples, key=0, row=0, recorded_rate=RATE):
         samples = samples.view()
         samples.flags.writeable = False
-        return made(samples, Occasion((0, key), row, 1, lambda: recorded_rate))
+        return made(samples, AugmentContext((0, key), row, 1, lambda: recorded_rate))
 
     return run
 

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
+from sayhear.base.errors import SayhearError
+from sayhear.base.schema import explain
 from sayhear.data.config import DataConfig
 from sayhear.data.dataset import open_dataset
-from sayhear.errors import SayhearError
-from sayhear.schema import explain
 
 
 def clips(*seconds):

@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 import soundfile
 
-from sayhear import SayhearError, files
+from sayhear import SayhearError
 from sayhear.audio import audio_writer, write_audio
+from sayhear.base import files
 
 RATE = 16000
 SOUND = np.random.default_rng(0).uniform(-0.3, 0.3, 2 * RATE).astype(np.float32)

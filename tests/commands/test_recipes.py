@@ -3,8 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sayhear
-from sayhear import SayhearError, yaml_config
-from sayhear.workflows.recipes import Options, load_recipe
+from sayhear import SayhearError
+from sayhear.base import yaml_config
+from sayhear.commands.recipes import Options, load_recipe
 
 RECIPE = "base: asr-small\nname: příklad\noptimizer: {lr: 2e-3}\ntrainer:\n  epochs: 7\n"
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from corpus.building import RATE, faults, manifest, record, row, sound, warned, write
 
+from sayhear.base.errors import SayhearError
 from sayhear.data.readers import read_corpus
-from sayhear.errors import SayhearError
 
 SEGMENTS = [(0.0, 1.5, "the first words"), (2.0, 1.0, "and the rest")]
 

@@ -1,8 +1,8 @@
 import pytest
 from corpus.building import faults, warned, write
 
+from sayhear.base.errors import SayhearError
 from sayhear.data.readers import read_corpus
-from sayhear.errors import SayhearError
 
 TEXTS = [
     ("cp1252", ["déjà vu", "ça"]),

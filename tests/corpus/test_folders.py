@@ -1,8 +1,8 @@
 import pytest
 from corpus.building import checked, manifest, record, row, warned, write
 
+from sayhear.base.errors import SayhearError
 from sayhear.data.readers import read_corpus
-from sayhear.errors import SayhearError
 
 
 def listings(folder, *names):

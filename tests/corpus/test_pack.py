@@ -6,9 +6,9 @@ import pytest
 import soundfile
 from corpus.building import RATE, faults, manifest, record, row, sound, write
 
+from sayhear.base.errors import SayhearError
 from sayhear.data.readers import read_corpus
 from sayhear.data.shards import pack
-from sayhear.errors import SayhearError
 
 
 @pytest.fixture

@@ -12,8 +12,8 @@ from corpus.building import checked, flac_bytes, row, tar
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from sayhear.base.errors import SayhearError
 from sayhear.data.readers import read_corpus
-from sayhear.errors import SayhearError
 
 LETTERS = "abcZ é\u0301ñß'\",;:.?-#{}[]\\0123آبی\u200c音\u2028😀"
 TEXTS = st.lists(st.text(LETTERS, max_size=20).map(lambda text: f"{text}x".strip()), min_size=1, max_size=4).map(

@@ -4,11 +4,11 @@ import pytest
 from corpus.building import manifest, record, row, write
 
 import sayhear
+from sayhear.base.errors import SayhearError
+from sayhear.commands.recipes import Options, load_recipe
 from sayhear.data.config import DataConfig
 from sayhear.data.dataset import open_dataset
 from sayhear.data.readers import read_corpus
-from sayhear.errors import SayhearError
-from sayhear.workflows.recipes import Options, load_recipe
 
 
 def files(root, names):

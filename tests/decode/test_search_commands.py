@@ -12,7 +12,7 @@ import tones
 
 import sayhear
 from sayhear.decode.arpa import read_arpa
-from sayhear.workflows.tune import descend
+from sayhear.tasks.ctc.tune import descend
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from sayhear.inference.folder import save_model
+from sayhear.runtime.folder import save_model
 from sayhear.text.tokenizers import CharacterTokenizer
 
 

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sayhear
-from sayhear.inference.folder import save_hybrid
 from sayhear.models.hybrid import HybridConfig, HybridModel
+from sayhear.runtime.folder import save_hybrid
 
 pytest.importorskip("onnxruntime"), pytest.importorskip("onnx")
 

@@ -119,7 +119,7 @@ def test_int8_is_smaller_and_close_alone_and_streamed(saved, fresh):
 
 
 def test_eight_bit_weights_cannot_saturate_a_pair_of_products():
-    from sayhear.formats.onnx.int8 import quantized_weights
+    from sayhear.nn.onnx.int8 import quantized_weights
 
     matrix = np.random.default_rng(0).uniform(-1, 1, (66, 4000)).astype(np.float32)
     weights, scale = quantized_weights(matrix)
@@ -176,10 +176,10 @@ def test_a_damaged_folder_is_named(tmp_path, name, change, message):
 
 def test_a_server_does_not_start_with_a_damaged_graph(saved, fresh):
     pytest.importorskip("starlette")
+    from sayhear.commands.load import LoadOptions
     from sayhear.serve.catalog import load_catalog
-    from sayhear.workflows.load import Companions
 
     source = saved(model_of({"normalize": "none"}, ENCODER | CAUSAL | {"contexts": [[4, 1], [4, 0]]}))
     (sayhear.export(source, "onnx", folder := fresh()) / "step-1.onnx").write_bytes(b"cut")
     with pytest.raises(sayhear.SayhearError, match=r"step-1\.onnx: is damaged"):
-        load_catalog([str(folder)], "cpu", Companions(), None)
+        load_catalog([str(folder)], "cpu", LoadOptions(), None)

@@ -8,9 +8,9 @@ import soundfile
 import torch
 
 import sayhear
-from sayhear.inference.voice_folder import blank_voice, save_vocoder, save_voice
 from sayhear.models.glow_tts import GlowConfig
 from sayhear.models.hifigan import HifiGan, HifiGanConfig
+from sayhear.tasks.tts.folder import blank_voice, save_vocoder, save_voice
 from sayhear.text.reading.reader import ReadingConfig
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -61,9 +61,9 @@ def test_speakers_speeds_seeds_and_lexicons_mean_the_same(voice, tmp_path):
 
 
 def test_the_manuals_voice_makes_the_sound_that_sayhear_does(example, voice):
-    from sayhear.formats.onnx.sound import first_phases
     from sayhear.nn.griffin_lim import griffin_lim
     from sayhear.nn.spectrogram import SpectrogramConfig, linear_magnitudes
+    from sayhear.tasks.tts.export_waveform import first_phases
 
     sayhear.export(voice, "onnx", "exported")
     names, config = example("A voice"), SpectrogramConfig(**AUDIO, preemphasis=0.9)

@@ -9,24 +9,24 @@ import pytest
 import torch
 
 from sayhear import SayhearError
-from sayhear.data.chunks import ChunkShape
-from sayhear.formats.kaldi.configs.lines import read_lines
-from sayhear.formats.kaldi.configs.stages import build_stages
-from sayhear.formats.kaldi.configs.xconfig import expand
-from sayhear.formats.kaldi.egs import Egs, EgsInfo
 from sayhear.formats.kaldi.model import load_kaldi, read_stored_network, read_transition_model
 from sayhear.formats.kaldi.stream import Reader
-from sayhear.formats.kaldi.tables import read_archive
-from sayhear.formats.kaldi.targets import Alignments, read_vectors
-from sayhear.hybrid_recipe import batch_size
 from sayhear.models.nnet3.learning import Learner
-from sayhear.tasks.input_transform import presoftmax_scale
+from sayhear.tasks.hybrid.chunks import ChunkShape
+from sayhear.tasks.hybrid.input_transform import presoftmax_scale
+from sayhear.tasks.hybrid.kaldi.egs import Egs, EgsInfo
+from sayhear.tasks.hybrid.kaldi.tables import read_archive
+from sayhear.tasks.hybrid.kaldi.targets import Alignments, read_vectors
+from sayhear.tasks.hybrid.recipe import batch_size
+from sayhear.tasks.hybrid.xconfig.lines import read_lines
+from sayhear.tasks.hybrid.xconfig.stages import build_stages
+from sayhear.tasks.hybrid.xconfig.xconfig import expand
 from sayhear.training.averaging import AveragingConfig, Visits, models_to_combine
 from sayhear.training.config import TrainerConfig
-from sayhear.training.dropout_schedule import parse_schedule
 from sayhear.training.job import Job
-from sayhear.training.optimizers import OptimizerConfig
-from sayhear.training.schedules import ScheduleConfig
+from sayhear.training.optim.dropout_schedule import parse_schedule
+from sayhear.training.optim.optimizers import OptimizerConfig
+from sayhear.training.optim.schedules import ScheduleConfig
 
 
 @pytest.fixture(scope="module")

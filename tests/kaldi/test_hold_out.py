@@ -8,8 +8,8 @@ import pytest
 import small_hybrid
 from small_hybrid import write_alignments, write_table, write_xconfig
 
-from sayhear.workflows.prepare import prepare
-from sayhear.workflows.recipes import Options, load_recipe
+from sayhear.commands.recipes import Options, load_recipe
+from sayhear.tasks.prepare import prepare
 
 pytest.importorskip("kaldi_native_io")
 

@@ -12,17 +12,17 @@ from small_hybrid import BLSTM, TDNN, write_alignments, write_xconfig
 from tones import say
 
 import sayhear
-from sayhear.data import utterance_chunks
-from sayhear.data.chunks import ChunkShape, Targets
-from sayhear.data.utterance_chunks import UtteranceChunks, Utterances
-from sayhear.formats.kaldi.configs.stages import build_stages
-from sayhear.formats.kaldi.configs.xconfig import expand
 from sayhear.models.nnet3.learning import Learner
 from sayhear.models.nnet3.learning.natural import Preconditioner, Settings
 from sayhear.models.nnet3.learning.weights import towards_semi_orthogonal
-from sayhear.tasks.input_transform import TransformEstimate
+from sayhear.tasks.hybrid import utterance_chunks
+from sayhear.tasks.hybrid.chunk_feed import ChunkFeed
+from sayhear.tasks.hybrid.chunks import ChunkShape, Targets
+from sayhear.tasks.hybrid.input_transform import TransformEstimate
+from sayhear.tasks.hybrid.utterance_chunks import UtteranceChunks, Utterances
+from sayhear.tasks.hybrid.xconfig.stages import build_stages
+from sayhear.tasks.hybrid.xconfig.xconfig import expand
 from sayhear.training.averaging import Share
-from sayhear.training.chunk_feed import ChunkFeed
 
 
 def learner(xconfig):

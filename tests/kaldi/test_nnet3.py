@@ -14,8 +14,8 @@ from small_hybrid import BLSTM, TDNN, flags, rounds, write_alignments, write_tab
 import sayhear
 from sayhear.formats.kaldi.model import load_kaldi, write_array
 from sayhear.formats.kaldi.stream import Reader
-from sayhear.formats.kaldi.tables import archive_writer
-from sayhear.formats.kaldi.targets import read_vectors
+from sayhear.tasks.hybrid.kaldi.tables import archive_writer
+from sayhear.tasks.hybrid.kaldi.targets import read_vectors
 
 RECURRENT = {"trainer.optimization.minibatch-size": "", "trainer.rnn.num-chunk-per-minibatch": 8}
 RECURRENT |= {"egs.chunk-width": 10, "egs.chunk-left-context": 4, "egs.chunk-right-context": 4}

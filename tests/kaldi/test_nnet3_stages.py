@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from small_hybrid import TDNN, rounds, write_table, write_xconfig
 
-from sayhear.workflows import run_lock
+from sayhear.training import run_lock
 
 KEEP, LONGER = {"cleanup": "false"}, {"trainer.num-epochs": 3}
 

@@ -10,14 +10,14 @@ import torch
 from small_hybrid import BLSTM, TDNN, write_table, write_xconfig
 
 import sayhear
+from sayhear.commands.recipes import Options, load_recipe
 from sayhear.formats.kaldi.model import read_stored_network
 from sayhear.formats.kaldi.stream import Reader
-from sayhear.formats.kaldi.tables import read_archive
-from sayhear.tasks.base import Position
-from sayhear.training.optimizers import build_optimizer
+from sayhear.tasks.hybrid.kaldi.tables import read_archive
+from sayhear.tasks.prepare import prepare
+from sayhear.training.optim.optimizers import build_optimizer
 from sayhear.training.step import update
-from sayhear.workflows.prepare import prepare
-from sayhear.workflows.recipes import Options, load_recipe
+from sayhear.training.task import Position
 
 pytestmark = pytest.mark.skipif(not shutil.which("nnet3-train"), reason="needs Kaldi's programs")
 

@@ -9,9 +9,9 @@ import yaml
 from tones import write_corpus
 
 import sayhear
+from sayhear.commands.recipes import Options, load_recipe
 from sayhear.formats.keys import Findings, Section
 from sayhear.formats.nemo.conformer import read_conformer
-from sayhear.workflows.recipes import Options, load_recipe
 
 
 @pytest.fixture(scope="module")

@@ -14,9 +14,9 @@ from tones import say
 
 import sayhear
 from sayhear.decode.greedy import greedy_tokens
-from sayhear.inference.live.words import RunningText
-from sayhear.inference.transcripts import transcript_of
 from sayhear.models.conformer import attention
+from sayhear.tasks.ctc.streaming.words import RunningText
+from sayhear.tasks.ctc.transcripts import transcript_of
 from sayhear.text.tokenizers import CharacterTokenizer, TokenizerConfig
 from sayhear.text.tokenizers.build import build_tokenizer
 

@@ -15,9 +15,9 @@ import sayhear
 from sayhear.audio import read_audio, resample
 from sayhear.audio.blocks import read_blocks, resampled_blocks
 from sayhear.decode.greedy import greedy_tokens
-from sayhear.inference.live.track import Track
-from sayhear.inference.long.cuts import STRETCH_SECONDS, seam, stretches
-from sayhear.inference.long.frames import windowed_frames
+from sayhear.tasks.ctc.cuts import STRETCH_SECONDS, seam, stretches
+from sayhear.tasks.ctc.long_frames import windowed_frames
+from sayhear.tasks.ctc.streaming.track import Track
 
 SEEDS = st.integers(0, 2**16)
 
@@ -107,7 +107,7 @@ def test_a_long_recording_gives_the_words_and_times_of_the_whole(asr, monkeypatc
     samples, done = speech(100), []
     parts = asr.transcribe(samples, progress=done.append)
     frames = asr.log_probs(samples)
-    monkeypatch.setattr("sayhear.inference.hearing.WHOLE_SECONDS", 1000)
+    monkeypatch.setattr("sayhear.tasks.ctc.emissions.WHOLE_SECONDS", 1000)
     whole = asr.transcribe(samples)
     assert parts.text == whole.text and len(whole.words) > 200 and frames.shape == asr.log_probs(samples).shape
     assert [word.start for word in parts.words] == pytest.approx([word.start for word in whole.words], abs=0.09)
@@ -118,7 +118,7 @@ def test_a_streaming_model_gives_the_frames_of_the_whole(tone_corpus, tmp_path, 
     run = sayhear.train("asr-streaming-small", tone_corpus, out=tmp_path, steps=1, overrides=TINY_STREAMING)
     asr, samples = sayhear.load(run.model, device="cpu"), speech(45)
     parts = asr.log_probs(samples)
-    monkeypatch.setattr("sayhear.inference.hearing.WHOLE_SECONDS", 1000)
+    monkeypatch.setattr("sayhear.tasks.ctc.emissions.WHOLE_SECONDS", 1000)
     np.testing.assert_allclose(parts, asr.log_probs(samples), atol=1e-3)
 
 

@@ -15,10 +15,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tones import RATE, say
 
+from sayhear.base.results import Word
 from sayhear.decode.greedy import Tokens
-from sayhear.inference.transcripts import GrowingTranscript, transcript_of
-from sayhear.reporting.subtitles import cues, srt_lines, vtt_lines
-from sayhear.results import Word
+from sayhear.runtime.subtitles import cues, srt_lines, vtt_lines
+from sayhear.tasks.ctc.transcripts import GrowingTranscript, transcript_of
 from sayhear.text.tokenizers import CharacterTokenizer
 
 

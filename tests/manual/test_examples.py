@@ -19,8 +19,8 @@ from small_voice import QUIET
 from small_wav2vec2 import QUICK, SAVED
 
 import sayhear
-from sayhear.inference.voice_folder import save_vocoder
 from sayhear.models.hifigan import HifiGan, HifiGanConfig
+from sayhear.tasks.tts.folder import save_vocoder
 
 # Their commands are only parsed: they repeat the guides', need real speech, or are run by their feature's tests.
 COMMANDS_NOT_RUN = ("README.md", "figures.md", "speed.md", "aligning.md", "exporting.md", "serving.md")

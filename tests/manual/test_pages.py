@@ -7,11 +7,11 @@ import pytest
 from manual.pages import PAGES, ROOT, blocks, commands, prose, text
 from pydantic import BaseModel
 
+from sayhear.base.schema import models_in
 from sayhear.cli.arguments import _COMMANDS, parse
-from sayhear.formats.kaldi.flags import FLAGS
-from sayhear.recipe import HybridRecipe, Recipe, VoiceRecipe
-from sayhear.schema import models_in
-from sayhear.workflows.recipes import Options, load_recipe, preset_names
+from sayhear.commands.recipes import Options, load_recipe, preset_names
+from sayhear.tasks.hybrid.kaldi.flags import FLAGS
+from sayhear.tasks.recipe import HybridRecipe, Recipe, VoiceRecipe
 
 MANUAL = "\n".join(map(text, PAGES))
 # Configs of other tools. test_examples.py runs these lines with small ones.

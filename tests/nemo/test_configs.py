@@ -5,7 +5,7 @@ from tones import write_corpus
 
 import sayhear
 from sayhear import SayhearError
-from sayhear.workflows.recipes import Options, load_recipe
+from sayhear.commands.recipes import Options, load_recipe
 
 CONFIG = """\
 name: &name Tones

@@ -8,7 +8,7 @@ import torch
 
 import sayhear
 from sayhear import SayhearError
-from sayhear.workflows.recipes import Options, load_recipe
+from sayhear.commands.recipes import Options, load_recipe
 
 CONFIG = """\
 # Set for an effective batch size of 64.

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sayhear.decode.greedy import greedy_tokens
-from sayhear.inference.recognizer import Recognizer
 from sayhear.models.ctc import CtcConfig, CtcModel
+from sayhear.tasks.ctc.recognizer import Recognizer
 from sayhear.text.tokenizers import CharacterTokenizer
 
 blocks = st.fixed_dictionaries(

@@ -160,7 +160,7 @@ def _write_unfinished(name):
 
 
 def main(release):
-    from sayhear.files import new_folder
+    from sayhear.base.files import new_folder
 
     sys.path.insert(0, str(HERE.parent))
     with new_folder(HERE / release) as folder, contextlib.chdir(folder), tempfile.TemporaryDirectory() as scratch:

@@ -18,14 +18,14 @@ from pathlib import Path
 from pydantic import BaseModel
 
 import sayhear
-from sayhear import results
+from sayhear.base import results
+from sayhear.base.schema import models_in
 from sayhear.cli.arguments import _COMMANDS
+from sayhear.commands.recipes import preset_names
 from sayhear.data.shards import PackResult
 from sayhear.decode.settings import SearchConfig
-from sayhear.inference.hybrid import DecodingConfig
-from sayhear.recipe import HybridRecipe, Recipe, VoiceRecipe
-from sayhear.schema import models_in
-from sayhear.workflows.recipes import preset_names
+from sayhear.tasks.hybrid.recognizer import DecodingConfig
+from sayhear.tasks.recipe import HybridRecipe, Recipe, VoiceRecipe
 
 LIST = Path(__file__).with_name("surface.txt")
 HAS_SERVER = importlib.util.find_spec("starlette") is not None

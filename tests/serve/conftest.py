@@ -9,9 +9,9 @@ from small_conformer import random_model, recognizer
 from small_voice import QUIET, TINY_VOICE
 
 import sayhear
+from sayhear.commands.load import LoadOptions
 from sayhear.serve.catalog import load_catalog
 from sayhear.serve.settings import Access, Limits
-from sayhear.workflows.load import Companions
 
 
 @pytest.fixture(scope="session")
@@ -26,7 +26,7 @@ def folders(trained, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def catalog(folders):
-    return load_catalog([f"{name}={folder}" for name, folder in folders.items()], "cpu", Companions(), None)
+    return load_catalog([f"{name}={folder}" for name, folder in folders.items()], "cpu", LoadOptions(), None)
 
 
 @pytest.fixture(scope="session")

@@ -14,8 +14,8 @@ import tones
 from serving import encoded
 
 from sayhear.audio import read_audio, resample
+from sayhear.commands.load import LoadOptions
 from sayhear.serve.catalog import load_catalog
-from sayhear.workflows.load import Companions
 
 TEXT = "Abc dab. Cab bad."
 
@@ -146,7 +146,7 @@ def test_mistakes_name_their_parameter(server):
 def test_a_kaldi_model_beside_others(serve, folders, shared):
     pytest.importorskip("kaldi_decoder")
     golden, clip = shared / "golden/kaldi/exp", shared / "speech/an4/audio/fcaw/an406-fcaw-b.flac"
-    sources, given = [str(golden / "tdnn"), str(folders["duo"])], Companions(graph=golden / "tri1/graph")
+    sources, given = [str(golden / "tdnn"), str(folders["duo"])], LoadOptions(graph=golden / "tri1/graph")
     server = serve(models=load_catalog(sources, "cpu", given, None))
     assert server.api.audio.transcriptions.create(model="tdnn", file=clip).text == "RUBOUT G M E F THREE NINE"
     assert server.upload(encoded(np.zeros(5))).code == "invalid_audio"

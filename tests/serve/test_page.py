@@ -9,7 +9,7 @@ import soundfile
 import tones
 from serving import PATIENCE, encoded
 
-from sayhear.results import Transcript, Word
+from sayhear.base.results import Transcript, Word
 from sayhear.serve.settings import Access
 
 playwright = pytest.importorskip("playwright.sync_api")

@@ -17,8 +17,8 @@ import tones
 from serving import PATIENCE, SPEECH, answer_on, encoded, until
 
 import sayhear
+from sayhear.commands.load import LoadOptions
 from sayhear.serve.catalog import load_catalog, sources_by_name
-from sayhear.workflows.load import Companions
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_each_option_goes_to_the_models_that_take_it(serve, folders, tmp_path):
     (tmp_path / "text.txt").write_text("dab\n" * 20 + "dab dab\n")
     sayhear.lm(tmp_path / "text.txt", tmp_path / "lm.arpa")
     search = {"lm": tmp_path / "lm.arpa", "decoding": {"lm_weight": 20, "unknown_penalty": 200, "beam_threshold": 500}}
-    catalog = load_catalog([str(folders["duo"]), str(folders["tones"])], "cpu", Companions(**search), "mina")
+    catalog = load_catalog([str(folders["duo"]), str(folders["tones"])], "cpu", LoadOptions(**search), "mina")
     (clip := tmp_path / "clip.wav").write_bytes(encoded(tones.say("cab")))
     greedy, searched = (sayhear.load(folders["tones"], **own).transcribe(clip).text for own in ({}, search))
     server = serve(models=catalog)

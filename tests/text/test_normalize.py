@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sayhear.errors import SayhearError
-from sayhear.metrics import scoring_form
+from sayhear.base.errors import SayhearError
+from sayhear.text.metrics import scoring_form
 from sayhear.text.normalize import TextConfig, normalize
 from sayhear.text.targets import TargetEncoder
 from sayhear.text.tokenizers import CharacterTokenizer

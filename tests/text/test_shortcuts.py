@@ -5,10 +5,10 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sayhear.tasks.ctc.screening import WordFrames, frames_needed
 from sayhear.text.normalize import Normalizer, TextConfig
 from sayhear.text.targets import TargetEncoder
 from sayhear.text.tokenizers import TokenizerConfig, build_tokenizer
-from sayhear.workflows.screening import WordFrames, frames_needed
 
 configs = st.builds(
     TextConfig,

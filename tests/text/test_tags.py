@@ -2,7 +2,7 @@ import string
 
 import pytest
 
-from sayhear.metrics import count_errors
+from sayhear.text.metrics import count_errors
 from sayhear.text.normalize import Normalizer, TextConfig, normalize
 from sayhear.text.tags import count_tags, describe_tags, without_tags
 

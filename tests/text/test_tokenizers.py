@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from sayhear.errors import SayhearError
+from sayhear.base.errors import SayhearError
 from sayhear.text.tokenizers import (
     CharacterTokenizer,
     SentencePieceTokenizer,

@@ -14,11 +14,11 @@ from small_voice import QUIET, TINY_VOICE
 from tones import TINY, write_corpus
 
 import sayhear
-from sayhear.errors import Interrupted
+from sayhear.base.errors import Interrupted
 from sayhear.nn.dropout import Dropout
 from sayhear.training import combination, rounds, sync
 from sayhear.training.averaging import AveragingConfig, RoundPlan, Visits
-from sayhear.training.dropout_schedule import DropoutSchedule
+from sayhear.training.optim.dropout_schedule import DropoutSchedule
 
 RAMP = "trainer.averaging={jobs_initial: 1, jobs_final: 3, steps: 3, processes: 1}"
 

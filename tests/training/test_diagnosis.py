@@ -13,10 +13,10 @@ from tones import RATE, TINY, write_corpus
 
 import sayhear
 from sayhear.cli.arguments import _COMMANDS
+from sayhear.commands.recipes import Options, load_recipe
 from sayhear.data.loader import Loader
 from sayhear.training import diagnosis, loop, sync
 from sayhear.training.checkpoints import Score
-from sayhear.workflows.recipes import Options, load_recipe
 
 SMALL_BATCHES = ["data.batch_seconds=3", "trainer.validations=1"]
 

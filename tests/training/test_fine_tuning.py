@@ -3,9 +3,9 @@ import torch
 from tones import TINY, corpus_saying, write_corpus
 
 import sayhear
-from sayhear.workflows.initial_model import initial_model
-from sayhear.workflows.models import open_model
-from sayhear.workflows.recipes import Options, load_recipe
+from sayhear.commands.recipes import Options, load_recipe
+from sayhear.tasks.ctc.initial_model import initial_model
+from sayhear.tasks.loading import open_model
 
 
 def start(init, texts, overrides=(), recipe="finetune"):

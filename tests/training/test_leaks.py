@@ -10,12 +10,12 @@ import soxr
 import tones
 
 import sayhear
+from sayhear.base.errors import SayhearError
+from sayhear.commands.recipes import Options, load_recipe
 from sayhear.data import copies
 from sayhear.data.history import read_history
 from sayhear.data.readers import read_corpus
-from sayhear.errors import SayhearError
-from sayhear.workflows.prepare import prepare
-from sayhear.workflows.recipes import Options, load_recipe
+from sayhear.tasks.prepare import prepare
 
 
 @pytest.fixture

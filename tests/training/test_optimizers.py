@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from sayhear.formats.keys import Findings, Section
 from sayhear.formats.nemo.optim import read_optimizer, read_schedule
-from sayhear.training.muon import orthogonalize
-from sayhear.training.optimizers import OptimizerConfig, build_optimizer
-from sayhear.training.schedules import Schedule, ScheduleConfig
+from sayhear.training.optim.muon import orthogonalize
+from sayhear.training.optim.optimizers import OptimizerConfig, build_optimizer
+from sayhear.training.optim.schedules import Schedule, ScheduleConfig
 
 
 def test_novograd_matches_nemo(shared):

@@ -8,12 +8,12 @@ from tones import TINY
 
 import sayhear
 from sayhear import SayhearError
-from sayhear.tasks.base import Position
+from sayhear.commands.recipes import Options, load_recipe
+from sayhear.tasks.loading import open_model
+from sayhear.tasks.prepare import prepare
 from sayhear.training import precision
 from sayhear.training.precision import LossScale, LossScaleConfig, choose_precision
-from sayhear.workflows.models import open_model
-from sayhear.workflows.prepare import prepare
-from sayhear.workflows.recipes import Options, load_recipe
+from sayhear.training.task import Position
 
 CPU = torch.device("cpu")
 FORCED = ["trainer.force_precision=true", "trainer.log_every_steps=1", "trainer.final_weights=last"]

@@ -15,7 +15,7 @@ import torch
 from safetensors.torch import load_file
 
 from sayhear.training import sync
-from sayhear.training.dealing import hands
+from sayhear.training.distributed.dealing import hands
 
 PLAIN = ["~optimizer", "optimizer={name: sgd, lr: 0.1}", "trainer.validations=1", "trainer.final_weights=last"]
 CALM = ["~spec_augment", "model.features.dither=0"]

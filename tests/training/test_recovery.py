@@ -11,12 +11,12 @@ import small_runs
 import torch
 from safetensors.torch import load_file
 
-from sayhear.tasks.contrastive import ContrastiveTask
-from sayhear.tasks.ctc import CtcTask
-from sayhear.tasks.hybrid import HybridTask
-from sayhear.tasks.tts import TtsTask
+from sayhear.tasks.ctc.task import CtcTask
+from sayhear.tasks.hybrid.task import HybridTask
+from sayhear.tasks.pretrain.task import ContrastiveTask
+from sayhear.tasks.tts.task import TtsTask
 from sayhear.training import loop, sync
-from sayhear.training.messages import Stuck
+from sayhear.training.distributed.messages import TrainingAborted
 
 TASKS = {"ctc": CtcTask, "pre-training": ContrastiveTask, "voice": TtsTask, "hybrid": HybridTask}
 CALM = ["~optimizer", "optimizer={name: sgd, lr: 0.1}", "~spec_augment", "model.features.dither=0"]
@@ -131,7 +131,7 @@ def test_a_run_cannot_go_on_from_another_optimizers_state(train):
 @pytest.mark.parametrize("keys", ["trainer.validations=1", "trainer.validate_every_steps=2"])
 def test_a_validation_that_broke_off_is_made_up_for(train, monkeypatch, keys):
     def lost(*arguments):
-        raise Stuck("another process has ended")
+        raise TrainingAborted("another process has ended")
 
     wanted = train("ctc", "whole", 3, keys).json()["metrics"]["loss"]
     with monkeypatch.context() as patch:

@@ -15,12 +15,12 @@ from tones import TINY, edit_rows, write_corpus
 
 import sayhear
 from sayhear import SayhearError
-from sayhear.reporting.charts import chart
-from sayhear.reporting.examples import worst_clips
-from sayhear.reporting.notes import Example, Notes, write_notes
-from sayhear.reporting.page import write_report
 from sayhear.training import sync
-from sayhear.workflows import run_report
+from sayhear.training.report import reporter as run_report
+from sayhear.training.report.charts import chart
+from sayhear.training.report.examples import worst_clips
+from sayhear.training.report.notes import Example, Notes, write_notes
+from sayhear.training.report.page import write_report
 
 HOSTILE = "<script>alert(1)<script><img src=x onerror='a'>\"&amp;"
 PERSIAN = "من می\u200cخواهم بروم"

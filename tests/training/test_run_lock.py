@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from sayhear import SayhearError
-from sayhear.workflows import run_lock
+from sayhear.training import run_lock
 
 fcntl = pytest.importorskip("fcntl")
 
@@ -26,7 +26,7 @@ def test_a_folder_is_held_by_one_process_until_it_ends(tmp_path, flock_error):
     program = f"""
 import fcntl, pathlib, sys
 from sayhear import files
-from sayhear.workflows import run_lock
+from sayhear.training import run_lock
 def flock(*_):
     raise OSError({flock_error}, "no locks")
 if {flock_error}:

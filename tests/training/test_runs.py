@@ -13,8 +13,8 @@ from tones import TINY, edit_rows, write_corpus
 
 import sayhear
 from sayhear import SayhearError
-from sayhear.errors import Interrupted
-from sayhear.inference.weights import write_tensors
+from sayhear.base.errors import Interrupted
+from sayhear.nn.weights import write_tensors
 from sayhear.training import loop, sync
 
 

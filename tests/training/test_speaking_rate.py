@@ -6,10 +6,10 @@ import soundfile
 import tones
 from torch import nn
 
+from sayhear.commands.recipes import Options, load_recipe
+from sayhear.tasks.prepare import prepare
 from sayhear.training.diagnosis import Diagnosis
-from sayhear.training.schedules import Schedule, ScheduleConfig
-from sayhear.workflows.prepare import prepare
-from sayhear.workflows.recipes import Options, load_recipe
+from sayhear.training.optim.schedules import Schedule, ScheduleConfig
 
 
 def corpus(folder, speed, silent_seconds):

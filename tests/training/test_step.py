@@ -3,12 +3,12 @@ import pytest
 import torch
 from tones import TINY
 
-from sayhear.tasks.base import Batch, Position
+from sayhear.commands.recipes import Options, load_recipe
+from sayhear.tasks.prepare import prepare
 from sayhear.training.config import TrainerConfig
 from sayhear.training.length import RunLength
 from sayhear.training.step import update
-from sayhear.workflows.prepare import prepare
-from sayhear.workflows.recipes import Options, load_recipe
+from sayhear.training.task import Batch, Position
 
 STEADY = [*TINY, "model.encoder.dropout=0", "spec_augment.time_masks_per_second=0"]
 

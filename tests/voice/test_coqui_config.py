@@ -9,11 +9,11 @@ import pytest
 import tones
 
 import sayhear
+from sayhear.commands.recipes import Options, load_recipe
 from sayhear.data.config import DataConfig
 from sayhear.data.dataset import open_dataset
 from sayhear.data.plan import plan_epoch
 from sayhear.data.shuffled_split import shuffled_by_count
-from sayhear.workflows.recipes import Options, load_recipe
 
 SAVED = Path(__file__).parent / "from_coqui"
 

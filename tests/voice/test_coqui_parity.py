@@ -13,11 +13,11 @@ from sayhear.formats.coqui.training import read_optimizer, read_schedule
 from sayhear.formats.keys import Findings, Section
 from sayhear.nn.griffin_lim import griffin_lim
 from sayhear.nn.spectrogram import Spectrogram, from_scale, linear_magnitudes, to_scale
+from sayhear.tasks.loading import open_vocoder, open_voice
 from sayhear.text.reading.cleaners import clean
 from sayhear.text.reading.reader import Reader, ReadingConfig
-from sayhear.training.optimizers import build_optimizer
-from sayhear.training.schedules import Schedule
-from sayhear.workflows.models import open_vocoder, open_voice
+from sayhear.training.optim.optimizers import build_optimizer
+from sayhear.training.optim.schedules import Schedule
 
 VOICES = ["glow_tiny/model.pth", "glow_tiny/model_legacy.pth", "glow_tiny_multi/model.pth", "glow_tiny_multi"]
 

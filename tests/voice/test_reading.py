@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sayhear import SayhearError
-from sayhear.espeak import espeak
+from sayhear.text.espeak import espeak
 from sayhear.text.reading.languages import espeak_language, guess_language
 from sayhear.text.reading.lexicon import read_lexicon
 from sayhear.text.reading.reader import Reader, ReadingConfig

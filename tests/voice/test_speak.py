@@ -10,9 +10,9 @@ import tones
 import torch
 
 import sayhear
-from sayhear.inference.voice_folder import save_vocoder
 from sayhear.models.hifigan import HifiGan, HifiGanConfig
 from sayhear.nn.spectrogram import from_scale, to_scale
+from sayhear.tasks.tts.folder import save_vocoder
 
 
 @pytest.fixture(scope="module")

@@ -9,13 +9,13 @@ from safetensors.torch import load_file
 from small_voice import QUIET, TINY_VOICE
 
 import sayhear
+from sayhear.commands.recipes import Options, load_recipe
 from sayhear.data.loader import AudioBatch
 from sayhear.decode.monotonic import best_path
-from sayhear.tasks.base import Batch, Position
+from sayhear.tasks.prepare import prepare
 from sayhear.training.config import TrainerConfig
 from sayhear.training.step import update
-from sayhear.workflows.prepare import prepare
-from sayhear.workflows.recipes import Options, load_recipe
+from sayhear.training.task import Batch, Position
 
 STILL = "optimizer.lr=1e-12"
 

@@ -13,7 +13,7 @@ from small_wav2vec2 import SAVED, noise
 
 import sayhear
 from sayhear import SayhearError
-from sayhear.workflows.models import open_stored
+from sayhear.tasks.loading import open_stored
 
 [CLIP] = noise(9000)
 RENAMED = [

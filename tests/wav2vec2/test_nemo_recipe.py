@@ -2,7 +2,7 @@ import pytest
 
 import sayhear
 from sayhear import SayhearError
-from sayhear.workflows.recipes import Options, load_recipe
+from sayhear.commands.recipes import Options, load_recipe
 
 CONFIG = """\
 # The settings are for an effective batch size of 2K.

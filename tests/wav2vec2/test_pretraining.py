@@ -15,11 +15,11 @@ from sayhear import SayhearError
 from sayhear.data.config import DataConfig
 from sayhear.data.dataset import open_dataset
 from sayhear.formats.wav2vec2_weights import foreign_names, plain_names
-from sayhear.inference.folder import save_model
 from sayhear.nn.span_mask import MaskingConfig
-from sayhear.tasks.base import Position
-from sayhear.tasks.contrastive import ContrastiveConfig, ContrastiveTask, draw_negatives
-from sayhear.workflows.models import open_stored
+from sayhear.runtime.folder import save_model
+from sayhear.tasks.loading import open_stored
+from sayhear.tasks.pretrain.task import ContrastiveConfig, ContrastiveTask, draw_negatives
+from sayhear.training.task import Position
 
 RECIPE = SMALL | {"contrastive.quantizer": {"codes": 16, "code_width": 16, "width": 16}, "masking.time_span": 2}
 EXPECTED = np.load(SAVED / "pretrained/expected.npz")

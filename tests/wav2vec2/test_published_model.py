@@ -7,8 +7,8 @@ import pytest
 
 import sayhear
 from sayhear import SayhearError
-from sayhear.espeak import espeak
 from sayhear.formats.huggingface.hub import download
+from sayhear.text.espeak import espeak
 
 NAME = "facebook/wav2vec2-base-960h"
 

@@ -8,10 +8,10 @@ from tones import corpus_saying, write_corpus
 
 import sayhear
 from sayhear import SayhearError
+from sayhear.commands.recipes import Options, load_recipe
+from sayhear.tasks.ctc.initial_model import initial_model
+from sayhear.tasks.loading import open_model
 from sayhear.text.targets import TargetEncoder
-from sayhear.workflows.initial_model import initial_model
-from sayhear.workflows.models import open_model
-from sayhear.workflows.recipes import Options, load_recipe
 
 SPECIAL = ("<s>", "</s>", "<unk>")
 

@@ -19,7 +19,7 @@ from pathlib import Path
 import sayhear
 from sayhear import cli
 from sayhear.training.averaging import AveragingConfig, RoundPlan, Visits
-from sayhear.training.dropout_schedule import Curve
+from sayhear.training.optim.dropout_schedule import Curve
 from side_by_side.meter import Meter
 
 DROPOUT = "0,0@0.20,0.1@0.50,0"

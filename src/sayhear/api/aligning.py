@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal
 
-from sayhear.arguments import PathLike
-from sayhear.results import Alignment
+from sayhear.base.arguments import PathLike
+from sayhear.base.results import Alignment
 
 if TYPE_CHECKING:
-    from sayhear.inference.clips import Audio
-    from sayhear.inference.recognizer import Recognizer
+    from sayhear.runtime.clips import Audio
+    from sayhear.tasks.ctc.recognizer import Recognizer
 
 
 def align(
@@ -34,6 +34,6 @@ def align(
     `channel` and `track` are as for `transcribe`.
     """
     from sayhear.audio import Selection
-    from sayhear.workflows import align as workflow
+    from sayhear.commands import align as workflow
 
     return workflow.align(model, audio, text, cut, split, min_score, device, Selection(channel, track), encoding)

@@ -7,18 +7,18 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sayhear.arguments import ColumnRoles, Data, Overrides, PathLike, paths_of
-from sayhear.errors import SayhearError
-from sayhear.files import require_free
-from sayhear.results import LanguageModelResult, SpokenCorpus
+from sayhear.base.arguments import ColumnRoles, Data, Overrides, PathLike, paths_of
+from sayhear.base.errors import SayhearError
+from sayhear.base.files import require_free
+from sayhear.base.results import LanguageModelResult, SpokenCorpus
 
 if TYPE_CHECKING:
     from sayhear.data.corpus import Corpus
     from sayhear.data.listing import DefaultSplit
     from sayhear.data.report import CheckReport
     from sayhear.data.shards import PackResult
-    from sayhear.inference.recognizer import Recognizer
-    from sayhear.inference.voice import Voice
+    from sayhear.tasks.ctc.recognizer import Recognizer
+    from sayhear.tasks.tts.voice import Voice
 
 
 def corpus_of(
@@ -43,8 +43,8 @@ def _checked(
     reading: dict[str, Any],
 ) -> CheckReport:
     if recipe is not None:
-        from sayhear.workflows.check import check_against
-        from sayhear.workflows.recipes import Options, load_recipe
+        from sayhear.commands.check import check_against
+        from sayhear.commands.recipes import Options, load_recipe
 
         nowhere = os.devnull  # there is no run, so a config's keys for resuming one do not apply
         return check_against(
@@ -84,8 +84,8 @@ def check(
             raise SayhearError("--min-score and --device are for a model that listens to the clips; add --model MODEL")
         return _checked(data, recipe, init, steps, overrides, reading)
 
-    from sayhear.workflows.listener import least_score, listener
-    from sayhear.workflows.mismatches import with_mismatches
+    from sayhear.commands.listener import least_score, listener
+    from sayhear.commands.mismatches import with_mismatches
 
     least, recognizer = least_score(min_score), listener(model, device)
     return with_mismatches(_checked(data, recipe, init, steps, overrides, reading), recognizer, least)
@@ -119,8 +119,8 @@ def lm(
     encoding: str | None = None,
 ) -> LanguageModelResult:
     """Write a Kneser-Ney language model of text files or corpora as an ARPA file. Case is kept only if asked for."""
-    from sayhear.workflows import language_model
-    from sayhear.workflows.language_model_text import TextReader
+    from sayhear.commands import language_model
+    from sayhear.commands.language_model_text import TextReader
 
     return language_model.build(paths_of(text), TextReader(split, columns, encoding), Path(out), order, case, force)
 
@@ -140,10 +140,10 @@ def speak_corpus(
     A line that it cannot say is left out, and is among the `problems`. Several speakers take turns, unless one is
     chosen. For a vocoder, a lexicon or a device, give a voice from `load`.
     """
-    from sayhear.workflows.load import Companions, load_voice
-    from sayhear.workflows.spoken_corpus import speak_lines
-    from sayhear.workflows.text_lines import read_lines
+    from sayhear.commands.load import LoadOptions, load_voice
+    from sayhear.commands.spoken_corpus import speak_lines
+    from sayhear.commands.text_lines import read_lines
 
     lines = read_lines(text)
-    voice = load_voice(model, None, Companions()) if isinstance(model, str | os.PathLike) else model
+    voice = load_voice(model, None, LoadOptions()) if isinstance(model, str | os.PathLike) else model
     return speak_lines(voice, lines, out, speed=speed, temperature=temperature, speaker=speaker, seed=seed)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from sayhear.arguments import PathLike
+from sayhear.base.arguments import PathLike
 
 
 def load(
@@ -30,14 +30,14 @@ def load(
     several look-aheads uses its first, or `look_ahead_ms`. A CTC model decodes with a beam search if it is given an
     ARPA file as `lm`, or `decoding` settings such as {"beam": 32, "boost": ["Ada Lovelace"], "n_best": 5}.
     """
-    from sayhear.workflows import load as workflow
+    from sayhear.commands import load as workflow
 
-    return workflow.load(model, device, workflow.Companions(vocoder, lexicon, graph, decoding, look_ahead_ms, lm))
+    return workflow.load(model, device, workflow.LoadOptions(vocoder, lexicon, graph, decoding, look_ahead_ms, lm))
 
 
 def import_model(source: PathLike, out: PathLike) -> Path:
     """Write any model, a pre-trained one too, as a model folder, which must be new or empty."""
-    from sayhear.workflows import export as workflow
+    from sayhear.commands import export as workflow
 
     workflow.import_model(source, Path(out))
     return Path(out).absolute()
@@ -49,8 +49,8 @@ def export(model: PathLike, to: str, out: PathLike, *, int8: bool = False) -> Pa
     The first three are compared with the original, and what was measured goes to standard error. `int8` makes the
     first two smaller and quicker.
     """
-    from sayhear import console
-    from sayhear.workflows import export as workflow
+    from sayhear.base import console
+    from sayhear.commands import export as workflow
 
     result = workflow.export(model, to, Path(out), int8)
     for check in result.checks:

@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 from typing import Literal, overload
 
-from sayhear.arguments import ColumnRoles, Data, Overrides, PathLike
-from sayhear.results import DemoResult, DryRun, TrainResult
+from sayhear.base.arguments import ColumnRoles, Data, Overrides, PathLike
+from sayhear.base.results import DemoResult, DryRun, TrainResult
 
 
 @overload
@@ -49,8 +49,8 @@ def train(
     `overrides` are "KEY=VALUE" strings, or a mapping from dotted keys to values.
     """
     started = time.monotonic()
-    from sayhear.workflows import train as workflow
-    from sayhear.workflows.recipes import Options, load_recipe
+    from sayhear.commands import train as workflow
+    from sayhear.commands.recipes import Options, load_recipe
 
     options = Options(data, valid, init, out, steps, minutes, save_every, seed, device, split, columns, encoding)
     loaded = load_recipe(recipe, options, overrides)
@@ -62,13 +62,13 @@ def report(run: PathLike, *, force: bool = False) -> Path:
 
     A page that was edited is replaced only with `force`.
     """
-    from sayhear.workflows import run_report
+    from sayhear.training.report import reporter as run_report
 
     return run_report.report(Path(run), force)
 
 
 def demo(out: PathLike | None = None, *, minutes: float | None = None, device: str | None = None) -> DemoResult:
     """Speak a small synthetic corpus, train on it, and score the model on voices that it has not heard."""
-    from sayhear.workflows.demo import run_demo
+    from sayhear.commands.demo import run_demo
 
     return run_demo(Path(out or "runs/demo"), minutes, device)

@@ -8,16 +8,16 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from sayhear.api.corpora import corpus_of
-from sayhear.arguments import ColumnRoles, Data, PathLike
-from sayhear.errors import SayhearError
-from sayhear.results import Evaluation
+from sayhear.base.arguments import ColumnRoles, Data, PathLike
+from sayhear.base.errors import SayhearError
+from sayhear.base.results import Evaluation
 
 if TYPE_CHECKING:
     from sayhear.data.corpus import Corpus
     from sayhear.data.listing import DefaultSplit
-    from sayhear.inference.hybrid import HybridRecognizer
-    from sayhear.inference.recognizer import Recognizer
-    from sayhear.inference.voice import Voice
+    from sayhear.tasks.ctc.recognizer import Recognizer
+    from sayhear.tasks.hybrid.recognizer import HybridRecognizer
+    from sayhear.tasks.tts.voice import Voice
 
 
 def evaluate(
@@ -57,18 +57,18 @@ def evaluate(
     `tune`, and the result is then a `TunedEvaluation`.
     With `stream`, a recogniser hears each clip as a live stream.
     """
-    from sayhear.inference.hybrid import HybridRecognizer
-    from sayhear.inference.voice import Voice
-    from sayhear.workflows import evaluate as workflow
-    from sayhear.workflows import hybrid
-    from sayhear.workflows import load as loading
-    from sayhear.workflows.scores import Scores
+    from sayhear.commands import evaluate as workflow
+    from sayhear.commands import load as loading
+    from sayhear.runtime.scores import Scores
+    from sayhear.tasks.hybrid import decoding as hybrid
+    from sayhear.tasks.hybrid.recognizer import HybridRecognizer
+    from sayhear.tasks.tts.voice import Voice
 
     def read(source: Data, split: str | None, default_split: DefaultSplit) -> Corpus:
         return corpus_of(source, split=split, default_split=default_split, columns=columns, encoding=encoding)
 
     scores = Scores(case, punctuation, worst, marks=marks, include_trained=include_trained)
-    search = loading.Companions(graph=graph, decoding=decoding, lm=lm)
+    search = loading.LoadOptions(graph=graph, decoding=decoding, lm=lm)
     if "n_best" in (decoding or {}):
         raise SayhearError("only the best text is scored; leave --n-best out, or give it to `sayhear transcribe`")
     if stream:
@@ -76,7 +76,9 @@ def evaluate(
     search = search if stream else replace(search, look_ahead=look_ahead_ms)
     judge_to_load = isinstance(judge, str | os.PathLike)  # the graph is then the judge's
     if isinstance(model, str | os.PathLike):
-        model = loading.load(model, device, replace(loading.Companions() if judge_to_load else search, vocoder=vocoder))
+        model = loading.load(
+            model, device, replace(loading.LoadOptions() if judge_to_load else search, vocoder=vocoder)
+        )
     elif device is not None or vocoder is not None or (search.given and not judge_to_load):
         raise SayhearError(
             "the model is already loaded; give its device, vocoder, lm, graph, decoding or look-ahead to sayhear.load"

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import numpy.typing as npt
 
-from sayhear.errors import OptionError, SayhearError
-from sayhear.extras import install_command
+from sayhear.base.errors import OptionError, SayhearError
+from sayhear.base.extras import install_command
 
 Samples = npt.NDArray[np.float32]
 

@@ -13,9 +13,9 @@ import numpy as np
 import numpy.typing as npt
 import soundfile
 
-from sayhear import files
 from sayhear.audio.source import Samples
-from sayhear.errors import SayhearError
+from sayhear.base import files
+from sayhear.base.errors import SayhearError
 
 _Append = Callable[[np.ndarray], None]
 _ENCODINGS = {

@@ -7,10 +7,10 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from sayhear import console
+from sayhear.base import console
+from sayhear.base.errors import Interrupted, OptionError, SayhearError
 from sayhear.cli.arguments import parse
 from sayhear.cli.pipes import outliving_readers
-from sayhear.errors import Interrupted, OptionError, SayhearError
 
 _MISTAKE, _KILLED_BY_SIGNAL = 2, 128
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import sayhear
+from sayhear.base.errors import SayhearError, suggest
 from sayhear.cli.commands import (
     align,
     check,
@@ -23,8 +24,7 @@ from sayhear.cli.commands import (
     train,
     transcribe,
 )
-from sayhear.errors import SayhearError, suggest
-from sayhear.formats.kaldi.flags import parse_flags
+from sayhear.tasks.hybrid.kaldi.flags import parse_flags
 
 Command = Callable[[Namespace], int]
 

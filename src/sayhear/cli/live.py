@@ -6,17 +6,17 @@ import dataclasses
 import json
 from argparse import Namespace
 
-from sayhear import console
 from sayhear.audio import Selection
 from sayhear.audio.pipe import ENCODINGS
+from sayhear.base import console
+from sayhear.base.errors import SayhearError, flag, suggest
+from sayhear.base.results import StreamInfo, StreamResult, Transcript
 from sayhear.cli.pipes import reader_has_gone
-from sayhear.errors import SayhearError, flag, suggest
-from sayhear.inference.recognizer import Recognizer
-from sayhear.results import StreamInfo, StreamResult, Transcript
-from sayhear.workflows.live import STANDARD_INPUT, LiveOptions, stream_audio
-from sayhear.workflows.live_stop import Stop
-from sayhear.workflows.load import Companions, load_recognizer
-from sayhear.workflows.transcribe import find_inputs
+from sayhear.commands.live import STANDARD_INPUT, LiveOptions, stream_audio
+from sayhear.commands.live_stop import Stop
+from sayhear.commands.load import LoadOptions, load_recognizer
+from sayhear.commands.transcribe import find_inputs
+from sayhear.tasks.ctc.recognizer import Recognizer
 
 _LIVE_ONLY = ("end_silence", "rate", "encoding")
 
@@ -77,7 +77,7 @@ def refuse_without_stream(options: Namespace) -> None:
         raise SayhearError("there is no AUDIO; name a file, or add --stream to read standard input")
 
 
-def transcribe(options: Namespace, companions: Companions, selection: Selection) -> int:
+def transcribe(options: Namespace, companions: LoadOptions, selection: Selection) -> int:
     """Ctrl-C ends the stream as the end of its audio would, so that its last words are not lost."""
     if options.encoding not in (None, *ENCODINGS):
         raise SayhearError(f"--encoding: '{options.encoding}' is unknown; {suggest(options.encoding, ENCODINGS)}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace, _ArgumentGroup
 from typing import Any
 
-from sayhear.errors import flag
+from sayhear.base.errors import flag
 
 MODEL = "a model, run or exported folder, a .nemo, Kaldi, fairseq or Coqui file, or a Hugging Face folder or name"
 DATA = "a corpus in any format: a listing, a folder, or several joined by commas"

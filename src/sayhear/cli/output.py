@@ -7,8 +7,8 @@ from argparse import Namespace
 from collections.abc import Mapping
 from typing import Any
 
-from sayhear import console
-from sayhear.results import DryRun, TrainResult
+from sayhear.base import console
+from sayhear.base.results import DryRun, TrainResult
 
 SOME_FAILED = 1
 
@@ -45,7 +45,7 @@ def _plan_lines(plan: DryRun) -> list[str]:
 
 
 def show_run(options: Namespace, result: TrainResult | DryRun) -> int:
-    from sayhear.training.launch import launched
+    from sayhear.training.distributed.launch import launched
 
     if (place := launched()) and place[0]:  # the first process speaks for all
         return 0

@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from sayhear import console
-from sayhear.encoding import unicode_encoding_of
-from sayhear.errors import SayhearError
+from sayhear.base import console
+from sayhear.base.encoding import unicode_encoding_of
+from sayhear.base.errors import SayhearError
 
 _CHUNK_BYTES = 1 << 16
 

@@ -8,17 +8,17 @@ from argparse import Namespace
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from sayhear import console
 from sayhear.audio import Selection
+from sayhear.base import console
+from sayhear.base.errors import SayhearError
+from sayhear.base.files import output_file, require_replaceable
+from sayhear.base.results import Transcript
 from sayhear.cli.pipes import reader_has_gone
+from sayhear.commands.transcribe import Input, find_inputs, transcribe_each
 from sayhear.data.readers.locate import folded
-from sayhear.errors import SayhearError
-from sayhear.files import output_file, require_replaceable
-from sayhear.inference.hybrid import HybridRecognizer
-from sayhear.inference.recognizer import Recognizer
-from sayhear.reporting.transcripts import SUFFIXES, ctm_id, write_json, write_transcript
-from sayhear.results import Transcript
-from sayhear.workflows.transcribe import Input, find_inputs, transcribe_each
+from sayhear.runtime.transcripts import SUFFIXES, ctm_id, write_json, write_transcript
+from sayhear.tasks.ctc.recognizer import Recognizer
+from sayhear.tasks.hybrid.recognizer import HybridRecognizer
 
 
 def settle_format(options: Namespace) -> None:

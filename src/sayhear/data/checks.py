@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sayhear import console
 from sayhear.audio import AudioError, audio_seconds, open_audio, to_mono
 from sayhear.audio.reading import no_samples, not_finite
+from sayhear.base import console
 from sayhear.data import limits
 from sayhear.data.columns import Rows
 from sayhear.data.corpus import Clip, Corpus, Problem, Span, in_file_order

@@ -9,10 +9,10 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from sayhear.base.schema import Config
 from sayhear.data.augment import Augmentor
 from sayhear.data.listing import Listing
 from sayhear.data.trim import SilenceTrim
-from sayhear.schema import Config
 
 DEFAULT_BATCH_SECONDS = 60.0  # where no limit is given
 

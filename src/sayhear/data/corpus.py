@@ -15,10 +15,10 @@ import numpy as np
 import numpy.typing as npt
 
 from sayhear.audio import AudioError, AudioSource, Samples, read_channels, resample, to_mono
+from sayhear.base.errors import SayhearError
 from sayhear.data.columns import ROWS_AT_ONCE, GrowingStrings, Strings
 from sayhear.data.origin import Origin
 from sayhear.data.speaker_folders import speaker_folders
-from sayhear.errors import SayhearError
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import numpy.typing as npt
 
+from sayhear.base.errors import SayhearError
 from sayhear.data.config import DataConfig, Source
 from sayhear.data.corpus import Corpus
 from sayhear.data.listing import DefaultSplit
 from sayhear.data.readers import read_corpus
-from sayhear.errors import SayhearError
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,11 +10,11 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from sayhear.base.errors import SayhearError
+from sayhear.base.files import write_bytes
 from sayhear.data.copies import CopyFinder
 from sayhear.data.corpus import Corpus
 from sayhear.data.fingerprints import Fingerprints, Mask
-from sayhear.errors import SayhearError
-from sayhear.files import write_bytes
 
 HISTORY_FILE = "clips.fingerprints"
 

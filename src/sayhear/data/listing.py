@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, model_validator
 
-from sayhear.schema import Config
+from sayhear.base.schema import Config
 
 
 def _as_paths(value: Any) -> str | tuple[str, ...]:

@@ -13,9 +13,9 @@ from typing import TypeVar
 import numpy as np
 import numpy.typing as npt
 
-from sayhear import console
 from sayhear.audio import AudioError, Samples, open_audio
-from sayhear.data.augment import Chain, Occasion
+from sayhear.base import console
+from sayhear.data.augment import AugmentContext, Chain
 from sayhear.data.cache import AudioCache
 from sayhear.data.corpus import Clip
 from sayhear.data.dataset import Dataset
@@ -163,7 +163,7 @@ class Loader:
                     repeats[row] += 1
                     batch_key = (self._seed, key % 2**64)
                     recorded_rate = functools.partial(self._recorded_rate, row)
-                    samples = self._augment(samples, Occasion(batch_key, row, repeats[row], recorded_rate))
+                    samples = self._augment(samples, AugmentContext(batch_key, row, repeats[row], recorded_rate))
             except AudioError as error:
                 faults.append((row, str(error)))
             else:

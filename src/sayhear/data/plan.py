@@ -14,9 +14,9 @@ from typing import overload
 import numpy as np
 import numpy.typing as npt
 
+from sayhear.base.errors import SayhearError
 from sayhear.data.config import DEFAULT_BATCH_SECONDS, DataConfig
 from sayhear.data.dataset import Dataset
-from sayhear.errors import SayhearError
 
 Rows = npt.NDArray[np.int64]
 _Seconds = npt.NDArray[np.float64]

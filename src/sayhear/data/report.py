@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from sayhear.console import clock, counted, printable
+from sayhear.base.console import clock, counted, printable
+from sayhear.base.results import TranscriptMatch
 from sayhear.data.corpus import Corpus, Problem, in_file_order
-from sayhear.results import TranscriptMatch
 from sayhear.text.tags import count_tags, describe_tags
 
 _EDGES_SECONDS = (0, 1, 2, 3, 5, 8, 12, 16, 20, 30, 60, math.inf)

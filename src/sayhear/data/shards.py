@@ -15,14 +15,14 @@ from typing import Any
 import numpy as np
 import yaml
 
-from sayhear import console, files
 from sayhear.audio import lossless_bytes, open_audio
+from sayhear.base import console, files
+from sayhear.base.errors import SayhearError
 from sayhear.data import limits
 from sayhear.data.checks import verify_rows
 from sayhear.data.corpus import Clip, Corpus, Problem, Span
 from sayhear.data.readers.archives import PACK_DESCRIPTION, PACK_FORMAT, PACK_VERSION
 from sayhear.data.readers.manifests import SHARDED_MANIFESTS, TARRED_MANIFEST
-from sayhear.errors import SayhearError
 
 _SECONDS_PER_SHARD = 2 * 3600
 

@@ -7,8 +7,8 @@ from collections import Counter
 import numpy as np
 import numpy.typing as npt
 
+from sayhear.base.errors import SayhearError
 from sayhear.data.dataset import Dataset
-from sayhear.errors import SayhearError
 
 # With fewer equally large speakers than this, one of them is too much to lose and too odd to judge by.
 _ENOUGH_SPEAKERS = 8

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from sayhear.audio import Samples
-from sayhear.schema import Config
+from sayhear.base.schema import Config
 
 _POWER_FLOOR = 1e-10
 

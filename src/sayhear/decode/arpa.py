@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from sayhear import console
+from sayhear.base import console
+from sayhear.base.errors import SayhearError
+from sayhear.base.files import BLANK_MARK, output_file
 from sayhear.data.readers.lines import TextFile, is_decoded
 from sayhear.decode.ngrams import END, NEVER, Grams, NgramModel
-from sayhear.errors import SayhearError
-from sayhear.files import BLANK_MARK, output_file
 
 _Lines = Iterator[tuple[int, str]]
 _COUNT = re.compile(r"ngram\s+(\d{1,3})\s*=\s*(\d{1,18})")

@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 import numpy.typing as npt
 
-from sayhear import console
+from sayhear.base import console
+from sayhear.base.errors import SayhearError
+from sayhear.base.extras import kaldi_library
 from sayhear.data.readers.lines import TextFile, is_decoded
 from sayhear.decode.fst import read_fst
-from sayhear.errors import SayhearError
-from sayhear.extras import kaldi_library
 
 _FRAMES_AT_ONCE, _MIN_ACTIVE = 500, 200
 

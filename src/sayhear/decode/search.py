@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 import numpy.typing as npt
 
-from sayhear import console
+from sayhear.base import console
+from sayhear.base.errors import SayhearError
 from sayhear.data.readers.lines import TextFile, is_decoded
 from sayhear.decode.arpa import read_arpa
 from sayhear.decode.beam import Hypothesis, beam_search
@@ -20,7 +21,6 @@ from sayhear.decode.scorer import TextScorer, piece_numbers
 from sayhear.decode.settings import LM_WEIGHTS, SearchConfig
 from sayhear.decode.spelling import Speller
 from sayhear.decode.vocabulary import Vocabulary
-from sayhear.errors import SayhearError
 from sayhear.text.tokenizers import Tokenizer
 from sayhear.text.tokenizers.base import is_tag
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from sayhear.schema import Config
+from sayhear.base.schema import Config
 
 _Weight = Annotated[float, Field(ge=-1000, le=1000)]
 LM_WEIGHTS = ("lm_weight", "word_bonus", "unknown_penalty")

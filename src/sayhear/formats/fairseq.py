@@ -11,15 +11,15 @@ from typing import Any
 
 from torch import Tensor
 
-from sayhear import yaml_config
-from sayhear.errors import SayhearError, error_list
+from sayhear.base import yaml_config
+from sayhear.base.errors import SayhearError, error_list
 from sayhear.formats import wav2vec2_weights
 from sayhear.formats.keys import Findings, Section
 from sayhear.formats.letters import letter_tokenizer
 from sayhear.formats.pickles import is_state_dict, setting
-from sayhear.inference.folder import Stored, blank_model
 from sayhear.models.ctc import CtcConfig
 from sayhear.models.wav2vec2 import PretrainedConfig, WaveformConfig
+from sayhear.runtime.folder import Stored, blank_model
 from sayhear.text.tokenizers import Tokenizer
 
 _DICTIONARY = "dict.ltr.txt"

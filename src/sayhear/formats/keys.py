@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from sayhear.errors import suggest
-from sayhear.schema import Config, explain
+from sayhear.base.errors import suggest
+from sayhear.base.schema import Config, explain
 
 C = TypeVar("C", bound=Config)
 

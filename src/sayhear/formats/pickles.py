@@ -12,7 +12,7 @@ from typing import IO, Any
 import torch
 from torch import Tensor
 
-from sayhear.errors import SayhearError
+from sayhear.base.errors import SayhearError
 
 _ZIP, _PICKLE = b"PK\x03\x04", b"\x80\x02\x8a\x0a"  # the older format opens with a pickled magic number
 _PICKLES_IN_THE_OLDER_FORMAT = 4

@@ -10,12 +10,12 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from sayhear.console import some_of
-from sayhear.errors import SayhearError
-from sayhear.inference.folder import Model
-from sayhear.inference.weights import misfits, require_finite
+from sayhear.base.console import some_of
+from sayhear.base.errors import SayhearError
 from sayhear.models.ctc import CtcModel
 from sayhear.models.wav2vec2 import WaveformConfig
+from sayhear.nn.weights import misfits, require_finite
+from sayhear.runtime.folder import Model
 
 Tool = Literal["huggingface", "fairseq", "nemo"]
 

@@ -8,16 +8,16 @@ import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat, ValidationError, field_validator, model_validator
 from torch import Tensor, nn
 
+from sayhear.base.schema import Config, explain
 from sayhear.decode.settings import SearchConfig
 from sayhear.models.conformer import ConformerConfig, ConformerEncoder
-from sayhear.models.gated_conv import GatedConvConfig, GatedConvEncoder
-from sayhear.models.jasper import JasperConfig, JasperEncoder
+from sayhear.models.gated_conv.encoder import GatedConvConfig, GatedConvEncoder
+from sayhear.models.jasper.encoder import JasperConfig, JasperEncoder
 from sayhear.models.sizes import require_buildable, require_same_width
 from sayhear.models.wav2vec2 import TransformerConfig, TransformerEncoder, WaveformConfig, WaveformFeatures
 from sayhear.nn.dropout import Dropout, Rate
 from sayhear.nn.init import InitMode, initialize
 from sayhear.nn.mel import MelConfig, MelFeatures
-from sayhear.schema import Config, explain
 
 
 class CtcConfig(Config):

@@ -10,10 +10,10 @@ import torch.nn.functional as F
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
+from sayhear.base.schema import Config
 from sayhear.models.sizes import require_buildable
 from sayhear.nn.conv import KernelSize
 from sayhear.nn.spectrogram import SpectrogramConfig
-from sayhear.schema import Config
 
 _Size = Annotated[int, Field(gt=0, le=1024)]
 _SLOPE, _LAST_SLOPE, _OUTER_KERNEL, _EDGE_FRAMES = 0.1, 0.01, 7, 5

@@ -11,9 +11,9 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor, nn
 
+from sayhear.base.schema import Config
 from sayhear.models.nnet3 import Network, NetworkConfig
 from sayhear.nn.kaldi_features import KaldiFeatureConfig
-from sayhear.schema import Config
 
 _CHUNKS_AT_ONCE = 64
 

@@ -16,7 +16,7 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from sayhear.errors import SayhearError
+from sayhear.base.errors import SayhearError
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 

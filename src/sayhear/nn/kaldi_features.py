@@ -9,8 +9,8 @@ import numpy.typing as npt
 from pydantic import Field, NonNegativeFloat, model_validator
 
 from sayhear.audio import Samples
-from sayhear.extras import kaldi_library
-from sayhear.schema import Config
+from sayhear.base.extras import kaldi_library
+from sayhear.base.schema import Config
 
 Features = npt.NDArray[np.float32]
 Statistics = npt.NDArray[np.float64]  # (2, width + 1): sums with the count, and sums of squares

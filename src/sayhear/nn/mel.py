@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
+from sayhear.base.schema import Config
 from sayhear.nn.padding import frame_mask
-from sayhear.schema import Config
 
 
 class MelConfig(Config):

@@ -10,8 +10,8 @@ import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor
 
+from sayhear.base.schema import Config
 from sayhear.nn.device import sent
-from sayhear.schema import Config
 
 Spans = npt.NDArray[np.bool_]
 

@@ -8,7 +8,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 from torch import Tensor
 
-from sayhear.schema import Config
+from sayhear.base.schema import Config
 
 
 class SpecAugmentConfig(Config):

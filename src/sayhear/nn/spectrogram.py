@@ -10,9 +10,9 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
+from sayhear.base.schema import Config
 from sayhear.nn.mel import MelConfig, MelFeatures, mel_filters
 from sayhear.nn.padding import frame_mask
-from sayhear.schema import Config
 
 # The keys that decide which sound a mel stands for. The others only choose its units.
 ANALYSIS_KEYS = (

@@ -8,8 +8,8 @@ import re
 import socket
 from collections.abc import Sequence
 
-from sayhear import console
-from sayhear.errors import SayhearError
+from sayhear.base import console
+from sayhear.base.errors import SayhearError
 from sayhear.serve.settings import KEY_VARIABLE, Access
 
 _ORIGIN = re.compile(r"([a-z][a-z0-9+.-]*://(?:[\w.-]+|\[[0-9a-f:.]+\]))(:\d+)?/?", re.ASCII)

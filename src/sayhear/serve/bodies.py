@@ -12,8 +12,8 @@ from starlette.datastructures import FormData
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
-from sayhear import console
-from sayhear.errors import suggest
+from sayhear.base import console
+from sayhear.base.errors import suggest
 from sayhear.serve.replies import Refusal
 from sayhear.serve.settings import Limits
 

@@ -14,15 +14,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from sayhear import console
+from sayhear.base import console
+from sayhear.base.errors import SayhearError, flag
+from sayhear.base.results import StreamInfo
+from sayhear.commands.load import LoadOptions, load
 from sayhear.decode.settings import SearchConfig
-from sayhear.errors import SayhearError, flag
-from sayhear.inference.hybrid import DecodingConfig, HybridRecognizer
-from sayhear.inference.recognizer import Recognizer
-from sayhear.inference.voice import Voice
-from sayhear.results import StreamInfo
 from sayhear.serve.replies import Refusal
-from sayhear.workflows.load import Companions, load
+from sayhear.tasks.ctc.recognizer import Recognizer
+from sayhear.tasks.hybrid.recognizer import DecodingConfig, HybridRecognizer
+from sayhear.tasks.tts.voice import Voice
 
 _NAMED = re.compile(r"([\w.:-]+)=(.+)", re.DOTALL)
 _SAYS_NOTHING = re.compile(r"model|run|final|best_model|checkpoint")
@@ -115,16 +115,16 @@ def sources_by_name(arguments: Sequence[str]) -> dict[str, str]:
     return sources
 
 
-def _share_of(source: str, given: Companions) -> Companions:
+def _share_of(source: str, given: LoadOptions) -> LoadOptions:
     """The options that a model of its kind takes. Only loading tells the kind."""
     with redirect_stderr(io.StringIO()):  # the real load says it all again
-        model = load(source, "cpu", Companions())
+        model = load(source, "cpu", LoadOptions())
     if isinstance(model, Voice):
-        return Companions(given.vocoder, given.lexicon)
+        return LoadOptions(given.vocoder, given.lexicon)
     hybrid = isinstance(model, HybridRecognizer)
     known = (DecodingConfig if hybrid else SearchConfig).model_fields
     decoding = {name: value for name, value in (given.decoding or {}).items() if name in known}
-    return Companions(graph=given.graph, decoding=decoding) if hybrid else Companions(lm=given.lm, decoding=decoding)
+    return LoadOptions(graph=given.graph, decoding=decoding) if hybrid else LoadOptions(lm=given.lm, decoding=decoding)
 
 
 def _ready(name: str, model: Recognizer | HybridRecognizer | Voice, speaker: str | None) -> Served:
@@ -142,7 +142,7 @@ def _ready(name: str, model: Recognizer | HybridRecognizer | Voice, speaker: str
     return ServedRecognizer(name, model, model.stream().info, searches=model._search is not None)
 
 
-def load_catalog(arguments: Sequence[str], device: str | None, given: Companions, speaker: str | None) -> Catalog:
+def load_catalog(arguments: Sequence[str], device: str | None, given: LoadOptions, speaker: str | None) -> Catalog:
     """An option goes to every model that takes it, and must have one."""
     sources = sources_by_name(arguments)
     shares = dict.fromkeys(sources, given)

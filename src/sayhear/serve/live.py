@@ -17,16 +17,16 @@ from sayhear.audio import Samples
 from sayhear.audio.downmix import Downmix
 from sayhear.audio.pipe import ENCODINGS, RawFormat, has_header
 from sayhear.audio.source import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
-from sayhear.errors import suggest
-from sayhear.inference.live.stream import Stream
-from sayhear.inference.recognizer import Recognizer
-from sayhear.results import StreamResult
+from sayhear.base.errors import suggest
+from sayhear.base.results import StreamResult
 from sayhear.serve.bodies import Parameters
 from sayhear.serve.catalog import Catalog
 from sayhear.serve.replies import Refusal, as_refusal
 from sayhear.serve.settings import Limits
 from sayhear.serve.uploads import audio_too_long
 from sayhear.serve.work import Check, Lane, Places, race
+from sayhear.tasks.ctc.recognizer import Recognizer
+from sayhear.tasks.ctc.streaming.stream import Stream
 
 MESSAGE_BYTES = 1 << 20
 _PROTOCOL, _CLOSED_BY_STATUS = "sayhear", 4000

@@ -11,7 +11,7 @@ from typing import Any
 from starlette.responses import Response
 from starlette.types import Send
 
-from sayhear import console
+from sayhear.base import console
 
 MODEL_HEADER, WARNING_HEADER = "Sayhear-Model", "Sayhear-Warning"
 _RETRY_SECONDS, _LONGEST_WARNINGS = 2, 2000

@@ -16,9 +16,9 @@ from starlette.types import Send
 from sayhear.audio import Samples, audio_writer
 from sayhear.audio.blocks import resampled_blocks
 from sayhear.audio.writing import as_int16
-from sayhear.errors import SayhearError
-from sayhear.extras import install_command
-from sayhear.inference.exported.session import GraphError
+from sayhear.base.errors import SayhearError
+from sayhear.base.extras import install_command
+from sayhear.runtime.onnx_session import GraphError
 from sayhear.serve.bodies import Parameters, read_json, text_too_long
 from sayhear.serve.catalog import Catalog, ServedVoice
 from sayhear.serve.jobs import JobRoute

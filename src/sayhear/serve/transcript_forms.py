@@ -10,9 +10,9 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sayhear.reporting.subtitles import cues
-from sayhear.reporting.transcripts import write_transcript
-from sayhear.results import Transcript, Word
+from sayhear.base.results import Transcript, Word
+from sayhear.runtime.subtitles import cues
+from sayhear.runtime.transcripts import write_transcript
 
 _LEAST_CONFIDENCE = 1e-4
 

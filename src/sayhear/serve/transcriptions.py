@@ -15,8 +15,7 @@ from starlette.responses import Response
 from starlette.types import Send
 
 from sayhear.audio.blocks import read_blocks
-from sayhear.inference.recognizer import Recognizer
-from sayhear.results import Transcript
+from sayhear.base.results import Transcript
 from sayhear.serve.bodies import Parameters, read_form
 from sayhear.serve.catalog import Catalog, ServedRecognizer
 from sayhear.serve.jobs import JobRoute
@@ -26,6 +25,7 @@ from sayhear.serve.settings import Limits
 from sayhear.serve.transcript_forms import as_json, as_text, as_verbose_json
 from sayhear.serve.uploads import blaming, store_and_measure
 from sayhear.serve.work import Check, Lane, Places
+from sayhear.tasks.ctc.recognizer import Recognizer
 
 _SHORT_SECONDS, _DELTA_SECONDS = 60.0, 4
 _LONGEST_HYBRID_SECONDS = 300.0  # a Kaldi model hears a recording whole, in memory that grows with it

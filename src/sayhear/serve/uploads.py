@@ -13,7 +13,7 @@ import numpy as np
 
 from sayhear.audio import AudioError, AudioSource, open_audio
 from sayhear.audio.reading import no_samples, not_finite
-from sayhear.errors import SayhearError
+from sayhear.base.errors import SayhearError
 from sayhear.serve.replies import Refusal
 
 _STEP_SECONDS = 0.05

@@ -13,10 +13,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StrictBool, StringConstraints
 
-from sayhear.schema import Config
-from sayhear.spelling import JOINERS, PunctuationRemover, is_gap, is_invisible, lower
+from sayhear.base.schema import Config
 from sayhear.text.dotless import is_turkic, lower_dotless
 from sayhear.text.english import spell_out
+from sayhear.text.spelling import JOINERS, PunctuationRemover, is_gap, is_invisible, lower
 from sayhear.text.tags import Aside, may_have_tags, remove, tags_in
 
 _WORDS_REMEMBERED = 200_000

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from sayhear.errors import SayhearError
+from sayhear.base.errors import SayhearError
 from sayhear.text.normalize import Normalizer, TextConfig
 from sayhear.text.tokenizers import Tokenizer
 

@@ -13,7 +13,7 @@ from typing import Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from sayhear.schema import Config
+from sayhear.base.schema import Config
 
 
 class AveragingConfig(Config):

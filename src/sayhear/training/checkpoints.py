@@ -10,9 +10,9 @@ import torch
 from pydantic import BaseModel, Field, ValidationError
 from torch import Tensor, nn
 
-from sayhear import console
-from sayhear.errors import SayhearError
-from sayhear.inference.weights import checksum, misfits, read_tensors, write_tensors
+from sayhear.base import console
+from sayhear.base.errors import SayhearError
+from sayhear.nn.weights import checksum, misfits, read_tensors, write_tensors
 from sayhear.training.precision import LossScale
 
 FORMAT_VERSION = 1

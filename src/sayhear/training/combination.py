@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from sayhear import console
+from sayhear.base import console
 from sayhear.training.checkpoints import Checkpoints, State, Tensors, copied
 from sayhear.training.job import AnyJob
 from sayhear.training.validation import validate

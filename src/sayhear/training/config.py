@@ -14,9 +14,9 @@ from pydantic import (
     model_validator,
 )
 
-from sayhear.schema import Config
+from sayhear.base.schema import Config
 from sayhear.training.averaging import AveragingConfig
-from sayhear.training.dropout_schedule import ScheduleText
+from sayhear.training.optim.dropout_schedule import ScheduleText
 from sayhear.training.precision import LossScaleConfig, PrecisionName
 from sayhear.training.weights_and_biases import WandbConfig
 

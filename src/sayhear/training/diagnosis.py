@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from sayhear.training.checkpoints import Score
-from sayhear.training.schedules import Schedule
+from sayhear.training.optim.schedules import Schedule
 from sayhear.training.sync import Turn
 
 Alarms = dict[str, str]  # a warning for each kind of trouble

@@ -14,9 +14,9 @@ import numpy.typing as npt
 from sayhear.data.dataset import Dataset
 from sayhear.data.loader import AudioBatch, Loader
 from sayhear.data.plan import plan_epoch, plan_in_order
-from sayhear.tasks.base import Batch
 from sayhear.training.averaging import Share, Visits
 from sayhear.training.job import Job
+from sayhear.training.task import Batch
 
 Rows = npt.NDArray[np.int64]
 

@@ -8,16 +8,16 @@ from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
-from sayhear.tasks.base import B, Task
 from sayhear.training.averaging import Round, RoundPlan, Share, Visits
 from sayhear.training.checkpoints import State
 from sayhear.training.config import TrainerConfig
-from sayhear.training.dropout_schedule import DropoutSchedule
 from sayhear.training.length import step_limit
 from sayhear.training.memory import Room
-from sayhear.training.optimizers import OptimizerConfig
+from sayhear.training.optim.dropout_schedule import DropoutSchedule
+from sayhear.training.optim.optimizers import OptimizerConfig
+from sayhear.training.optim.schedules import Schedule, ScheduleConfig
 from sayhear.training.precision import Precision
-from sayhear.training.schedules import Schedule, ScheduleConfig
+from sayhear.training.task import B, Task
 
 B_co = TypeVar("B_co", covariant=True)
 

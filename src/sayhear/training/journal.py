@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from sayhear import console
+from sayhear.base import console
 from sayhear.training.checkpoints import Score, State
 from sayhear.training.config import VALIDATIONS_REMEMBERED
 from sayhear.training.diagnosis import Diagnosis, overfitting
@@ -29,7 +29,7 @@ def _shown(figures: Mapping[str, float]) -> str:
     return "  ".join(shown)
 
 
-class Journal:
+class MetricsLogger:
     """For one sitting. What must outlast that goes into `state`."""
 
     def __init__(self, job: AnyJob, run: Path, state: State) -> None:

@@ -9,16 +9,16 @@ from pathlib import Path
 
 import torch
 
-from sayhear import console
-from sayhear.errors import SayhearError
-from sayhear.inference.weights import non_finite
+from sayhear.base import console
+from sayhear.base.errors import SayhearError
+from sayhear.nn.weights import non_finite
 from sayhear.training.checkpoints import Checkpoints, Kind, Score, State, copied, last_checkpoints
 from sayhear.training.job import AnyJob
 from sayhear.training.memory import out_of_memory
 from sayhear.training.sync import AFTER_DIVERGING
 
 
-class Keeper:
+class CheckpointManager:
     def __init__(self, job: AnyJob, run: Path, optimizer: torch.optim.Optimizer) -> None:
         self._job, self._run, self._config, self._model = job, run, job.config, job.task.model
         self.monitor = job.config.monitor or job.task.monitor

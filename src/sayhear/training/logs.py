@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sayhear.files import write_bytes
+from sayhear.base.files import write_bytes
 from sayhear.training.config import TrainerConfig
 from sayhear.training.weights_and_biases import WandbLog
 

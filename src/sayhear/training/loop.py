@@ -9,22 +9,22 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from sayhear import console
-from sayhear.errors import Interrupted, SayhearError
+from sayhear.base import console
+from sayhear.base.errors import Interrupted, SayhearError
 from sayhear.training.checkpoints import Score, State, copied
 from sayhear.training.combination import combine, is_part
+from sayhear.training.distributed.messages import TrainingAborted
+from sayhear.training.distributed.peers import ALONE, Peers
+from sayhear.training.distributed.team import Team
 from sayhear.training.interrupts import stop_requests
 from sayhear.training.job import AnyJob
-from sayhear.training.journal import Journal
-from sayhear.training.keeper import Keeper
+from sayhear.training.journal import MetricsLogger
+from sayhear.training.keeper import CheckpointManager
 from sayhear.training.length import RunLength
-from sayhear.training.messages import Stuck
-from sayhear.training.optimizers import build_optimizer
-from sayhear.training.peers import ALONE, Peers
+from sayhear.training.optim.optimizers import build_optimizer
 from sayhear.training.precision import LossScale
 from sayhear.training.rounds import every_round
 from sayhear.training.sync import every_step, try_largest
-from sayhear.training.team import Team
 from sayhear.training.validation import validate_together
 
 
@@ -47,7 +47,7 @@ class Trainer:
         self._job, self._run, self._config, self._model = job, run, job.config, job.task.model
         self._team, self._peers, self._on_save = team or Team(), peers, on_save or (lambda state: None)
         self._optimizer = build_optimizer(job.optimizer, self._model)
-        self._keeper = Keeper(job, run, self._optimizer)
+        self._keeper = CheckpointManager(job, run, self._optimizer)
         self.state: State = self._keeper.resume()
         self._length, self._saved_at, self.paused = RunLength(job.config), time.monotonic(), False
         if not job.precision.needs_scaling:
@@ -84,7 +84,7 @@ class Trainer:
         with self._keeper.explaining():
             try:
                 return self._fit(started, last_round)
-            except Stuck as cause:
+            except TrainingAborted as cause:
                 raise SayhearError(f"{self._run}: {cause}") from None
 
     def _fit(self, started: float, last_round: float) -> dict[str, float]:
@@ -103,10 +103,10 @@ class Trainer:
             try_largest(job, (steps or math.inf) - state.step)
         self._length.begin(started, steps, state.spent_seconds, finished)
         if not finished or state.unscored:
-            with closing(Journal(job, self._run, state)) as journal:
+            with closing(MetricsLogger(job, self._run, state)) as journal:
                 try:
                     self._sit(journal, 0 if finished else last_round)
-                except Stuck:
+                except TrainingAborted:
                     self._save()
                     raise
                 if state.step and not state.audio_seconds and state.rounds < last_round:
@@ -117,7 +117,7 @@ class Trainer:
             self._combine()
         return self._keeper.publish(state, keep=True)
 
-    def _sit(self, journal: Journal, last_round: float) -> None:
+    def _sit(self, journal: MetricsLogger, last_round: float) -> None:
         state = self.state
         if state.unscored or (self._config.validate_every_rounds and state.latest is None):
             self._validate_and_save(journal)
@@ -126,7 +126,7 @@ class Trainer:
         if state.rounds < last_round and not self._keeper.out_of_patience(state):
             self._train(journal, last_round)
 
-    def _train(self, journal: Journal, last_round: float) -> None:
+    def _train(self, journal: MetricsLogger, last_round: float) -> None:
         state, job = self.state, self._job
         self._model.train()
         total = self._total(at_least=state.step + 1)
@@ -185,7 +185,7 @@ class Trainer:
         guess = valid.seconds * state.train_seconds / max(state.audio_seconds, 1) / 3 if valid else 0.0
         return max(self._length.total(state.step, guess), at_least)
 
-    def _validate_and_save(self, journal: Journal) -> None:
+    def _validate_and_save(self, journal: MetricsLogger) -> None:
         started, state = time.monotonic(), self.state
         state.unscored = True
         if self._job.valid is not None or self._job.seen is not None:

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import torch
 
-from sayhear import console
-from sayhear.tasks.base import B
-from sayhear.training.messages import Stuck
+from sayhear.base import console
+from sayhear.training.distributed.messages import TrainingAborted
+from sayhear.training.task import B
 
 _SIGNS = ("can't allocate memory", "out of memory", "bad_alloc", "ALLOC_FAILED", "could not create a primitive")
 
@@ -22,7 +22,7 @@ def out_of_memory(error: BaseException) -> bool:
 def halves_of(batch: B) -> Sequence[B]:
     """Of a batch that has not fitted."""
     if not (halves := batch.halves()):
-        raise Stuck(
+        raise TrainingAborted(
             f"{batch.names[0]} ({batch.seconds:.1f} s) does not fit the memory even alone; leave such clips out "
             "with max_seconds, or free some memory"
         )

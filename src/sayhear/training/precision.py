@@ -8,8 +8,8 @@ from typing import Literal, Self
 import torch
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, model_validator
 
+from sayhear.base.schema import Config
 from sayhear.nn.device import cpu_capabilities
-from sayhear.schema import Config
 
 PrecisionName = Literal["float32", "bf16", "fp16", "auto"]
 

@@ -15,16 +15,16 @@ from typing import Any
 
 import torch
 
-from sayhear import console
-from sayhear.inference.weights import non_finite
-from sayhear.tasks.base import Position
+from sayhear.base import console
+from sayhear.nn.weights import non_finite
 from sayhear.training.averaging import Round
 from sayhear.training.checkpoints import State, Tensors, copied, restore, snapshot
+from sayhear.training.distributed.messages import Message, TrainingAborted
+from sayhear.training.distributed.team import Team
 from sayhear.training.job import AnyJob
-from sayhear.training.messages import Message, Stuck
 from sayhear.training.precision import LossScale
 from sayhear.training.sync import AFTER_DIVERGING, MOST_FAILED_STEPS_IN_A_ROW, Turn, take_step
-from sayhear.training.team import Team
+from sayhear.training.task import Position
 
 _STEPS_BEFORE_ANY_IS_TIMED = 10  # of one job
 
@@ -91,7 +91,7 @@ def _accepted(results: list[_Result], own: Round, state: State, tolerance: float
     if not math.isfinite(best.loss) or (first is not None and best.loss > first + max(3 * abs(first), 10)):
         sign = f"a loss of {best.loss:.3g}, up from {first:.3g}" if math.isfinite(best.loss) else "no finite result"
         who = "its one job" if own.jobs == 1 else f"all {own.jobs} jobs"
-        raise Stuck(f"in iteration {own.index}, {who} diverged, with {sign}; {AFTER_DIVERGING}")
+        raise TrainingAborted(f"in iteration {own.index}, {who} diverged, with {sign}; {AFTER_DIVERGING}")
     for number, result in enumerate(results, 1):
         if result.loss > best.loss + tolerance and not own.fresh:
             console.warn(
@@ -132,7 +132,7 @@ def every_round(
             found = {number: result for answer in answers for number, result in answer["results"].items()}
             results = [_Result(**found[n] | {"turn": Turn(**found[n]["turn"])}) for n in range(own.jobs)]
             accepted = _accepted(results, own, state, job.plan.config.tolerance)
-        except (_Abandoned, Stuck):
+        except (_Abandoned, TrainingAborted):
             restore(start, model, optimizer)
             if not stopped():  # the signal may have ended a helper first
                 raise

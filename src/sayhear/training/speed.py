@@ -9,12 +9,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from sayhear.data.loader import AudioBatch
-from sayhear.tasks.base import Batch, Position
 from sayhear.training.averaging import Share
 from sayhear.training.feed import TrainFeed
 from sayhear.training.job import AnyJob
-from sayhear.training.optimizers import build_optimizer
+from sayhear.training.optim.optimizers import build_optimizer
 from sayhear.training.step import update
+from sayhear.training.task import Batch, Position
 
 _TRIAL_SECONDS = 3.0
 _LATE = 10**9

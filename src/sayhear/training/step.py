@@ -12,14 +12,14 @@ import numpy as np
 import torch
 
 from sayhear.nn.dropout import BATCH_DRAWS
-from sayhear.tasks.base import Position, Tallies, Task
 from sayhear.training.config import TrainerConfig
-from sayhear.training.max_change import ChangeLimit
+from sayhear.training.distributed.messages import TrainingAborted
+from sayhear.training.distributed.peers import ALONE, Peers
 from sayhear.training.memory import Room, out_of_memory
-from sayhear.training.messages import Stuck
-from sayhear.training.peers import ALONE, Peers
+from sayhear.training.optim.max_change import ChangeLimit
+from sayhear.training.optim.summed_sgd import SummedSGD
 from sayhear.training.precision import Precision
-from sayhear.training.summed_sgd import SummedSGD
+from sayhear.training.task import Counts, Position, Task
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Update:
 
     loss: float
     grad_norm: float
-    tallies: Tallies
+    tallies: Counts
     seconds: float = 0.0
 
     @property
@@ -127,7 +127,7 @@ class Passes:
                     raise
             self.undo()  # out here, as the error holds on to the failed pass's tensors
             if self._peers.shares_norms:
-                raise Stuck(
+                raise TrainingAborted(
                     "a batch does not fit the memory, and cannot be split while batch norms are shared; "
                     "set trainer.sync_batch_norm=false"
                 )

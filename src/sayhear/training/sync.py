@@ -12,17 +12,17 @@ from typing import Any
 
 import torch
 
-from sayhear import console
-from sayhear.tasks.base import Position, Tallies
+from sayhear.base import console
 from sayhear.training.averaging import Share
 from sayhear.training.checkpoints import State, snapshot
-from sayhear.training.dealing import pieces
+from sayhear.training.distributed.dealing import pieces
+from sayhear.training.distributed.messages import TrainingAborted
+from sayhear.training.distributed.peers import ALONE, Peers
 from sayhear.training.feed import TrainFeed
 from sayhear.training.job import AnyJob
-from sayhear.training.messages import Stuck
-from sayhear.training.peers import ALONE, Peers
 from sayhear.training.precision import LossScale
 from sayhear.training.step import Passes, Piece, Setting, as_pieces, update
+from sayhear.training.task import Counts, Position
 
 MOST_FAILED_STEPS_IN_A_ROW = 20
 AFTER_DIVERGING = "lower the rate and give --out a new folder"
@@ -40,7 +40,7 @@ class Turn:
     failed_in_a_row: int = 0
     overflows: int = 0
     skipped: list[tuple[int, list[str]]] = field(default_factory=list)  # steps that were not finite, with their clips
-    tallies: Tallies = field(default_factory=dict)  # of the latest update, as are the figures
+    tallies: Counts = field(default_factory=dict)  # of the latest update, as are the figures
     figures: dict[str, float] = field(default_factory=dict)
 
 
@@ -126,5 +126,5 @@ def every_step(job: AnyJob, optimizer: torch.optim.Optimizer, state: State, team
                     state.step -= failed
                     diverged = f"training has diverged; {AFTER_DIVERGING}"
                     cause = diverged if turn.skipped else "no clip can be read; restore them"
-                    raise Stuck(f"{failed} steps in a row failed: {cause}")
+                    raise TrainingAborted(f"{failed} steps in a row failed: {cause}")
                 total = yield turn

@@ -7,13 +7,13 @@ from collections import Counter, defaultdict
 
 import torch
 
-from sayhear.tasks.base import B, Tallies, Task, worst_of
+from sayhear.training.distributed.peers import ALONE, Peers
 from sayhear.training.job import Scored
 from sayhear.training.memory import halves_of, out_of_memory
-from sayhear.training.peers import ALONE, Peers
+from sayhear.training.task import B, Counts, Task, worst_of
 
 
-def _tallied(task: Task[B], batch: B) -> list[Tallies]:
+def _tallied(task: Task[B], batch: B) -> list[Counts]:
     """In parts, if it does not fit the memory."""
     try:
         return [task.evaluate(batch)]

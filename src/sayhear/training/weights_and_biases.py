@@ -10,10 +10,10 @@ from typing import Any, Literal
 
 import yaml
 
-from sayhear import console
-from sayhear.extras import install_command
-from sayhear.files import write_bytes
-from sayhear.schema import Config
+from sayhear.base import console
+from sayhear.base.extras import install_command
+from sayhear.base.files import write_bytes
+from sayhear.base.schema import Config
 
 
 class WandbConfig(Config):

@@ -7,12 +7,12 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-from sayhear import console
 from sayhear.api.aligning import align
+from sayhear.base import console
+from sayhear.base.errors import SayhearError
+from sayhear.base.results import Alignment
 from sayhear.cli.options import add_device, add_selection
 from sayhear.cli.output import SOME_FAILED, show
-from sayhear.errors import SayhearError
-from sayhear.results import Alignment
 
 SUMMARY = "find the times of a known text, and cut a long recording into a corpus"
 
@@ -52,7 +52,7 @@ def _summary(result: Alignment) -> str:
 
 
 def run(options: Namespace) -> int:
-    from sayhear.reporting.transcripts import write_transcript
+    from sayhear.runtime.transcripts import write_transcript
 
     if options.json and options.format not in (None, "json"):
         raise SayhearError(f"--json and --format {options.format} are two forms of output; give one")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import shlex
 from argparse import ArgumentParser, Namespace
 
-from sayhear import console
 from sayhear.api.runs import demo
+from sayhear.base import console
 from sayhear.cli.options import (
     add_device,
 )

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from sayhear import console
 from sayhear.api.scoring import evaluate
+from sayhear.base import console
+from sayhear.base.results import TunedEvaluation, VoiceEvaluation
 from sayhear.cli.options import (
     DATA,
     MODEL,
@@ -19,7 +20,6 @@ from sayhear.cli.options import (
     listing_of,
 )
 from sayhear.cli.output import SOME_FAILED, show
-from sayhear.results import TunedEvaluation, VoiceEvaluation
 
 SUMMARY = "measure WER and CER of a recogniser or a voice"
 

@@ -19,7 +19,7 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    from sayhear.workflows.export import export
+    from sayhear.commands.export import export
 
     result = export(options.model, options.to, Path(options.out), options.int8)
     value = {"model": str(result.model), "checks": list(map(vars, result.checks)), "warnings": result.warnings}

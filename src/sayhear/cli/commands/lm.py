@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from sayhear import console
 from sayhear.api.corpora import lm
+from sayhear.base import console
 from sayhear.cli.options import add_listing, listing_of
 from sayhear.cli.output import show
 

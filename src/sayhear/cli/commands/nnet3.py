@@ -8,7 +8,7 @@ from sayhear.cli.options import (
     add_dry_run,
 )
 from sayhear.cli.output import show_run
-from sayhear.formats.kaldi.flags import FLAGS, OTHER_NAMES
+from sayhear.tasks.hybrid.kaldi.flags import FLAGS, OTHER_NAMES
 
 SUMMARY = "train a Kaldi hybrid, with the flags of train_dnn.py or train_rnn.py"
 
@@ -24,6 +24,6 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    from sayhear.workflows.nnet3 import nnet3
+    from sayhear.commands.nnet3 import nnet3
 
     return show_run(options, nnet3(options.flags, options.dry_run))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from sayhear import console
 from sayhear.api.corpora import pack
+from sayhear.base import console
 from sayhear.cli.options import (
     DATA,
     add_listing,

@@ -7,10 +7,10 @@ import math
 import os
 from argparse import ArgumentParser, Namespace
 
-from sayhear import console
+from sayhear.base import console
+from sayhear.base.errors import SayhearError, flag
+from sayhear.base.extras import library
 from sayhear.cli.options import MODEL, add_device, add_graph, add_search, add_voice, decoding_of
-from sayhear.errors import SayhearError, flag
-from sayhear.extras import library
 from sayhear.serve.settings import KEY_VARIABLE, Limits
 
 SUMMARY = "serve models over OpenAI's audio API, a WebSocket and a web page"
@@ -66,11 +66,11 @@ def run(options: Namespace) -> int:
     hosts, origins = options.allow_host or (), options.allow_origin or ()
     access = access_for(options.host, address, key, options.no_api_key, hosts, origins)
     with listen(address, options.port) as listener:
+        from sayhear.commands.load import LoadOptions
         from sayhear.serve import server
         from sayhear.serve.catalog import load_catalog
-        from sayhear.workflows.load import Companions
 
-        given = Companions(options.vocoder, options.lexicon, options.graph, decoding_of(options), lm=options.lm)
+        given = LoadOptions(options.vocoder, options.lexicon, options.graph, decoding_of(options), lm=options.lm)
         catalog, url = load_catalog(options.models, options.device, given, options.speaker), url_of(listener)
 
         def ready() -> None:

@@ -5,15 +5,15 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from sayhear import console
+from sayhear.base import console
+from sayhear.base.errors import SayhearError
+from sayhear.base.files import require_free, require_replaceable
 from sayhear.cli.options import (
     add_device,
     add_voice,
 )
 from sayhear.cli.output import SOME_FAILED, show
 from sayhear.cli.texts import file_named, text_to_speak
-from sayhear.errors import SayhearError
-from sayhear.files import require_free, require_replaceable
 
 SUMMARY = "turn text into speech"
 
@@ -44,11 +44,11 @@ def run(options: Namespace) -> int:
         require_free(options.corpus, "--corpus")
     settings = {name: getattr(options, name) for name in ("speed", "temperature", "speaker", "seed")}
     with text_to_speak(options.text, options.file) as text:
-        from sayhear.workflows.load import Companions, load_voice
-        from sayhear.workflows.spoken_corpus import speak_lines
-        from sayhear.workflows.text_lines import read_lines
+        from sayhear.commands.load import LoadOptions, load_voice
+        from sayhear.commands.spoken_corpus import speak_lines
+        from sayhear.commands.text_lines import read_lines
 
-        voice = load_voice(options.model, options.device, Companions(options.vocoder, options.lexicon))
+        voice = load_voice(options.model, options.device, LoadOptions(options.vocoder, options.lexicon))
         if options.out is not None:
             result = voice.speak_to(options.out, text, **settings)
             show(options, result.to_json(), f"Wrote {result.seconds:,.1f} s to {result.audio}")

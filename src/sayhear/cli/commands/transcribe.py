@@ -45,11 +45,11 @@ def declare(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     from sayhear.audio import Selection
     from sayhear.cli import live, transcripts
-    from sayhear.workflows.load import Companions, load_recognizer
+    from sayhear.commands.load import LoadOptions, load_recognizer
 
     transcripts.settle_format(options)
     selection = Selection(options.channel, options.track)
-    companions = Companions(graph=options.graph, decoding=decoding_of(options), lm=options.lm)
+    companions = LoadOptions(graph=options.graph, decoding=decoding_of(options), lm=options.lm)
     if options.stream:
         companions.refuse_for_stream()
         return live.transcribe(options, companions, selection)

@@ -13,10 +13,10 @@ import numpy.typing as npt
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from sayhear.audio import Samples
+from sayhear.base.schema import Config
 from sayhear.data.augment.sounds import SoundBank
 from sayhear.data.cache import AudioCache
 from sayhear.data.listing import Listing
-from sayhear.schema import Config
 
 
 def _as_pair(value: Any) -> Any:
@@ -37,7 +37,7 @@ Probability = Annotated[float, Field(ge=0, le=1)]
 
 
 @dataclass(frozen=True)
-class Occasion:
+class AugmentContext:
     """One use of one clip."""
 
     batch_key: tuple[int, ...]
@@ -59,7 +59,7 @@ def _draw_for_batch(batch_key: tuple[int, ...], step: int) -> float:
 
 @dataclass(frozen=True, slots=True)
 class Context:
-    occasion: Occasion
+    occasion: AugmentContext
     step: int  # the augmentor's place in the chain
     sample_rate: int
     banks: Mapping[Listing, SoundBank]

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from sayhear.audio import Samples
-from sayhear.data.augment.base import Context, Occasion, Step
+from sayhear.data.augment.base import AugmentContext, Context, Step
 from sayhear.data.augment.codecs import Transcode
 from sayhear.data.augment.level import Gain, WhiteNoise
 from sayhear.data.augment.position import RandomSegment, Shift, Silence
@@ -50,7 +50,7 @@ class Chain:
         listings = dict.fromkeys(listing for step in steps for listing in step.listings())
         self._banks = {listing: SoundBank(listing, sample_rate, cache, on_skip) for listing in listings}
 
-    def __call__(self, clip: Samples, occasion: Occasion) -> Samples:
+    def __call__(self, clip: Samples, occasion: AugmentContext) -> Samples:
         samples = clip
         for place, step in enumerate(self._steps):
             if step.prob < 1 and occasion.rng.random() >= step.prob:

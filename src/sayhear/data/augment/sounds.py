@@ -7,13 +7,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sayhear import console
 from sayhear.audio import AudioError, Samples
+from sayhear.base import console
+from sayhear.base.errors import SayhearError
 from sayhear.data.cache import AudioCache
 from sayhear.data.corpus import Clip, Span
 from sayhear.data.listing import Listing
 from sayhear.data.readers import read_corpus
-from sayhear.errors import SayhearError
 
 _LONGEST_READ_WHOLE_SECONDS = 30.0  # of a longer recording only the stretch that is needed is decoded
 

@@ -9,9 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from sayhear.arguments import ColumnRoles
 from sayhear.audio import AudioError, DamagedAudio, open_audio
-from sayhear.console import some_of
+from sayhear.base.arguments import ColumnRoles
+from sayhear.base.console import some_of
+from sayhear.base.errors import SayhearError
 from sayhear.data.corpus import Corpus
 from sayhear.data.listing import DefaultSplit
 from sayhear.data.readers.archives import is_tar, shard_number
@@ -30,7 +31,6 @@ from sayhear.data.readers.splits import SplitChooser
 from sayhear.data.readers.tables import read_table
 from sayhear.data.readers.trees import read_recording, read_tree
 from sayhear.data.readers.webdataset import read_webdataset
-from sayhear.errors import SayhearError
 
 __all__ = ["read_corpus"]
 

@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from sayhear.audio import AudioSource
-from sayhear.console import some_of
+from sayhear.base.console import some_of
+from sayhear.base.errors import SayhearError
 from sayhear.data.limits import Fault
 from sayhear.data.readers.locate import names_audio, without_suffix
 from sayhear.data.readers.patterns import natural_order
-from sayhear.errors import SayhearError
 
 PACK_DESCRIPTION = "sayhear.json"
 PACK_FORMAT = "sayhear-shards"

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from sayhear.base.errors import SayhearError
 from sayhear.data.readers.archives import tars_in
 from sayhear.data.readers.fairseq import is_fairseq
 from sayhear.data.readers.jsonlines import looks_like_json, names_clips
@@ -16,7 +17,6 @@ from sayhear.data.readers.request import Request
 from sayhear.data.readers.rivals import is_stray
 from sayhear.data.readers.splits import split_in
 from sayhear.data.readers.trees import CHAPTER_SUFFIX, is_hidden, is_run_or_model, walk
-from sayhear.errors import SayhearError
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".manifest", ".csv", ".tsv", ".psv", ".txt", ".list", ".lst")
 _MAX_DEPTH = 3

@@ -6,13 +6,13 @@ import re
 from itertools import islice
 from pathlib import Path
 
+from sayhear.base.errors import SayhearError
 from sayhear.data.limits import Fault
 from sayhear.data.origin import Origin
 from sayhear.data.readers.index import Found, Row, problem_at
 from sayhear.data.readers.lines import TextFile, check_decoded
 from sayhear.data.readers.locate import MAX_PATH_CHARACTERS, Locator, names_audio
 from sayhear.data.readers.request import Request
-from sayhear.errors import SayhearError
 
 _ROW = re.compile(r'\s*"?([^\t]+?)"?\s*(?:\t([^\t]*)|[ ,;]"?(\d+)"?)\s*')
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from sayhear.audio import AudioError, AudioSource
-from sayhear.console import some_of
+from sayhear.base.console import some_of
 from sayhear.data.corpus import Problem, Span
 from sayhear.data.limits import Fault
 from sayhear.data.origin import Origin

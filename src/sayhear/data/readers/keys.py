@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, compress, islice
 
+from sayhear.base.errors import SayhearError
 from sayhear.data.limits import Fault
 from sayhear.data.origin import Origin
 from sayhear.data.readers import lhotse
@@ -18,7 +19,6 @@ from sayhear.data.readers.locate import Locator
 from sayhear.data.readers.request import Request
 from sayhear.data.readers.roles import Roles, named_roles, require_columns
 from sayhear.data.readers.sample import SAMPLE_ROWS, Record, Sample, cell_text
-from sayhear.errors import SayhearError
 
 _MAX_KEY_SETS = 1024
 

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from sayhear.base.encoding import code_page_warnings, encoding_of
+from sayhear.base.errors import SayhearError
 from sayhear.data.limits import Fault
-from sayhear.encoding import code_page_warnings, encoding_of
-from sayhear.errors import SayhearError
 
 MAX_LINE_CHARACTERS = 10_000_000
 

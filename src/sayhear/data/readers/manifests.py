@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sayhear.audio import AudioSource
+from sayhear.base.errors import SayhearError
 from sayhear.data.corpus import Columns
 from sayhear.data.limits import Fault
 from sayhear.data.readers import lhotse
@@ -22,7 +23,6 @@ from sayhear.data.readers.plain import plain_runs
 from sayhear.data.readers.records import RowMaker, audio_named
 from sayhear.data.readers.request import Request
 from sayhear.data.readers.roles import Roles
-from sayhear.errors import SayhearError
 
 SHARDED_MANIFESTS = "sharded_manifests"
 TARRED_MANIFEST = "tarred_audio_manifest.json"

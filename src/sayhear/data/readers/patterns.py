@@ -10,7 +10,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from sayhear.errors import SayhearError, suggest
+from sayhear.base.errors import SayhearError, suggest
 
 MAX_PATTERN_PATHS = 200_000
 

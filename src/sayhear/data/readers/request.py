@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sayhear.arguments import ColumnRoles
+from sayhear.base.arguments import ColumnRoles
+from sayhear.base.errors import OptionError, suggest
 from sayhear.data.readers.fields import TIME_ROLES, Unit
 from sayhear.data.readers.lines import TextFile
 from sayhear.data.readers.splits import SplitChooser
-from sayhear.errors import OptionError, suggest
 
 _PLAIN_ROLES = ("audio", "text", "text_file", "speaker", "language", "id", "channel", "split", "ignore")
 _UNIT_SUFFIXES: dict[str, Unit] = {"": "s", "_ms": "ms", "_samples": "samples"}

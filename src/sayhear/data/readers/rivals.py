@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from sayhear.console import counted, some_of
+from sayhear.base.console import counted, some_of
+from sayhear.base.errors import SayhearError
 from sayhear.data.corpus import Corpus
 from sayhear.data.limits import Fault
 from sayhear.data.readers.audit import has_transcripts_beside
@@ -20,7 +21,6 @@ from sayhear.data.readers.sample import Sample, say_the_same
 from sayhear.data.readers.splits import split_in
 from sayhear.data.readers.tables import table_roles, table_sample
 from sayhear.data.readers.transcripts import read_transcript, transcript_beside
-from sayhear.errors import SayhearError
 
 _COMPARED_ROWS = 24
 _MAX_CLIPS_TO_ACCOUNT_FOR = 100_000

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from sayhear.audio import AudioError, AudioSource, audio_seconds, open_audio
+from sayhear.base.errors import SayhearError
 from sayhear.data.limits import Fault
 from sayhear.data.readers.fields import seconds_in
 from sayhear.data.readers.locate import Locator
-from sayhear.errors import SayhearError
 
 SAMPLE_ROWS = 200
 _PROBED_ROWS = 24

@@ -6,9 +6,9 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from sayhear.console import some_of
+from sayhear.base.console import some_of
+from sayhear.base.errors import SayhearError
 from sayhear.data.readers.fields import words_of
-from sayhear.errors import SayhearError
 
 ALL = "all"
 # Where a name has words of two splits, as train_dev has, the earlier split wins.

@@ -10,7 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from sayhear.audio import AudioSource
-from sayhear.console import some_of
+from sayhear.base.console import some_of
+from sayhear.base.encoding import code_page_warnings
+from sayhear.base.errors import SayhearError
 from sayhear.data.corpus import Problem, Span
 from sayhear.data.limits import Fault
 from sayhear.data.origin import Origin
@@ -26,8 +28,6 @@ from sayhear.data.readers.transcripts import (
     read_annotation,
     transcript_beside,
 )
-from sayhear.encoding import code_page_warnings
-from sayhear.errors import SayhearError
 
 CHAPTER_SUFFIX = ".trans.txt"
 _NOTICES = re.compile(r"readme|licen[cs]e|copy(ing|right)|source|notes?\b|speaker|chapters|books|update", re.I)

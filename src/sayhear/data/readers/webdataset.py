@@ -6,7 +6,8 @@ import json
 from pathlib import Path
 
 from sayhear.audio import AudioError, AudioSource
-from sayhear.console import some_of
+from sayhear.base.console import some_of
+from sayhear.base.errors import SayhearError
 from sayhear.data.corpus import Problem
 from sayhear.data.limits import Fault
 from sayhear.data.origin import Origin
@@ -17,7 +18,6 @@ from sayhear.data.readers.lines import MAX_LINE_CHARACTERS
 from sayhear.data.readers.locate import names_audio
 from sayhear.data.readers.request import Request
 from sayhear.data.readers.transcripts import transcript_in
-from sayhear.errors import SayhearError
 
 _TEXT_SUFFIXES = ("txt", "text", "transcript", "wrd", "lab")
 

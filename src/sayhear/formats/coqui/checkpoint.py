@@ -10,7 +10,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from sayhear.errors import SayhearError, error_list
+from sayhear.base.errors import SayhearError, error_list
 from sayhear.formats.coqui.audio import read_audio
 from sayhear.formats.coqui.files import find_file, read_json
 from sayhear.formats.coqui.network import our_weights, read_network
@@ -18,11 +18,11 @@ from sayhear.formats.coqui.speakers import ClipVectors, read_names
 from sayhear.formats.coqui.text import COMBINING_TILDE, read_text
 from sayhear.formats.keys import Findings, Section
 from sayhear.formats.pickles import is_state_dict, read_checkpoint, setting
-from sayhear.inference.folder import building
-from sayhear.inference.stored_voice import StoredVoice
-from sayhear.inference.voice_folder import blank_voice
-from sayhear.inference.weights import misfits, require_finite
 from sayhear.models.hifigan import HifiGan, HifiGanConfig
+from sayhear.models.voice import StoredVoice
+from sayhear.nn.weights import misfits, require_finite
+from sayhear.runtime.folder import building
+from sayhear.tasks.tts.folder import blank_voice
 from sayhear.text.reading.reader import ReadingConfig
 
 CONFIG = "config.json"

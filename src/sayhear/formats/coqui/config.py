@@ -9,7 +9,8 @@ from typing import Any
 
 from pydantic import NonNegativeInt
 
-from sayhear.errors import suggest
+from sayhear.base.errors import suggest
+from sayhear.base.yaml_config import Tree
 from sayhear.formats.coqui.audio import read_audio
 from sayhear.formats.coqui.checkpoint import d_vector_files
 from sayhear.formats.coqui.datasets import read_datasets
@@ -18,7 +19,6 @@ from sayhear.formats.coqui.network import read_network
 from sayhear.formats.coqui.text import read_text
 from sayhear.formats.coqui.training import read_optimizer, read_schedule, read_trainer
 from sayhear.formats.keys import Findings, Section
-from sayhear.yaml_config import Tree
 
 _ONE_STEP_OF_16_BITS = 2**-15
 

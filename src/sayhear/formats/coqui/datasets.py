@@ -9,10 +9,10 @@ from typing import Annotated, Any
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from sayhear.base.yaml_config import Tree
 from sayhear.formats.coqui.audio import Audio
 from sayhear.formats.coqui.speakers import plain_name
 from sayhear.formats.keys import Section
-from sayhear.yaml_config import Tree
 
 _Limit = Annotated[float, Field(ge=1)]  # may be infinite
 _NO_EFFECT = {

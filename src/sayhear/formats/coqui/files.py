@@ -8,8 +8,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from sayhear.errors import SayhearError
-from sayhear.yaml_config import decode
+from sayhear.base.errors import SayhearError
+from sayhear.base.yaml_config import decode
 
 _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\\n]|\\.)*")|,(?=\s*[\]}])')

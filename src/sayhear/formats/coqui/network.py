@@ -9,7 +9,8 @@ from typing import Any, Literal
 from pydantic import NonNegativeInt
 from torch import Tensor
 
-from sayhear.errors import suggest
+from sayhear.base.errors import suggest
+from sayhear.base.schema import Config
 from sayhear.formats.coqui.audio import Audio
 from sayhear.formats.keys import Section
 from sayhear.models.glow_tts import GlowConfig, SpeechConfig
@@ -17,7 +18,6 @@ from sayhear.models.glow_tts.convolutional import GatedConfig, ResidualConfig, S
 from sayhear.models.glow_tts.encoder import DurationsConfig
 from sayhear.models.glow_tts.flow import FlowConfig
 from sayhear.models.glow_tts.transformer import TransformerConfig
-from sayhear.schema import Config
 
 _STACK = {"layers": "num_layers", "kernel": "kernel_size"}
 _ATTENTION = {"heads": "num_heads", "inner_width": "hidden_channels_ffn", "dropout": "dropout_p"}

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sayhear.base.errors import SayhearError
 from sayhear.data.corpus import Clip
 from sayhear.data.readers.locate import without_suffix
-from sayhear.errors import SayhearError
 from sayhear.formats.coqui.files import read_json
 from sayhear.formats.pickles import is_torch_file, read_checkpoint
 

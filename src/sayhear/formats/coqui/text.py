@@ -6,9 +6,9 @@ import string
 from collections import Counter
 from typing import Any
 
-from sayhear.errors import suggest
-from sayhear.espeak import espeak
+from sayhear.base.errors import suggest
 from sayhear.formats.keys import Section
+from sayhear.text.espeak import espeak
 from sayhear.text.reading.languages import espeak_language
 from sayhear.text.reading.reader import describe
 

@@ -7,11 +7,11 @@ from typing import Any, Literal
 import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from sayhear.errors import suggest
+from sayhear.base.errors import suggest
 from sayhear.formats.keys import Section
-from sayhear.training.optimizers import OptimizerConfig
+from sayhear.training.optim.optimizers import OptimizerConfig
+from sayhear.training.optim.schedules import ScheduleConfig
 from sayhear.training.precision import is_fast
-from sayhear.training.schedules import ScheduleConfig
 
 # Each scheduler's shape and its keys (ours: Coqui's). The first of them is required.
 _SCHEDULES = {

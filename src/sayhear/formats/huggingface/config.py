@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from sayhear import yaml_config
-from sayhear.errors import SayhearError
+from sayhear.base import yaml_config
+from sayhear.base.errors import SayhearError
 from sayhear.formats.keys import Section
 from sayhear.models.wav2vec2 import QuantizerConfig, TransformerConfig, WaveformConfig
 

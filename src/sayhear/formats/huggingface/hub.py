@@ -6,7 +6,7 @@ import re
 import sys
 from pathlib import Path
 
-from sayhear.errors import SayhearError
+from sayhear.base.errors import SayhearError
 from sayhear.formats.huggingface.config import CONFIG, read_json, require_wav2vec2
 from sayhear.formats.huggingface.language_model import HUB_PATTERNS
 from sayhear.formats.huggingface.load import SETTINGS_FILES, weights_file

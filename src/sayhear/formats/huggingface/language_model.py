@@ -8,12 +8,12 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from sayhear.base.errors import SayhearError, error_list
 from sayhear.decode.settings import SearchConfig
-from sayhear.errors import SayhearError, error_list
 from sayhear.formats.huggingface.config import read_json
 from sayhear.formats.keys import Findings, Section
-from sayhear.inference.search_files import SEARCH_FOLDER, write_search_files
 from sayhear.models.ctc import CtcConfig
+from sayhear.runtime.search_files import SEARCH_FOLDER, write_search_files
 
 _ATTRIBUTES, _ARPA_FILES, _BINARY_FILES = "attrs.json", ("*.arpa", "*.arpa.gz"), ("*.bin", "*.binary")
 HUB_PATTERNS = tuple(f"{SEARCH_FOLDER}/{pattern}" for pattern in (_ATTRIBUTES, *_ARPA_FILES))

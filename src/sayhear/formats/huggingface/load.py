@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import NonNegativeInt
 from torch import Tensor
 
-from sayhear.errors import SayhearError, error_list
+from sayhear.base.errors import SayhearError, error_list
 from sayhear.formats import wav2vec2_weights
 from sayhear.formats.huggingface import config as settings
 from sayhear.formats.huggingface.config import CONFIG, read_json
@@ -16,11 +16,11 @@ from sayhear.formats.huggingface.language_model import read_language_model
 from sayhear.formats.keys import Findings, Section
 from sayhear.formats.letters import letter_tokenizer
 from sayhear.formats.pickles import read_state_dict
-from sayhear.inference.folder import Stored, blank_model
-from sayhear.inference.weights import read_tensors
 from sayhear.models.ctc import CtcConfig
 from sayhear.models.wav2vec2 import PretrainedConfig, QuantizerConfig
-from sayhear.spelling import lower
+from sayhear.nn.weights import read_tensors
+from sayhear.runtime.folder import Stored, blank_model
+from sayhear.text.spelling import lower
 from sayhear.text.tokenizers import Tokenizer
 from sayhear.text.tokenizers.base import is_tag
 

@@ -9,15 +9,15 @@ from typing import Any
 
 import torch
 
-from sayhear.errors import SayhearError
+from sayhear.base.errors import SayhearError
 from sayhear.formats.huggingface import config as settings
 from sayhear.formats.huggingface.language_model import write_language_model
 from sayhear.formats.huggingface.load import AUDIO, TOKENIZER, VOCABULARY
 from sayhear.formats.wav2vec2_weights import foreign_weights
-from sayhear.inference.folder import Model
-from sayhear.inference.weights import write_weights
 from sayhear.models.ctc import CtcModel
 from sayhear.models.wav2vec2 import TransformerConfig, WaveformConfig
+from sayhear.nn.weights import write_weights
+from sayhear.runtime.folder import Model
 from sayhear.text.tokenizers import Tokenizer
 
 FORMAT_VERSION = 1

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sayhear.errors import SayhearError
+from sayhear.base.errors import SayhearError
 from sayhear.formats.kaldi.options import finish, read_options
 from sayhear.nn.kaldi_features import KaldiFeatureConfig, compute_features
 

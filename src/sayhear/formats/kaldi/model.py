@@ -12,19 +12,19 @@ import torch
 from pydantic import NonNegativeInt, ValidationError
 from torch import Tensor
 
-from sayhear.errors import SayhearError, error_list
-from sayhear.files import write_bytes
+from sayhear.base.errors import SayhearError, error_list
+from sayhear.base.files import write_bytes
+from sayhear.base.schema import explain
 from sayhear.formats.kaldi.feature_config import feature_options
 from sayhear.formats.kaldi.network import read_network, write_network
 from sayhear.formats.kaldi.options import finish, read_number, read_options
 from sayhear.formats.kaldi.stream import GZIP, Array, Reader, Writer, unzipped
 from sayhear.formats.kaldi.transitions import read_transitions, write_transitions
 from sayhear.formats.keys import Section
-from sayhear.inference.folder import building
-from sayhear.inference.weights import misfits, require_finite
 from sayhear.models.hybrid import HybridConfig, HybridModel, TransitionsConfig
 from sayhear.models.nnet3 import Network, NetworkConfig
-from sayhear.schema import explain
+from sayhear.nn.weights import misfits, require_finite
+from sayhear.runtime.folder import building
 
 FINAL_MODELS = ("final.mdl", "final.raw")
 NO_CMVN_OPTS = "there is no cmvn_opts beside it, so each speaker's mean is removed, as is Kaldi's default"

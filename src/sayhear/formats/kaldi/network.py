@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sayhear.errors import SayhearError
+from sayhear.base.errors import SayhearError
 from sayhear.formats.kaldi.stream import Reader, Writer
 from sayhear.models.nnet3 import Network, NodeConfig
 from sayhear.models.nnet3.components import KINDS, Shape

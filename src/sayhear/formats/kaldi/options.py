@@ -7,9 +7,9 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from sayhear.errors import SayhearError, error_list
+from sayhear.base.errors import SayhearError, error_list
+from sayhear.base.yaml_config import decode
 from sayhear.formats.keys import Findings, Section
-from sayhear.yaml_config import decode
 
 
 def read_options(path: Path) -> Section:

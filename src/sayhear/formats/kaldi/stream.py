@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import numpy.typing as npt
 
-from sayhear.errors import SayhearError
+from sayhear.base.errors import SayhearError
 
 Array = npt.NDArray[np.float32]
 BINARY, GZIP = b"\0B", b"\x1f\x8b"

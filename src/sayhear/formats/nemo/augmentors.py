@@ -8,13 +8,13 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import FiniteFloat
 
+from sayhear.base.errors import suggest
 from sayhear.data.augment.base import Step
 from sayhear.data.augment.codecs import Transcode
 from sayhear.data.augment.level import Gain, WhiteNoise
 from sayhear.data.augment.position import RandomSegment, Shift, Silence
 from sayhear.data.augment.room import Impulse, Noise, NoiseAtLevel, Room
 from sayhear.data.augment.tempo import Speed, TimeStretch
-from sayhear.errors import suggest
 from sayhear.formats.keys import Section
 from sayhear.formats.nemo.dataset_sources import flattened
 

@@ -11,20 +11,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sayhear import yaml_config
-from sayhear.errors import SayhearError, error_list
+from sayhear.base import yaml_config
+from sayhear.base.errors import SayhearError, error_list
 from sayhear.formats import wav2vec2_weights
 from sayhear.formats.keys import Findings, Section
 from sayhear.formats.nemo import conformer, jasper
 from sayhear.formats.nemo.network import read_network
 from sayhear.formats.pickles import read_state_dict
-from sayhear.inference.folder import blank_model
-from sayhear.inference.weights import misfits, require_finite
 from sayhear.models.conformer import ConformerConfig, ConformerEncoder
 from sayhear.models.ctc import CtcModel
-from sayhear.models.jasper import JasperEncoder
+from sayhear.models.jasper.encoder import JasperEncoder
 from sayhear.models.wav2vec2 import TransformerEncoder, WaveformConfig
 from sayhear.nn.mel import MelConfig
+from sayhear.nn.weights import misfits, require_finite
+from sayhear.runtime.folder import blank_model
 from sayhear.text.tokenizers import CharacterTokenizer, Tokenizer, tokenizer_from_files
 
 CONFIG, WEIGHTS = "model_config.yaml", "model_weights.ckpt"

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from pydantic import PositiveInt
 
+from sayhear.base.yaml_config import Tree
 from sayhear.formats.keys import Findings, Section
 from sayhear.formats.nemo.datasets import read_dataset
 from sayhear.formats.nemo.network import ctc_part, read_network, read_spec_augment
@@ -15,7 +16,6 @@ from sayhear.formats.nemo.optim import read_optimizer, read_schedule
 from sayhear.formats.nemo.resuming import Command
 from sayhear.formats.nemo.trainer import read_trainer
 from sayhear.text.tokenizers import TokenizerConfig
-from sayhear.yaml_config import Tree
 
 _LOSS_PER = {"mean_batch": "clip", "mean_volume": "token", "mean": "clip_token", "sum": "batch"}
 # Values that NeMo's published configs keep in the model section only for other keys to refer to.

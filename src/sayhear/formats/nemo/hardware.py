@@ -11,7 +11,7 @@ from pydantic import PositiveInt
 
 from sayhear.formats.keys import Section
 from sayhear.formats.nemo.resuming import Command
-from sayhear.training.launch import launched
+from sayhear.training.distributed.launch import launched
 
 _GPU = ("gpu", "cuda")
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from sayhear.formats.keys import Section
-from sayhear.models.jasper import BlockConfig, JasperConfig
+from sayhear.models.jasper.encoder import BlockConfig, JasperConfig
 from sayhear.nn.init import InitMode
 
 _OneSize = PositiveInt | Annotated[list[PositiveInt], Field(min_length=1, max_length=1)]

@@ -15,7 +15,7 @@ from sayhear.formats.nemo.jasper import read_jasper
 from sayhear.formats.nemo.wav2vec import read_transformer, read_waveform
 from sayhear.models.conformer import ConformerConfig
 from sayhear.models.ctc import CtcConfig
-from sayhear.models.jasper import JasperConfig
+from sayhear.models.jasper.encoder import JasperConfig
 from sayhear.models.wav2vec2 import TransformerConfig, WaveformConfig
 from sayhear.nn.init import InitMode
 from sayhear.nn.mel import MelConfig

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from sayhear.errors import suggest
+from sayhear.base.errors import suggest
 from sayhear.formats.keys import Section
-from sayhear.training.optimizers import OptimizerConfig
-from sayhear.training.schedules import ScheduleConfig
+from sayhear.training.optim.optimizers import OptimizerConfig
+from sayhear.training.optim.schedules import ScheduleConfig
 
 _COMMON = {"warmup_steps": "warmup_steps", "warmup_share": "warmup_ratio", "min_lr": "min_lr"}
 _HOLD = {"hold_steps": "hold_steps", "hold_share": "hold_ratio"}

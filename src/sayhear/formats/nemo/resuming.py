@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sayhear.formats.keys import Section
 from sayhear.formats.nemo.duration import read_minutes
-from sayhear.training.launch import launched
+from sayhear.training.distributed.launch import launched
 
 _FOLDER_KEYS = ("explicit_log_dir", "exp_dir", "name", "version", "use_datetime_version")
 _RESUME_KEYS = ("resume_if_exists", "resume_ignore_no_checkpoint")

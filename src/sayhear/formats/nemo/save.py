@@ -15,13 +15,13 @@ import torch.nn.functional as F
 import yaml
 from torch import Tensor
 
-from sayhear.errors import SayhearError, error_list
+from sayhear.base.errors import SayhearError, error_list
 from sayhear.formats.nemo import conformer
 from sayhear.formats.nemo.checkpoint import CONFIG, WEIGHTS, stored_weights
 from sayhear.formats.nemo.network import _MEL_KEYS, _NORMALIZE
 from sayhear.models.conformer import ConformerConfig
 from sayhear.models.ctc import CtcModel
-from sayhear.models.jasper import BlockConfig, JasperConfig
+from sayhear.models.jasper.encoder import BlockConfig, JasperConfig
 from sayhear.nn.mel import MelConfig
 from sayhear.text.tokenizers import Tokenizer
 

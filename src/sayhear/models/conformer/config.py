@@ -15,9 +15,9 @@ from pydantic import (
     model_validator,
 )
 
+from sayhear.base.schema import Config
 from sayhear.nn.conv import KernelSize
 from sayhear.nn.dropout import Rate
-from sayhear.schema import Config
 
 Reach = Annotated[int, Field(ge=0, le=100_000)] | None  # in encoder frames; None is without limit
 

@@ -8,11 +8,11 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
+from sayhear.base.schema import Config
 from sayhear.models.glow_tts.layers import Conv, Depth, Kernel, MaskedBatchNorm, Width, channel_norm
 from sayhear.nn.conv import KernelSize
 from sayhear.nn.dropout import Dropout, Rate
 from sayhear.nn.padding import frame_mask
-from sayhear.schema import Config
 
 
 class GatedConfig(Config):

@@ -9,11 +9,11 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
+from sayhear.base.schema import Config
 from sayhear.models.glow_tts.convolutional import GatedConfig, Residual, ResidualConfig, SeparableConfig, Stack
 from sayhear.models.glow_tts.layers import Conv, Width, channel_norm
 from sayhear.models.glow_tts.transformer import Transformer, TransformerConfig
 from sayhear.nn.dropout import Dropout, Rate
-from sayhear.schema import Config
 
 EncoderConfig = Annotated[
     TransformerConfig | GatedConfig | ResidualConfig | SeparableConfig, Field(discriminator="kind")

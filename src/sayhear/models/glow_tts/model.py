@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor, nn
 
+from sayhear.base.schema import Config
 from sayhear.decode.monotonic import align, gaussian_scores
 from sayhear.models.glow_tts.encoder import DurationPredictor, DurationsConfig, EncoderConfig, TextEncoder
 from sayhear.models.glow_tts.flow import Flow, FlowConfig
@@ -19,7 +20,6 @@ from sayhear.models.glow_tts.transformer import TransformerConfig
 from sayhear.models.sizes import require_buildable
 from sayhear.nn.padding import frame_mask
 from sayhear.nn.spectrogram import Spectrogram, SpectrogramConfig
-from sayhear.schema import Config
 
 _LONGEST_TOKEN_SECONDS = 5.0  # a voice that is untrained or far from its data can ask for any duration
 

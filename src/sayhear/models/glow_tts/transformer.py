@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 from torch import Tensor, nn
 
+from sayhear.base.schema import Config
 from sayhear.models.glow_tts.layers import Conv, Depth, Kernel, Width, channel_norm
 from sayhear.nn.dropout import Dropout, Rate
-from sayhear.schema import Config
 
 _OUT_OF_SIGHT = -1e4
 

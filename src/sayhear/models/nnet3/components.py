@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from pydantic import Field, StrictBool, StrictInt
 from torch import Tensor, nn
 
+from sayhear.base.schema import Config
 from sayhear.nn.conv import pointwise
-from sayhear.schema import Config
 
 
 class Shape(Config):

@@ -12,11 +12,11 @@ import torch
 from pydantic import NonNegativeInt
 from torch import Tensor, nn
 
+from sayhear.base.schema import Config
 from sayhear.models.nnet3.components import Component, ComponentConfig, build_component
 from sayhear.models.nnet3.descriptors import Blocks, Term, parse, shifted
 from sayhear.models.nnet3.frames import Run, covering, moved, with_history, within
 from sayhear.models.nnet3.order import margins, stages, terms
-from sayhear.schema import Config
 
 INPUT, IVECTOR, OUTPUT = "input", "ivector", "output"
 

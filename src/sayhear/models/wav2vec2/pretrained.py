@@ -8,11 +8,11 @@ import torch
 from pydantic import model_validator
 from torch import nn
 
+from sayhear.base.schema import Config
 from sayhear.models.sizes import require_buildable, require_same_width
 from sayhear.models.wav2vec2.extractor import WaveformConfig, WaveformFeatures
 from sayhear.models.wav2vec2.quantizer import Quantizer, QuantizerConfig
 from sayhear.models.wav2vec2.transformer import TransformerConfig, TransformerEncoder
-from sayhear.schema import Config
 
 
 class PretrainedConfig(Config):

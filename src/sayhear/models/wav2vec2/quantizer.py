@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from sayhear.schema import Config
+from sayhear.base.schema import Config
 
 
 class QuantizerConfig(Config):

@@ -10,11 +10,11 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from sayhear.base.schema import Config
 from sayhear.nn.compiled import Compilable
 from sayhear.nn.conv import Pointwise, along_width
 from sayhear.nn.dropout import BATCH_DRAWS, Dropout, Rate
 from sayhear.nn.padding import frame_mask
-from sayhear.schema import Config
 
 # Which keys a padded batch's queries may see, or the lengths of clips that lie end to end in one row.
 _Clips = Tensor | list[int]

@@ -6,8 +6,8 @@ import functools
 import re
 import unicodedata
 
-from sayhear.spelling import is_gap, is_invisible
 from sayhear.text.reading.languages import base_language
+from sayhear.text.spelling import is_gap, is_invisible
 
 _ANY_LANGUAGE = dict.fromkeys("’‘ʼ`´", "'") | dict.fromkeys("“”„‟", '"') | dict.fromkeys("‐‑−", "-")
 _ANY_LANGUAGE |= {"–": "—", "ـ": "", "٪": "%"}

@@ -7,7 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
-from sayhear.espeak import espeak
+from sayhear.text.espeak import espeak
 
 _ALIASES = {"en": "en-us", "zh": "cmn", "zh-cn": "cmn", "zh-tw": "cmn", "zh-hk": "yue", "fas": "fa", "pes": "fa"}
 # Scripts that one language all but owns.

@@ -7,11 +7,11 @@ import unicodedata
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from sayhear.errors import SayhearError, error_list
-from sayhear.spelling import JOINERS, lower
+from sayhear.base.errors import SayhearError, error_list
+from sayhear.base.yaml_config import decode
 from sayhear.text.dotless import lower_dotless
 from sayhear.text.reading.forms import unify
-from sayhear.yaml_config import decode
+from sayhear.text.spelling import JOINERS, lower
 
 _JOINED = re.compile(r"\w'\w|\d[.,:]\d")
 _FORM = "write the word, a tab or ' = ', and then another spelling or /phonemes/"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from sayhear.espeak import espeak
+from sayhear.text.espeak import espeak
 
 LATIN_MARKS = ';:,.!?¡¿—…"«»“”'
 MARKS = LATIN_MARKS + "()[]{}،؛؟۔。、，！？：；「」（）।॥።፣፤፧։။၊។"

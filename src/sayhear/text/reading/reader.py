@@ -12,8 +12,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, StringConstraints, model_validator
 from rapidfuzz.distance import Levenshtein
 
-from sayhear.schema import Config
-from sayhear.spelling import JOINERS, is_invisible, lower
+from sayhear.base.schema import Config
 from sayhear.text.dotless import lower_dotless
 from sayhear.text.reading.cleaners import Cleaner, clean
 from sayhear.text.reading.forms import unify
@@ -21,6 +20,7 @@ from sayhear.text.reading.languages import is_foreign
 from sayhear.text.reading.lexicon import Lexicon
 from sayhear.text.reading.numbers import spoken
 from sayhear.text.reading.phonemes import LATIN_MARKS, MARKS, phonemes
+from sayhear.text.spelling import JOINERS, is_invisible, lower
 
 Symbol = Annotated[str, StringConstraints(min_length=1)]
 Units = Literal["phonemes", "characters"]

@@ -12,8 +12,8 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from sayhear.errors import SayhearError, suggest
-from sayhear.schema import Config
+from sayhear.base.errors import SayhearError, suggest
+from sayhear.base.schema import Config
 from sayhear.text.tokenizers import characters, learn, pieces, wordpiece
 from sayhear.text.tokenizers.base import Tokenizer
 

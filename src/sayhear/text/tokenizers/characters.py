@@ -6,7 +6,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 
-from sayhear.errors import SayhearError
+from sayhear.base.errors import SayhearError
 from sayhear.text.tokenizers.base import Tokenizer
 
 FILE_NAME = "characters.json"

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import sentencepiece
 
-from sayhear.errors import SayhearError
+from sayhear.base.errors import SayhearError
 from sayhear.text.tokenizers.base import Tokenizer, is_tag
 
 FILE_NAME = "tokenizer.model"

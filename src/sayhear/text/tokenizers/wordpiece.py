@@ -7,7 +7,7 @@ import string
 import unicodedata
 from collections.abc import Sequence
 
-from sayhear.errors import SayhearError
+from sayhear.base.errors import SayhearError
 from sayhear.text.tokenizers.base import Tokenizer, is_tag
 
 FILE_NAME = "vocab.txt"

@@ -1,0 +1,1 @@
+"""What every other package uses: errors, settings, the console and files."""

@@ -1,0 +1,1 @@
+"""What each command does, from paths to a result. The Python calls and the command line share these."""

@@ -1,0 +1,70 @@
+"""`speak --corpus`: a clip for each line of a text."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+
+from sayhear.base import console
+from sayhear.base.arguments import PathLike
+from sayhear.base.errors import SayhearError
+from sayhear.base.files import new_folder, require_free
+from sayhear.base.results import SpokenCorpus
+from sayhear.commands.text_lines import TextLines
+from sayhear.data import limits
+from sayhear.data.corpus import Problem
+from sayhear.data.limits import Fault
+from sayhear.data.writing import add_clip
+from sayhear.tasks.tts.voice import Voice
+from sayhear.text.passages import PARAGRAPH_CHARACTERS
+from sayhear.text.reading.reader import describe
+
+
+def _require_sayable(voice: Voice, text: str) -> None:
+    """A clip that lacks part of its transcript would teach a recogniser to make words up."""
+    if len(text) > PARAGRAPH_CHARACTERS:
+        raise Fault("text-too-long", f"the line has over {PARAGRAPH_CHARACTERS} characters; put one sentence on each")
+    tokens = voice._reader(text)
+    if lost := [describe(symbol) for symbol, stand_in in tokens.unknown.items() if symbol.isalnum() and not stand_in]:
+        raise Fault("unknown-symbol", f"the voice has not learned {', '.join(lost)}; respell the word in a lexicon")
+    if not tokens.speakable:
+        raise Fault("empty-text", "the line has nothing to say; write some words, or remove it")
+
+
+def speak_lines(
+    voice: Voice,
+    text: TextLines,
+    out: PathLike,
+    *,
+    speed: float,
+    temperature: float | None,
+    speaker: str | None,
+    seed: int,
+) -> SpokenCorpus:
+    if not isinstance(voice, Voice):
+        raise SayhearError("model: is no voice; give one, or its path")
+    folder = require_free(out, "--corpus")
+    speakers = voice.speakers if speaker is None and voice.speakers else [speaker]
+    voice.stream("", speed=speed, temperature=temperature, speaker=speakers[0], seed=seed)  # refuses wrong settings
+    problems, warnings, clips, seconds = list[Problem](), list(text.warnings), 0, 0.0
+    for warning in warnings:
+        console.warn(warning)
+    with new_folder(folder, "--corpus") as scratch, console.Progress("speaking", len(text.lines)) as progress:
+        for done, (number, line) in enumerate(text.lines):
+            progress.update(done)
+            name = speakers[clips % len(speakers)]
+            try:
+                _require_sayable(voice, line)
+                take = seed * len(text.lines) + done  # a repeated line is said anew
+                speech = voice.speak(line, speed=speed, temperature=temperature, speaker=name, seed=take)
+                limits.check_length(line, speech.seconds)
+            except (Fault, SayhearError) as error:
+                kind = error.kind if isinstance(error, Fault) else "bad-line"
+                problems.append(Problem(text.name, number, kind, str(error)))
+                continue
+            row = {"text": line} | ({"speaker": name} if isinstance(name, str) else {})
+            seconds += add_clip(scratch, f"spoken_{number:05}", [speech.samples], speech.sample_rate, row)
+            clips += 1
+            warnings += speech.warnings
+        if not clips:
+            raise SayhearError(f"{text.name}: the voice can say none of its lines (first: {problems[0]})")
+    return SpokenCorpus(folder.absolute(), clips, round(seconds, 6), [asdict(own) for own in problems], warnings)

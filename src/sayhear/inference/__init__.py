@@ -1,1 +1,0 @@
-"""Running trained models, and the folder that holds one."""

@@ -1,1 +1,0 @@
-"""Recordings that are too long to be heard whole."""

@@ -1,0 +1,149 @@
+"""The Conformer, over whole clips or over one step of some streams."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+
+import torch
+
+from sayhear.models.conformer import ConformerConfig, Context
+from sayhear.models.framing import halved
+from sayhear.nn.onnx.graph import Size, Value, concat
+from sayhear.nn.onnx.layers import HIDDEN, Part, conv, glu, image_conv, inside, join_heads, relu, silu, split_heads
+
+# Gives the next cache: so many earlier frames, or all of them for None, each of that shape.
+CacheSource = Callable[[int | None, tuple[int, ...]], Value]
+
+_MOST_FIXED_DISTANCES = 256  # up to so many are projected once, when the graph loads
+
+
+class Encoder:
+    """One pass. With `caches` it is a step, which follows `start` frames and leaves the next caches in `kept`."""
+
+    def __init__(
+        self, part: Part, config: ConformerConfig, context: Context, start: Value, caches: CacheSource | None = None
+    ) -> None:
+        self._part, self._config, self._context, self._start, self._caches = part, config, context, start, caches
+        self._graph, self._delay, self._known = start.graph, 0, dict[Hashable, Value]()
+        self.kept: list[Value] = []
+
+    def _once(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        if key not in self._known:
+            self._known[key] = make()
+        return self._known[key]
+
+    def _real(self, count: Value, earlier: Size = 0) -> Value:
+        return inside((self._start - earlier - self._delay)[:, None] + self._graph.arange(count), self._lengths)
+
+    def _joined(self, x: Value, earlier: int | None, *shape: int) -> Value:
+        assert self._caches is not None
+        if earlier == 0:
+            return x
+        whole = concat([self._caches(earlier, shape), x], 1)
+        self.kept.append(whole if earlier is None else whole[:, -earlier:])
+        return whole
+
+    def _delayed(self, x: Value, frames: int) -> Value:
+        self._delay += frames
+        return self._joined(x, frames, self._config.width)[:, :-frames] if frames else x
+
+    def _subsampled(self, features: Value, bands: int, read: Value) -> Value:
+        part, config, x = self._part / "subsampling", self._config, features[:, :, :, None]
+        before, channels = 1 + config.causal_subsampling, 1
+        first = self._start * config.stride - (config.stride - 1) * (config.causal_subsampling and bool(self._caches))
+        for stage in range(config.stride.bit_length() - 1):
+            x = x * inside(first[:, None] + self._graph.arange(x.size(1)), read).to()[:, :, None, None]
+            x = self._joined(x, 1, bands, channels) if self._caches else x
+            own, pads = part / "convs" / stage, (0, before, 0, 1) if self._caches else (before, before, 1, 1)
+            x = image_conv(x, own["weight"], own["bias"], pads, (2, 2), group=channels // own["weight"].shape[1])
+            if stage and config.subsampling == "dw_striding":
+                x = (part / "mixers" / (stage - 1)).linear(x)
+            x, first, read = relu(x), (first + 1) // 2, halved(read, config)
+            bands, channels = halved(bands, config), len(own["weight"])
+        scale = config.width**0.5 if config.scale_input else 1
+        return (part / "project").linear(x.transpose(0, 1, 3, 2).reshape(0, 0, -1), scale)
+
+    def _distances(self, queries: Value, keys: Value) -> tuple[Value, Size]:
+        """The sinusoids of all distances that a query can see, from the farthest key before it, and that distance."""
+        left, right, width = self._context.left, self._context.right, self._config.width
+        farthest: Size
+        if left is not None and right is not None and left + 2 * right < _MOST_FIXED_DISTANCES:
+            farthest = left + self._context.chunk - 1
+            distances = farthest - self._graph.arange(farthest + right + 1)
+        else:
+            farthest = queries - 1 - keys[:1]
+            distances = farthest - self._graph.arange(queries + keys.size(0) - 1)
+        angles = distances.to()[:, None, None] * (10_000 ** (torch.arange(0.0, width, 2) / -width)).numpy()[:, None]
+        return concat([angles.op("Sin"), angles.op("Cos")], 2).reshape(1, -1, width), farthest
+
+    def _sight(self, x: Value, count: Value, wait: int) -> tuple[Value, Value, Value]:
+        """The distances' sinusoids, the place among those of each query and key, and the score that hides a key."""
+        context, frames = self._context, x.size(1)
+        if ("places", wait) not in self._known:
+            query, key = self._graph.arange(frames)[:, None], self._graph.arange(count) - (count - frames - wait)
+            sinusoids, farthest = self._distances(frames, key)
+            places = (farthest - (query - key)).at_least(0).at_most(sinusoids.size(1) - 1)
+            ahead = key - (query - query % context.chunk)
+            limits = (
+                -(2**40) if context.left is None else -context.left,
+                2**40 if context.right is None else context.right,
+            )
+            self._known["visible", wait] = (ahead >= limits[0]) & (ahead <= limits[1])
+            self._known["places", wait] = places.expand(x.size(0), self._config.heads, 1, 1)
+            self._known["sinusoids", wait] = sinusoids
+
+        def hidden() -> Value:
+            real = self._real(count, count - frames - wait)[:, None, None]
+            return (self._known["visible", wait] & real).op("Not").to() * HIDDEN
+
+        scores = self._once(("hidden", wait, self._delay), hidden)
+        return self._known["sinusoids", wait], self._known["places", wait], scores
+
+    def _attention(self, part: Part, x: Value) -> Value:
+        context, width, heads, wait = self._context, self._config.width, self._config.heads, 0
+        normed, scale = (part / "norm").layer_norm(x), (width // heads) ** -0.5
+        key, value = (part / "key").linear(normed), (part / "value").linear(normed)
+        if self._caches:
+            wait = -self._delay % context.chunk if context.chunked else context.right or 0
+            earlier = None if context.left is None else context.left + wait
+            key, value = self._joined(concat([key, value], 2), earlier, 2 * width).split(2)
+            x = self._delayed(x, wait)
+            normed = (part / "norm").layer_norm(x) if wait else normed
+        query, (sinusoids, places, hidden) = (part / "query").linear(normed, scale), self._sight(x, key.size(1), wait)
+        distances = split_heads((part.in_float / "position").linear(sinusoids), heads, keys=True)
+        by_distance = split_heads(query + part["position_bias"] * scale, heads) @ distances
+        scores = split_heads(query + part["content_bias"] * scale, heads) @ split_heads(key, heads, keys=True)
+        weights = (scores + by_distance.op("GatherElements", places, axis=3) + hidden).op("Softmax")
+        return x + (part / "attended").linear(join_heads(weights @ split_heads(value, heads)))
+
+    def _convolution(self, part: Part, x: Value) -> Value:
+        config = self._config
+        mask = self._once(("mask", self._delay), lambda: self._real(x.size(1)).to()[:, :, None])
+        gated = glu((part / "expand").linear((part / "norm").layer_norm(x))) * mask
+        padding = (config.kernel - 1 - config.conv_right, config.conv_right)
+        if self._caches:
+            gated, padding = self._joined(gated, config.kernel - 1, config.width), (0, 0)
+            x = self._delayed(x, config.conv_right)
+        weight, bias = part["depthwise.weight"], part.get("depthwise.bias")
+        if config.conv_norm == "batch":
+            scale, shift = (part / "inner_norm").norm_terms()
+            weight, bias = weight * scale[:, None, None], shift if bias is None else bias * scale + shift
+        mixed = conv(gated, weight, bias, padding, groups=config.width)
+        mixed = (part / "inner_norm").layer_norm(mixed) if config.conv_norm == "layer" else mixed
+        return x + (part / "contract").linear(silu(mixed))
+
+    @staticmethod
+    def _feed_forward(part: Part, x: Value) -> Value:
+        return x + (part / "contract").linear(silu((part / "expand").linear((part / "norm").layer_norm(x))), 0.5)
+
+    def __call__(self, features: Value, bands: int, lengths: Value, extents: Value) -> Value:
+        part, config, self._lengths = self._part, self._config, lengths
+        for _ in range(config.stride.bit_length() - 1):
+            self._lengths = halved(self._lengths, config)
+        features = (part / "input_norm").batch_norm(features) if config.input_norm else features
+        x = self._subsampled(features, bands, lengths if config.mask_padding else extents)
+        for layer in (part / "layers" / index for index in range(config.layers)):
+            x = self._attention(layer / "attention", self._feed_forward(layer / "first", x))
+            x = self._feed_forward(layer / "second", self._convolution(layer / "convolution", x))
+            x = (layer / "norm").layer_norm(x)
+        return (part / "output").linear(x) if (part / "output").exists else x

@@ -1,0 +1,20 @@
+"""The gated convolutional encoder."""
+
+from __future__ import annotations
+
+from sayhear.models.gated_conv.encoder import GatedConvConfig
+from sayhear.nn.onnx.graph import Value
+from sayhear.nn.onnx.layers import Part, conv, frame_mask, image_conv, relu, silu
+
+
+def encode(part: Part, config: GatedConvConfig, features: Value, lengths: Value) -> Value:
+    stem, x = part / "stem", (features * frame_mask(lengths, features.size(1)))[:, :, :, None]
+    x = relu(image_conv(x, stem["first.weight"], stem["first.bias"], (2, 2, 2, 2), (1, 2)))
+    x = relu(image_conv(x, stem["second.weight"], stem["second.bias"], (0, 1, 0, 1), (config.stride, 2)))
+    x = (stem / "norm").layer_norm((stem / "project").linear(x.reshape(0, 0, -1)))
+    mask, reach = frame_mask((lengths + config.stride - 1) // config.stride, x.size(1)), config.kernel // 2
+    for block in (part / "blocks" / index for index in range(config.layers)):
+        value, gate = (block / "expand").linear((block / "norm").layer_norm(x)).split(2)
+        mixed = conv(value * mask, block["conv.weight"], None, (reach, reach), groups=config.inner_width)
+        x = x + (block / "project").linear(silu(mixed) * gate)
+    return (part / "norm").layer_norm(x)

@@ -1,0 +1,1 @@
+"""What all recognisers and voices share once they are trained: their interfaces, folders, scores and subtitles."""

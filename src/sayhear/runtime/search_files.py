@@ -1,0 +1,54 @@
+"""The files of the search that a model keeps. Its folder holds copies, so that it decodes alike wherever it goes.
+
+`model.json` names them relative to the folder. A model in memory has their full paths.
+"""
+
+from __future__ import annotations
+
+import filecmp
+import shutil
+from pathlib import Path
+
+from sayhear.base import console
+from sayhear.base.files import replacing
+from sayhear.decode.arpa import is_arpa
+from sayhear.decode.settings import LM_WEIGHTS
+from sayhear.models.ctc import CtcConfig
+
+SEARCH_FOLDER = "language_model"  # as in Hugging Face's models
+FILE_KEYS = ("lm", "boost_file")
+
+
+def _copy(source: Path, target: Path) -> None:
+    """A run saves its model again and again, and a language model may be gigabytes."""
+    if not (target.is_file() and filecmp.cmp(source, target)):
+        target.parent.mkdir(exist_ok=True)
+        with replacing(target) as partial:
+            shutil.copyfile(source, partial)
+
+
+def write_search_files(folder: Path, config: CtcConfig) -> CtcConfig:
+    """Copy them into `folder`, and return the config that is to be stored there."""
+    decoding = dict(config.decoding or {})
+    for key in (key for key in FILE_KEYS if decoding.get(key)):
+        source = Path(decoding.pop(key))
+        name = "boost.txt" if key == "boost_file" else "lm.arpa.gz" if source.suffix == ".gz" else "lm.arpa"
+        target = folder / SEARCH_FOLDER / name
+        if is_arpa(source) if key == "lm" else source.is_file():
+            _copy(source, target)
+        if target.is_file():  # even if the original has gone since the run's last save
+            decoding[key] = f"{SEARCH_FOLDER}/{name}"
+            continue
+        console.warn(f"{source}: {'is no ARPA file' if source.exists() else 'no such file'}, so the model goes without")
+        unused = LM_WEIGHTS if key == "lm" else () if decoding.get("boost") else ("boost_weight",)
+        decoding = {setting: value for setting, value in decoding.items() if setting not in unused}
+    return config.model_copy(update={"decoding": decoding or None})
+
+
+def with_search_files(folder: Path, config: CtcConfig) -> CtcConfig:
+    """The config that is stored in `folder`, with the full paths of the files that the folder holds."""
+    if not (decoding := config.decoding):
+        return config
+    paths = {key: Path(decoding[key]) for key in FILE_KEYS if decoding.get(key)}
+    held = {key: str(folder.absolute() / path) for key, path in paths.items() if path.parent == Path(SEARCH_FOLDER)}
+    return config.model_copy(update={"decoding": decoding | held})

@@ -1,0 +1,1 @@
+"""Recognisers that are trained with the CTC loss."""

@@ -1,0 +1,95 @@
+"""A CTC recogniser's beam search, from the options that ask for it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from sayhear.base import console
+from sayhear.base.arguments import PathLike
+from sayhear.base.errors import SayhearError, error_list, flag
+from sayhear.base.schema import explain
+from sayhear.decode.search import Search
+from sayhear.decode.settings import LM_WEIGHTS, SearchConfig
+from sayhear.models.ctc import CtcConfig
+from sayhear.runtime.search_files import FILE_KEYS, SEARCH_FOLDER
+from sayhear.text.tokenizers import Tokenizer
+
+NO_LM = "none"
+
+
+def _config(decoding: Mapping[str, Any]) -> SearchConfig:
+    values = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in decoding.items()}
+    if isinstance(values.get("boost"), str):
+        values["boost"] = [values["boost"]]
+    try:
+        return SearchConfig.model_validate(values)
+    except ValidationError as error:
+        raise error_list("decoding", [f"{flag(key)}: {why}" for key, why in explain(SearchConfig, error)]) from None
+
+
+def _search(tokenizer: Tokenizer, lm: PathLike | None, decoding: Mapping[str, Any]) -> Search:
+    config = _config(decoding)
+    for name in LM_WEIGHTS:
+        if name in decoding and lm is None:
+            raise SayhearError(f"{flag(name)} weighs a language model; add --lm ARPA, or leave it out")
+    if "boost_weight" in decoding and not config.boost and config.boost_file is None:
+        raise SayhearError("--boost-weight weighs boosted phrases; add --boost PHRASE, or leave it out")
+    if config.n_best and config.n_best > config.beam:
+        if "beam" in decoding:
+            raise SayhearError(f"--n-best {config.n_best} is more than --beam {config.beam} holds; widen the beam")
+        config = config.model_copy(update={"beam": config.n_best})
+    return Search(tokenizer, config, None if lm is None else Path(lm))
+
+
+def _kept_search(tokenizer: Tokenizer, settings: Mapping[str, Any]) -> Search:
+    return _search(tokenizer, settings.get("lm"), {name: value for name, value in settings.items() if name != "lm"})
+
+
+def _is_self_contained(stored: Mapping[str, Any]) -> bool:
+    """A `.nemo` file, or a folder from before folders held these files, may name paths of another machine."""
+    return all(Path(stored[key]).parent.name == SEARCH_FOLDER for key in FILE_KEYS if stored.get(key))
+
+
+def search_for(
+    source: object,
+    tokenizer: Tokenizer,
+    stored: Mapping[str, Any] | None,
+    lm: PathLike | None,
+    decoding: Mapping[str, Any],
+) -> Search | None:
+    """The search that is `stored` with the model, with the given settings changed. None is greedy decoding.
+
+    Another `lm`, or the word "none", replaces the stored search as a whole.
+    """
+    if lm is not None and stored:
+        console.say(f"{source}: --lm replaces the beam search that the model keeps.")
+    if lm is not None or not stored:
+        lm = None if lm == NO_LM else lm
+        return _search(tokenizer, lm, decoding) if lm is not None or decoding else None
+    given, settings = _config(decoding), {**stored, **decoding}
+    if "beam" not in decoding and (given.n_best or 0) > settings.get("beam", 0):
+        settings.pop("beam", None)  # so that --n-best widens it
+    try:
+        search = _kept_search(tokenizer, settings)
+    except SayhearError as error:
+        if decoding or _is_self_contained(stored):
+            way_on = f"The model keeps a beam search; to do without it, add --lm {NO_LM}, or --lm with another file"
+            raise SayhearError(f"{error}\n{way_on}") from None
+        console.warn(f"{source}: decoding is greedy, as the beam search that the model keeps cannot run: {error}")
+        return None
+    console.say(f"{source}: decoding with {', '.join(f'{name}={value}' for name, value in settings.items())}.")
+    return search
+
+
+def require_searchable(recipe: object, config: CtcConfig, tokenizer: Tokenizer) -> None:
+    """Refuse, before it is trained, a model whose `decoding` could not run."""
+    try:
+        if config.decoding:
+            _kept_search(tokenizer, config.decoding)
+    except SayhearError as error:
+        raise SayhearError(f"{recipe}: model.decoding: {error}") from None

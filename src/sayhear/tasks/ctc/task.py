@@ -1,0 +1,148 @@
+"""Training a recogniser with the CTC loss."""
+
+from __future__ import annotations
+
+import dataclasses
+from pathlib import Path
+from typing import Literal, Self
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, NonNegativeInt, model_validator
+from torch import Tensor
+
+from sayhear.base.schema import Config
+from sayhear.data.corpus import Clip
+from sayhear.decode.greedy import greedy_tokens
+from sayhear.models.ctc import CtcModel
+from sayhear.nn.device import sent
+from sayhear.nn.span_mask import MaskingConfig, hide, step_rng, time_spans
+from sayhear.nn.spec_augment import SpecAugmentConfig, spec_augment
+from sayhear.runtime.folder import save_model
+from sayhear.text.metrics import ErrorCounts, count_errors
+from sayhear.text.targets import TargetEncoder
+from sayhear.text.tokenizers import Tokenizer
+from sayhear.training.task import Batch, Counts, Example, Loss, Position, Task, error_figures, worst_of
+
+
+class LossConfig(Config):
+    # What the loss is averaged over. "clip_token" divides each clip by its own tokens, then averages clips.
+    per: Literal["token", "clip", "clip_token", "batch"] = "token"
+
+
+class HeadOnlyConfig(Config):
+    """A first stage that trains the head alone, so that its untrained rows do not disturb a trained encoder."""
+
+    steps: NonNegativeInt | None = None
+    share: float | None = Field(None, ge=0, le=1)
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        if self.steps is not None and self.share is not None:
+            raise ValueError("the stage is given both in steps and as a share; set one of them to null")
+        return self
+
+    def length(self, total: int) -> int:
+        return self.steps or int((self.share or 0) * total)
+
+
+class CtcTask(Task[Batch]):
+    model: CtcModel
+    monitor = "cer"
+
+    def __init__(
+        self,
+        model: CtcModel,
+        tokenizer: Tokenizer,
+        targets: TargetEncoder,
+        augment: SpecAugmentConfig,
+        loss: LossConfig,
+        masking: MaskingConfig,
+        head_only: HeadOnlyConfig,
+    ) -> None:
+        self.model, self.tokenizer, self._targets = model, tokenizer, targets
+        self._augment, self._per, self._masking, self._head_only = augment, loss.per, masking, head_only
+
+    def loss(self, batch: Batch, position: Position) -> Loss:
+        audio, samples = batch.on(self.model.device)
+        with torch.set_grad_enabled(position.step >= self._head_only.length(position.total)):
+            features, frames = self.model.features(audio, samples)
+            encoded = self.model.encode(self._masked(features, frames, batch), samples)
+        log_probs = self.model.classify(encoded)
+        total, count = self._summed_loss(log_probs, batch)
+        if not position.logged:
+            return Loss(total, count, {})
+        tallies = {**self._errors(log_probs, batch)[0], **self._blanks(log_probs, batch)}
+        if self._per in ("clip", "batch"):  # such a loss grows with the clips, so it hides how well the model does
+            tallies |= {"summed_loss": total.item(), "tokens": sum(len(self._ids(clip) or ()) for clip in batch.clips)}
+        return Loss(total, count, tallies)
+
+    def evaluate(self, batch: Batch) -> Counts:
+        log_probs, _ = self.model(*batch.on(self.model.device))
+        total, count = self._summed_loss(log_probs, batch)
+        errors, examples = self._errors(log_probs, batch)
+        self.worst = worst_of([*(self.worst or ()), *examples])
+        return {"loss": total.item(), "count": count, **errors}
+
+    def figures(self, tallies: Counts) -> dict[str, float]:
+        figures = {"loss": tallies["loss"] / tallies["count"]} if tallies.get("count") else {}
+        figures |= {"blank_share": tallies.get("blanks", 0) / tallies["frames"]} if tallies.get("frames") else {}
+        figures |= {"token_loss": tallies["summed_loss"] / tallies["tokens"]} if tallies.get("tokens") else {}
+        return figures | error_figures(tallies)
+
+    def save(self, folder: Path) -> None:
+        save_model(folder, self.model, self.tokenizer)
+
+    def _masked(self, features: Tensor, frames: Tensor, batch: Batch) -> Tensor:
+        model = self.model
+        if self._augment != SpecAugmentConfig():
+            features = spec_augment(features, frames, self._augment, model.feature_seconds)
+        if self._masking.time_prob or self._masking.channel_prob:
+            rng, lengths = step_rng(), model.features.lengths(torch.from_numpy(batch.audio.lengths)).tolist()
+            times = time_spans(lengths, features.shape[1], self._masking, rng)
+            features = hide(features, times, model.features.mask, self._masking, rng)
+        return features
+
+    def _frames(self, batch: Batch) -> list[int]:
+        return self.model.lengths(torch.from_numpy(batch.audio.lengths)).tolist()
+
+    def _ids(self, clip: Clip) -> list[int] | None:
+        """None for a clip that the vocabulary cannot spell. Only validation keeps those, to count their errors."""
+        if clip.token_ids is None:
+            return self._targets(clip.text or "", clip.language).ids
+        return list(clip.token_ids) if all(0 <= token < self.model.blank for token in clip.token_ids) else None
+
+    def _summed_loss(self, log_probs: Tensor, batch: Batch) -> tuple[Tensor, float]:
+        targets = [self._ids(clip) for clip in batch.clips]
+        sizes = [len(ids or ()) for ids in targets]
+        tokens = torch.tensor([token for ids in targets for token in ids or ()], dtype=torch.long)
+        tokens = sent(tokens, log_probs.device)
+        # Speeding a clip up can leave too few frames for its text. It then adds nothing to this one step.
+        lengths = torch.tensor(self._frames(batch)), torch.tensor(sizes)
+        losses = F.ctc_loss(log_probs.transpose(0, 1), tokens, *lengths, self.model.blank, "none", zero_infinity=True)
+        weights = [
+            0.0 if ids is None else 1 / max(len(ids), 1) if self._per == "clip_token" else 1.0 for ids in targets
+        ]
+        count = {"token": sum(sizes), "batch": batch.share}.get(self._per, sum(ids is not None for ids in targets))
+        # A matrix product could be cast to 16 bits.
+        return (losses * sent(torch.tensor(weights), losses.device)).sum(), count
+
+    def _blanks(self, log_probs: Tensor, batch: Batch) -> Counts:
+        frames, blank = self._frames(batch), (log_probs.detach().argmax(2) == self.model.blank).cpu()
+        return {
+            "blanks": sum(int(row[:own].sum()) for row, own in zip(blank, frames, strict=True)),
+            "frames": sum(frames),
+        }
+
+    def _errors(self, log_probs: Tensor, batch: Batch) -> tuple[Counts, list[Example]]:
+        counts, examples, scores = ErrorCounts(), [], log_probs.detach().cpu().numpy()
+        for clip, row, own, frames in zip(batch.clips, batch.audio.rows, scores, self._frames(batch), strict=True):
+            if clip.text:
+                said = self._targets(clip.text, clip.language).text
+            else:
+                said = self.tokenizer.decode(self._ids(clip) or [])
+            heard = self.tokenizer.decode(greedy_tokens(own[:frames], self.model.blank).ids)
+            counts += (found := count_errors(said, heard, language=clip.language))
+            errors = found.substitutions + found.deletions + found.insertions
+            examples.append(Example(row=int(row), said=said, heard=heard, errors=errors))
+        return dataclasses.asdict(counts), examples

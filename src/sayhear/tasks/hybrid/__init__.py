@@ -1,0 +1,1 @@
+"""Kaldi-style hybrid recognisers."""

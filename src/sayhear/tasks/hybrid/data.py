@@ -1,0 +1,242 @@
+"""A hybrid's training data: a folder's features, each checked against its targets and readied for the network."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+import torch
+from torch import Tensor
+
+from sayhear.audio import AudioSource
+from sayhear.base import console
+from sayhear.base.errors import SayhearError
+from sayhear.data.cache import AudioCache
+from sayhear.data.corpus import Clip, Corpus, Problem
+from sayhear.data.faults import left_out
+from sayhear.data.limits import Fault
+from sayhear.data.readers.kaldi import Table
+from sayhear.formats.kaldi.feature_config import fitting_feature_configs, read_feature_config
+from sayhear.formats.kaldi.model import (
+    NO_CMVN_OPTS,
+    cmvn_options,
+    normalisation,
+    read_projection,
+    read_transition_model,
+)
+from sayhear.formats.kaldi.options import read_options
+from sayhear.models.hybrid import HybridModel
+from sayhear.nn.kaldi_features import KaldiFeatureConfig
+from sayhear.tasks.hybrid.chunks import Floats, Targets
+from sayhear.tasks.hybrid.fingerprints import Fingerprints, feature_fingerprint, input_fingerprint
+from sayhear.tasks.hybrid.kaldi.data import FEATURES, ComputedFeatures, DataFolder, Stored, first_width
+from sayhear.tasks.hybrid.kaldi.tables import Script
+from sayhear.tasks.hybrid.kaldi.targets import Alignments, ListedTargets
+from sayhear.tasks.hybrid.recipe import FeaturesConfig
+from sayhear.tasks.hybrid.recognizer import DecodingConfig, Utterance, network_inputs
+from sayhear.tasks.hybrid.utterance_chunks import Utterances
+
+
+def _require_same_phones(lang: Path, alignments: Path) -> None:
+    if not lang.is_dir():
+        raise SayhearError(f"{lang}: no such folder; correct data.lang")
+    tables = [Table(folder / "phones.txt") for folder in (lang, alignments)]
+    ours, theirs = ({name: own.value(name) for name in own.entries if not name.startswith("#")} for own in tables)
+    if ours and theirs and (odd := [name for name in ours | theirs if ours.get(name) != theirs.get(name)]):
+        raise SayhearError(
+            f"{tables[0].name}: {odd[0]} differs in {tables[1].name}; give the lang that was aligned with"
+        )
+
+
+class InitialNormalisation(NamedTuple):
+    """That of the trained model which a run starts from."""
+
+    source: str
+    settings: dict[str, bool]  # none if the model does not say
+
+    def under(self, chosen: dict[str, Any], warnings: list[str]) -> dict[str, Any]:
+        """`chosen`, with the model's own settings wherever it has none."""
+        if not self.settings:
+            warnings += [f"{self.source}: {NO_CMVN_OPTS}"] * ("norm_means" not in chosen)
+            return chosen
+        means = chosen.get("norm_means", self.settings["norm_means"] or chosen.get("norm_vars", False))
+        used = {"norm_means": means, "norm_vars": chosen.get("norm_vars", self.settings["norm_vars"] and means)}
+        if used != self.settings:
+            warnings.append(
+                f"{self.source}: was trained with {cmvn_options(**self.settings)}, but this run has "
+                f"{cmvn_options(**used)}, so the network must first get used to other features"
+            )
+        return chosen | used
+
+
+class HybridData:
+    def __init__(self, config: FeaturesConfig, warnings: list[str]) -> None:
+        self.config, self.folder, self._warnings = config, Path(config.sources[0].name), warnings
+        for given in (self.folder, config.alignments, config.ivectors, config.transforms, config.egs):
+            if given is not None and not Path(given).is_dir():
+                raise SayhearError(f"{given}: no such folder; correct the path")
+        self.feature_config: KaldiFeatureConfig | None = None
+        self.features: Stored
+        if config.feature_config or not (self.folder / FEATURES).is_file():
+            self.feature_config = read_feature_config(self._named_feature_config())
+            self.features = ComputedFeatures(self.folder, self.feature_config)
+        else:
+            self.features = Script(self.folder / FEATURES)
+        self.width = first_width(self.features)
+        if not self.feature_config and len(fitting := fitting_feature_configs(self.folder, self.width)) == 1:
+            [self.feature_config] = fitting
+        self.ivector_width = first_width(Script(Path(config.ivectors, "ivector_online.scp"))) if config.ivectors else 0
+        self.targets: Alignments | ListedTargets
+        if config.alignments:
+            folder = Path(config.alignments)
+            self.targets = Alignments(folder, read_transition_model(folder / "final.mdl"))
+        else:
+            self.targets = ListedTargets(Path(config.targets or ""), config.dense_targets)
+        if config.lang:
+            _require_same_phones(Path(config.lang), Path(config.alignments or config.lang))
+        self.problems: list[Problem] = []
+        self.seconds: dict[str, float] = {}  # of each utterance that was found usable
+        self.digest = hashlib.sha256()
+        self._fingerprints: list[tuple[int, Floats, Floats]] = []  # the frames, the features and the inputs
+        self._cache = AudioCache(int(config.cache_megabytes * 2**20))
+
+    def _named_feature_config(self) -> Path:
+        if self.config.feature_config:
+            return Path(self.config.feature_config)
+        if not (self.folder / "wav.scp").is_file() or not (usual := Path("conf/mfcc.conf")).is_file():
+            raise SayhearError(
+                f"{self.folder / FEATURES}: no such file; make it, or name data.feature_config for the audio"
+            )
+        self._warnings.append(
+            f"{self.folder}: has no {FEATURES}, so features are computed from its audio as {usual} says"
+        )
+        return usual
+
+    def preparation(self, network_width: int | None, warnings: list[str]) -> tuple[dict[str, Any], Tensor]:
+        """The settings and the matrix that ready features for a network of that width, if it is known."""
+        config = self.config
+        asked = {name: value for name in ("norm_means", "norm_vars") if (value := getattr(config, name)) is not None}
+        origin = Path(config.egs) if config.egs else None
+        if origin is None and config.projected is not False:
+            folders = [Path(own) for own in (config.transforms, config.alignments) if own]
+            if origin := next((folder for folder in folders if (folder / "final.mat").is_file()), None):
+                adapted = bool(config.transforms) and not Path(config.transforms or "", "raw_trans.1").is_file()
+                fits = network_width != self.width and network_width == len(read_projection(origin)[1])
+                origin = origin if config.projected or adapted or fits else None
+            elif config.projected:
+                raise SayhearError(
+                    f"{config.alignments}: has no final.mat to project features with; train on plain ones"
+                )
+        if origin is None:
+            return asked, torch.zeros(0, 0)
+        # The matrix was estimated, and the egs were cut, from features that were normalised in their own way.
+        own = (
+            normalisation(read_options(path := origin / "cmvn_opts"), path)
+            if (origin / "cmvn_opts").is_file()
+            else asked
+        )
+        if any(own[name] != value for name, value in asked.items()):
+            warnings.append(f"{origin / 'cmvn_opts'}: differs from the normalisation asked for, and takes its place")
+        projection, matrix = read_projection(origin)
+        if projection and matrix.shape[1] - self.width * (sum(projection["splice"]) + 1) not in (0, 1):
+            raise SayhearError(
+                f"{origin / 'final.mat'}: is not for frames of {self.width} values; give its own features"
+            )
+        return own | projection, matrix
+
+    def _require_fit(self, key: str, frames: int, outputs: int) -> Targets:
+        targets = self.targets[key]
+        place, again = self.targets.place(key), "make the targets from these features"
+        if len(targets) != frames:
+            raise Fault("wrong-length", f"{key} has {frames} frames, but {len(targets)} in {place}; {again}")
+        if targets.classes is None and targets.values is not None and targets.values.shape[1] != outputs:
+            raise Fault(
+                "bad-alignment", f"{key} has {targets.values.shape[1]} values in {place}, not {outputs}; {again}"
+            )
+        if targets.classes is not None and not 0 <= targets.classes.min() <= targets.classes.max() < outputs:
+            raise Fault(
+                "bad-alignment", f"{key} has a class outside 0 to {outputs - 1} in {place}; raise the output's dim"
+            )
+        if targets.values is not None and not np.isfinite(targets.values).all():
+            raise Fault("bad-alignment", f"{key} is not finite in {place}; {again}")
+        return targets
+
+    def utterances(self, model: HybridModel) -> tuple[Utterances, Floats]:
+        """Those that can be trained on, and how often each output is their target. Every one is read."""
+        settings = DecodingConfig(ivectors=self.config.ivectors, transforms=self.config.transforms)
+        folder, table = DataFolder(self.folder, model, settings, self.features), self.features.table
+
+        def load(key: str) -> tuple[Floats, Floats | None, Targets]:
+            try:
+                return read(key)
+            except Fault as error:
+                raise SayhearError(f"{table.name}: has changed during the run: {error}") from None
+
+        def read(key: str, utterance: Utterance | None = None) -> tuple[Floats, Floats | None, Targets]:
+            inputs = self._cache.get(key, lambda: network_inputs(model, utterance or folder[key]).numpy())
+            return inputs, folder.ivectors(key, len(inputs)), self._require_fit(key, len(inputs), model.network.outputs)
+
+        lengths, counts = dict[str, int](), np.zeros(model.network.outputs)
+        self.problems += table.duplicates(set())
+        with console.Progress("reading features", len(table.entries)) as progress:
+            for done, (key, (line, _)) in enumerate(table.entries.items()):
+                progress.update(done)
+                try:
+                    inputs, ivectors, targets = read(key, utterance := folder[key])
+                    if ivectors is not None and ivectors.shape[1] != self.ivector_width:
+                        raise Fault(
+                            "unreadable-features", f"the i-vectors of {key} are of another size; extract them again"
+                        )
+                except (Fault, SayhearError) as error:
+                    kind, about = (error.kind, "") if isinstance(error, Fault) else ("unreadable-features", f"{key}: ")
+                    self.problems.append(Problem(table.name, line, kind, f"{about}{error}"))
+                    continue
+                lengths[key], (classes, values) = len(inputs), targets.filled(0)
+                counts += (
+                    values.sum(0) if classes is None else np.bincount(classes.ravel(), values.ravel(), len(counts))
+                )
+                self._fingerprints.append(
+                    (len(inputs), feature_fingerprint(utterance.features), input_fingerprint(inputs, ivectors))
+                )
+                # Features are left out, as their last digits differ from one machine to another.
+                self.digest.update(key.encode(errors="replace") + (values if classes is None else classes).tobytes())
+        notes = left_out(self.problems, str(self.folder), len(lengths))
+        if len(self.problems) > len(lengths) or not lengths:
+            raise SayhearError("the features and their targets do not belong together. " + "\n".join(notes))
+        self._warnings += [*table.warnings, *notes, *self._without_features(self.targets.keys())]
+        self.seconds = {key: frames * folder.frame_seconds for key, frames in lengths.items()}
+        frames = np.array(list(lengths.values()), np.int64)
+        return Utterances(list(lengths), frames, load, folder.frame_seconds), counts.astype(np.float32)
+
+    def _without_features(self, keys: Iterable[str]) -> list[str]:
+        table = self.features.table
+        if not (missing := [key for key in keys if key not in table.entries]):
+            return []
+        return [f"{table.name}: lacks {len(missing):,} utterances that {self.targets.name} has, such as {missing[0]}"]
+
+    def corpus(self) -> Corpus:
+        """What has been found, as `check` reports it."""
+        table, text, speakers = self.features.table, Table(self.folder / "text"), Table(self.folder / "utt2spk")
+        clips = [
+            Clip(
+                key,
+                text.value(key),
+                seconds,
+                AudioSource(table.name),
+                speakers.value(key),
+                table.name,
+                table.entries[key][0],
+            )
+            for key, seconds in self.seconds.items()
+        ]
+        (corpus := Corpus(clips, str(self.folder))).problems = self.problems
+        return corpus
+
+    def fingerprints(self, names: npt.NDArray[np.uint64]) -> Fingerprints:
+        """Of the utterances that were found usable, with none held out yet."""
+        frames, features, inputs = map(np.array, zip(*self._fingerprints, strict=True))
+        return Fingerprints(names, frames, features, inputs, np.zeros(len(names), bool))

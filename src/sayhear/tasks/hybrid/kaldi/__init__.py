@@ -1,0 +1,1 @@
+"""The files and flags of Kaldi's training scripts."""

@@ -1,0 +1,160 @@
+"""The stored features of a Kaldi data folder, with each speaker's statistics and transform, and i-vectors."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from sayhear.audio import AudioError
+from sayhear.base.errors import SayhearError
+from sayhear.data.limits import Fault
+from sayhear.data.readers import read_corpus
+from sayhear.data.readers.kaldi import Table
+from sayhear.formats.kaldi.options import read_number
+from sayhear.models.hybrid import HybridConfig, HybridModel
+from sayhear.nn.kaldi_features import Features, KaldiFeatureConfig, Statistics, compute_features, statistics_of
+from sayhear.tasks.hybrid.kaldi.tables import Matrix, Script, read_archive
+from sayhear.tasks.hybrid.recognizer import DecodingConfig, Utterance
+
+FEATURES = "feats.scp"
+_WIDTHS_COMPARED = 5
+_MISSING_IVECTOR_FRAMES = 50  # Kaldi tolerates as many at the end
+
+
+class SpeakerTransforms:
+    def __init__(self, folder: Path, model: HybridConfig) -> None:
+        """They are `trans.N`, unless those are for projected features and the model takes plain ones."""
+        plain = (folder / "raw_trans.1").is_file() or (folder / "final.mat").is_file()
+        self._folder, stem = folder, "raw_trans" if plain and not model.transform else "trans"
+        if not (paths := sorted(path for path in folder.glob(f"{stem}.*") if path.suffix[1:].isdecimal())):
+            raise SayhearError(f"{folder}: holds no {stem}.1; give the folder in which this data was adapted")
+        self._matrices = {key: matrix for path in paths for key, matrix in read_archive(path).items()}
+
+    def of(self, speaker: str) -> Features:
+        if speaker not in self._matrices:
+            raise Fault("missing-features", f"{self._folder} has no transform for {speaker}; adapt this speaker too")
+        return self._matrices[speaker].astype(np.float32)
+
+
+class ComputedFeatures:
+    """Those of a data folder's audio, in place of a `feats.scp`."""
+
+    def __init__(self, folder: Path, config: KaldiFeatureConfig) -> None:
+        self.config, self._corpus = config, read_corpus(folder, need_text=False)
+        self._rows = {key: row for row, key in enumerate(self._corpus.ids)}
+        self.table = Table(folder / ("segments" if (folder / "segments").is_file() else "wav.scp"))
+        self._faults = {problem.line: problem for problem in self._corpus.problems if problem.file == self.table.name}
+
+    def __getitem__(self, key: str) -> Matrix:
+        if key not in self._rows:
+            fault = self._faults.get(self.table.entries[key][0])
+            raise (
+                Fault(fault.kind, fault.message)
+                if fault
+                else Fault("bad-line", f"{key} is at fault; run `sayhear check`")
+            )
+        try:
+            features = compute_features(self._corpus[self._rows[key]].load(self.config.sample_frequency), self.config)
+        except AudioError as error:
+            raise Fault(error.kind, str(error)) from None
+        if not len(features):
+            raise Fault("too-short", f"{key} is shorter than one frame; remove it")
+        return features
+
+
+Stored = Script | ComputedFeatures
+
+
+def first_width(matrices: Stored) -> int:
+    """Of most of the first few that can be read."""
+    widths, faults = list[int](), ["is empty; compute it again"]
+    for key in matrices.table.entries:
+        try:
+            widths.append(matrices[key].shape[1])
+        except Fault as error:
+            faults.append(str(error))
+        if len(widths) == _WIDTHS_COMPARED:
+            break
+    if not widths:
+        raise SayhearError(f"{matrices.table.name}: {faults[:2][-1]}")
+    return statistics.mode(widths)
+
+
+class DataFolder:
+    def __init__(
+        self, folder: Path, model: HybridModel, settings: DecodingConfig, features: Stored | None = None
+    ) -> None:
+        self.features, self.text = features or Script(folder / FEATURES), Table(folder / "text")
+        self._speakers, self._normalizes = Table(folder / "utt2spk"), model.config.norm_means
+        self.frame_seconds = read_number(folder / "frame_shift", 0.01)
+        if isinstance(features, ComputedFeatures):
+            self.frame_seconds = features.config.frame_shift / 1000
+        stored = isinstance(self.features, Script) and (folder / "cmvn.scp").is_file()
+        self._stored = Script(folder / "cmvn.scp", double=True) if stored else None
+        self._width = model.feature_width
+        self._statistics: dict[str, Statistics] = {}
+        self._transforms = SpeakerTransforms(Path(settings.transforms), model.config) if settings.transforms else None
+        self._ivectors = Script(Path(settings.ivectors, "ivector_online.scp")) if settings.ivectors else None
+        self._period = math.ceil(read_number(Path(settings.ivectors, "ivector_period"))) if settings.ivectors else 1
+
+    def _speaker(self, key: str) -> str:
+        if self._speakers.exists and not self._speakers.value(key):
+            raise Fault("bad-line", f"{self._speakers.name} names no speaker for {key}; add one")
+        return self._speakers.value(key) or key
+
+    @cached_property
+    def _keys_by_speaker(self) -> dict[str, list[str]]:
+        keys: dict[str, list[str]] = {}
+        for key in self.features.table.entries:
+            with suppress(Fault):  # such an utterance is reported when its turn comes
+                keys.setdefault(self._speaker(key), []).append(key)
+        return keys
+
+    def _statistics_of(self, speaker: str, features: Matrix) -> Statistics:
+        """As they are stored, or else from all of the speaker's features."""
+        if speaker not in self._statistics:
+            if self._stored:
+                self._statistics[speaker] = self._stored[speaker].astype(np.float64)
+            else:
+                self._statistics[speaker] = np.zeros((2, features.shape[1] + 1))
+                for key in self._keys_by_speaker[speaker]:
+                    with suppress(Fault, ValueError):  # such an utterance is reported when its turn comes
+                        self._statistics[speaker] += statistics_of(self.features[key].astype(np.float32))
+        if (found := self._statistics[speaker]).shape != (2, features.shape[1] + 1) or found[0, -1] < 1:
+            raise Fault(
+                "unreadable-features", f"the statistics of {speaker} do not fit its features; compute cmvn.scp again"
+            )
+        return found
+
+    def ivectors(self, key: str, frames: int) -> Features | None:
+        """A row for each frame."""
+        if (script := self._ivectors) is None:
+            return None
+        vectors = script[key].astype(np.float32)
+        if abs(len(vectors) * self._period - frames) > _MISSING_IVECTOR_FRAMES + self._period:
+            raise Fault(
+                "unreadable-features",
+                f"{script.table.name}: {key} has i-vectors for {len(vectors) * self._period} frames, but {frames} of "
+                "features; extract them from this data",
+            )
+        rows: Features = vectors[np.minimum(np.arange(frames) // self._period, len(vectors) - 1)]
+        return rows
+
+    def __getitem__(self, key: str) -> Utterance:
+        """Raises a `Fault` for this one utterance."""
+        features, speaker = self.features[key], self._speaker(key)
+        if features.shape[1] != self._width:
+            fault = f"{key} has {features.shape[1]} values in a frame, but the model takes {self._width}"
+            raise Fault("unreadable-features", f"{fault}; give features of the kind that it was trained on")
+        return Utterance(
+            features.astype(np.float32),
+            self._statistics_of(speaker, features) if self._normalizes else None,
+            self._transforms.of(speaker) if self._transforms else None,
+            self.ivectors(key, len(features)),
+            self.frame_seconds,
+        )

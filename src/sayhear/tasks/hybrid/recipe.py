@@ -1,0 +1,99 @@
+"""The sections that only a hybrid's recipe has. None means what Kaldi's script for that kind of network takes."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+
+from sayhear.base.schema import Config
+from sayhear.data.listing import Listing
+
+Frames = Annotated[int, Field(ge=0, le=10_000)]
+
+
+def batch_size(written: int | str, frames: int) -> int:
+    """The greatest of a list such as `128,64` or a range such as `64:128`.
+
+    Of rules such as `128=64/256=32`, the one holds whose first number is nearest to a chunk's `frames`.
+    """
+    sizes, rules = r"\d{1,7}(?:[,:]\d{1,7})*", {}
+    for rule in str(written).replace(" ", "").split("/"):
+        if not (found := re.fullmatch(rf"(?:(\d{{1,7}})=)?({sizes})", rule)) or not found[2].strip("0,:"):
+            raise ValueError(f"'{str(written)[:40]}' is no batch size; give a number above 0, such as 256")
+        rules[int(found[1] or frames)] = max(map(int, re.split("[,:]", found[2])))
+    return rules[min(rules, key=lambda length: abs(length - frames))]
+
+
+def _is_batch_size(written: int | str) -> int | str:
+    batch_size(written, 0)
+    return int(written) if str(written).isdecimal() else written
+
+
+class FeaturesConfig(Config):
+    sources: tuple[Listing, ...] = ()  # one data folder
+    alignments: str | None = None  # a folder with final.mdl and ali.N.gz
+    targets: str | None = None  # or, for a raw network, an .scp file
+    dense_targets: bool | None = None  # matrices, not posteriors; None: as the first one is
+    lang: str | None = None
+    ivectors: str | None = None
+    transforms: str | None = None
+    egs: str | None = None
+    feature_config: str | None = None  # compute features from audio, as this says
+    norm_means: bool | None = None
+    norm_vars: bool | None = None
+    projected: bool | None = None  # by the alignments' final.mat; None: if the network or the transforms need it
+    cache_megabytes: float = Field(2048.0, ge=0)
+
+    @field_validator("sources", mode="before")
+    @classmethod
+    def _from_one_source(cls, value: Any) -> Any:
+        return value if isinstance(value, list | tuple) else [value]
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if len(self.sources) != 1 or not isinstance(self.sources[0].path, str) or self.sources[0].tars:
+            raise ValueError("a hybrid trains on one Kaldi data folder; give --data DIR")
+        if (self.alignments is None) == (self.targets is None):
+            raise ValueError("give either data.alignments, a folder, or data.targets, an .scp file")
+        if self.dense_targets is not None and self.alignments:
+            raise ValueError("data.dense_targets describes data.targets, and alignments are given; remove it")
+        if self.norm_vars and self.norm_means is False:
+            raise ValueError("norm_vars needs norm_means; set that")
+        return self
+
+
+class NetworkSource(Config):
+    xconfig: str | None = None  # its text,
+    configs: str | None = None  # or else its file, or the folder that holds it or layerN.config files
+    add_layers_every: PositiveInt | None = None  # rounds; None: 2 with layerN.config files, and else all at once
+    raw: bool = False  # no transition model, though there are alignments
+
+
+class ChunksConfig(Config):
+    labels: int | None = Field(None, ge=1, le=10_000)  # 8, or for a recurrent network 20
+    stride: int | None = Field(None, ge=1, le=16)  # frames between labels; None: what shares most work
+    left_context: Frames | None = None  # warm-up frames: 0, or 40
+    right_context: Frames = 0
+    left_context_initial: Frames | None = None  # the same at the ends of an utterance; None: as elsewhere
+    right_context_final: Frames | None = None
+    per_archive: PositiveInt | None = None  # 400,000, or 20,000
+    batch_labels: Annotated[int | str, AfterValidator(_is_batch_size)] | None = None  # 512,
+    batch_chunks: Annotated[int | str, AfterValidator(_is_batch_size)] | None = None  # or for a recurrent network 100
+
+    @model_validator(mode="after")
+    def _one_size(self) -> Self:
+        if self.batch_labels and self.batch_chunks:
+            raise ValueError("chunks.batch_labels and chunks.batch_chunks both size a batch; give one")
+        return self
+
+
+class HybridHoldOutConfig(Config):
+    utterances: NonNegativeInt | None = None  # None: 4%, and at most 300
+    frames: PositiveInt | None = None  # that are scored; None: 10,000, and after short rounds fewer
+
+
+class CleanupConfig(Config):
+    enabled: bool = True  # remove each round's model once it is no longer needed,
+    keep_every: NonNegativeInt = 100  # unless its number is a multiple of this

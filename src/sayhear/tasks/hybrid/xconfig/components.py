@@ -1,0 +1,194 @@
+"""From a `component` line to the fields and first values of that component, in the order in which Kaldi stores them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor
+
+from sayhear.base.errors import suggest
+from sayhear.formats.keys import Section
+from sayhear.tasks.hybrid.xconfig.lines import needed
+
+Fields = dict[str, Any]  # a tensor, a tuple or one value; None leaves the field out
+Width = Annotated[int, Field(gt=0, le=2**16)]
+Proportion = Annotated[float, Field(ge=0, le=1)]
+
+_MOST_WEIGHTS = 2**28
+
+
+def _updatable(keys: Section) -> Fields:
+    factor = keys.take("learning-rate-factor", NonNegativeFloat, 1.0)
+    return {
+        "LearningRateFactor": None if factor == 1 else factor,
+        "MaxChange": keys.take("max-change", NonNegativeFloat) or None,
+        "L2Regularize": keys.take("l2-regularize", NonNegativeFloat) or None,
+        "LearningRate": 0.001,
+    }
+
+
+def _drawn(keys: Section, name: str, shape: tuple[int, ...], deviation: float, mean: float | None = None) -> Tensor:
+    centre = 0.0 if mean is None else keys.take(f"{name}-mean", float, mean)
+    values: Tensor = centre + keys.take(f"{name}-stddev", NonNegativeFloat, deviation) * torch.randn(shape)
+    return values
+
+
+def _affine(kind: str, keys: Section) -> Fields:
+    offsets: tuple[int, ...] = (0,)
+    if kind == "Tdnn":
+        offsets = tuple(
+            map(int, needed(keys, "time-offsets", Annotated[str, Field(pattern=r"^-?\d+(,-?\d+)*$")]).split(","))
+        )
+    inputs, outputs = needed(keys, "input-dim", PositiveInt) * len(offsets), needed(keys, "output-dim", Width)
+    if inputs * outputs > _MOST_WEIGHTS:
+        raise ValueError(f"a matrix of {outputs} by {inputs} is too large; lower its dim")
+    matrix = _drawn(keys, "param", (outputs, inputs), inputs**-0.5)
+    biased = kind != "Linear" and (kind != "Tdnn" or keys.take("use-bias", bool, True))
+    bias = _drawn(keys, "bias", (outputs,), 1.0, 0.0) if biased else torch.zeros(0)
+    if kind == "FixedAffine":
+        return {"LinearParams": matrix, "BiasParams": bias}
+    fields, constraint = _updatable(keys), keys.take("orthonormal-constraint", float, 0.0)
+    if kind == "Affine":
+        return fields | {"LinearParams": matrix, "BiasParams": bias, "OrthonormalConstraint": constraint or None}
+    ranks = (
+        keys.take("rank-in", PositiveInt, min(20, (inputs + 1) // 2)),
+        keys.take("rank-out", PositiveInt, min(80, (outputs + 1) // 2)),
+    )
+    history = keys.take("num-samples-history", PositiveFloat, 2000.0)
+    if kind == "Tdnn":
+        fields |= {"TimeOffsets": offsets, "LinearParams": matrix, "BiasParams": bias}
+        fields |= {"OrthonormalConstraint": constraint}
+        fields |= {"UseNaturalGradient": keys.take("use-natural-gradient", bool, True), "NumSamplesHistory": history}
+        alphas = tuple(keys.take(f"alpha-{side}", NonNegativeFloat, 4.0) for side in ("in", "out"))
+        return fields | {"AlphaInOut": alphas, "RankInOut": ranks}
+    alpha, period = keys.take("alpha", NonNegativeFloat, 4.0), keys.take("update-period", PositiveInt, 4)
+    if kind == "Linear":
+        fields |= {"Params": matrix, "OrthonormalConstraint": constraint or None}
+        fields |= {"UseNaturalGradient": keys.take("use-natural-gradient", bool, True), "RankInOut": ranks}
+        return fields | {"Alpha": alpha, "NumSamplesHistory": history, "UpdatePeriod": period}
+    fields |= {"LinearParams": matrix, "BiasParams": bias, "RankIn": ranks[0], "RankOut": ranks[1]}
+    fields |= {"OrthonormalConstraint": constraint or None}
+    return fields | {"UpdatePeriod": period, "NumSamplesHistory": history, "Alpha": alpha}
+
+
+def _per_element(kind: str, keys: Section) -> Fields:
+    fields = _updatable(keys) | {"Params": _drawn(keys, "param", (needed(keys, "dim", Width),), 0.0, 1.0)}
+    if kind == "PerElementScale":
+        return fields
+    return fields | {
+        "IsGradient": False,
+        "Rank": keys.take("rank", PositiveInt, 8),
+        "UpdatePeriod": keys.take("update-period", PositiveInt, 10),
+        "NumSamplesHistory": keys.take("num-samples-history", PositiveFloat, 2000.0),
+        "Alpha": keys.take("alpha", NonNegativeFloat, 4.0),
+    }
+
+
+def _function(kind: str, keys: Section) -> Fields:
+    fields = {"Dim": needed(keys, "dim", Width), "ValueAvg": torch.zeros(0), "DerivAvg": torch.zeros(0), "Count": 0.0}
+    fields |= {"OderivRms": torch.zeros(0), "OderivCount": 0.0, "NumDimsSelfRepaired": 0.0, "NumDimsProcessed": 0.0}
+    return fields | {
+        "SelfRepairLowerThreshold": keys.take("self-repair-lower-threshold", Proportion),
+        "SelfRepairUpperThreshold": keys.take("self-repair-upper-threshold", Proportion),
+        "SelfRepairScale": keys.take("self-repair-scale", Proportion) or None,
+    }
+
+
+def _lstm(kind: str, keys: Section) -> Fields:
+    cells = needed(keys, "cell-dim", Width)
+    sigmoid = keys.take("sigmoid-self-repair-threshold", Proportion, 0.05)
+    tanh, scale = (
+        keys.take("tanh-self-repair-threshold", Proportion, 0.2),
+        keys.take("self-repair-scale", Proportion, 1e-5),
+    )
+    return _updatable(keys) | {
+        "Params": _drawn(keys, "param", (3, cells), 1.0),
+        **{tag: torch.zeros(5, cells) for tag in ("ValueAvg", "DerivAvg")},
+        "SelfRepairConfig": torch.tensor([sigmoid, sigmoid, tanh, sigmoid, tanh, *[scale] * 5]),
+        "SelfRepairProb": torch.zeros(5),
+        "UseDropout": keys.take("use-dropout", bool) or None,
+        "Count": 0.0,
+    }
+
+
+def _batch_norm(kind: str, keys: Section) -> Fields:
+    block = keys.take("block-dim", Width, width := needed(keys, "dim", Width))
+    fields = {"Dim": width, "BlockDim": block, "Epsilon": keys.take("epsilon", PositiveFloat, 1e-3)}
+    fields |= {"TargetRms": keys.take("target-rms", PositiveFloat, 1.0), "TestMode": False, "Count": 1.0}
+    return fields | {"StatsMean": torch.zeros(block), "StatsVar": torch.ones(block)}
+
+
+def _normalize(kind: str, keys: Section) -> Fields:
+    return {
+        "InputDim": keys.take("input-dim", Width) or needed(keys, "dim", Width),
+        "BlockDim": keys.take("block-dim", Width),
+        "TargetRms": keys.take("target-rms", PositiveFloat, 1.0),
+        "AddLogStddev": keys.take("add-log-stddev", bool, False),
+    }
+
+
+def _dropout(kind: str, keys: Section) -> Fields:
+    rate = {"DropoutProportion": keys.take("dropout-proportion", Proportion, 0.5)}
+    if kind == "Dropout":
+        per_frame = keys.take("dropout-per-frame", bool, False)
+        return {"Dim": needed(keys, "dim", Width), **rate, "DropoutPerFrame": per_frame, "TestMode": False}
+    continuous = {"Continuous": () if keys.take("continuous", bool) else None}
+    if kind == "DropoutMask":
+        return {"OutputDim": needed(keys, "output-dim", Width), **rate, "TestMode": False, **continuous}
+    width = needed(keys, "dim", Width)
+    return {"Dim": width, "BlockDim": keys.take("block-dim", Width, width), "TimePeriod": 0, **rate, **continuous}
+
+
+def _truncation(kind: str, keys: Section) -> Fields:
+    fields = {"Dim": needed(keys, "dim", Width), "Scale": keys.take("scale", PositiveFloat, 1.0)}
+    fields["ClippingThreshold"] = keys.take("clipping-threshold", NonNegativeFloat, 30.0)
+    fields["ZeroingThreshold"] = keys.take("zeroing-threshold", NonNegativeFloat, 15.0)
+    fields["ZeroingInterval"] = keys.take("zeroing-interval", PositiveInt, 20)
+    fields["RecurrenceInterval"] = keys.take("recurrence-interval", PositiveInt, 1)
+    counts = ("NumElementsClipped", "NumElementsZeroed", "NumElementsProcessed", "NumZeroingBoundaries")
+    return fields | dict.fromkeys(counts, 0.0)
+
+
+def _clip_gradient(kind: str, keys: Section) -> Fields:
+    if keys.take("self-repair-scale", NonNegativeFloat):
+        keys.warn("self-repair-scale", "has no effect, as a ClipGradientComponent only clips here")
+    fields = {"Dim": needed(keys, "dim", Width)}
+    fields["ClippingThreshold"] = keys.take("clipping-threshold", NonNegativeFloat, 15.0)
+    fields["NormBasedClipping"] = keys.take("norm-based-clipping", bool, False)
+    fields |= {"SelfRepairClippedProportionThreshold": 0.01, "SelfRepairTarget": 0.0, "SelfRepairScale": 0.0}
+    return fields | dict.fromkeys(
+        ("NumElementsClipped", "NumElementsProcessed", "NumSelfRepaired", "NumBackpropped"), 0
+    )
+
+
+def _product(kind: str, keys: Section) -> Fields:
+    return {"InputDim": needed(keys, "input-dim", PositiveInt), "OutputDim": needed(keys, "output-dim", Width)}
+
+
+def _no_op(kind: str, keys: Section) -> Fields:
+    return {"Dim": needed(keys, "dim", Width), "BackpropScale": keys.take("backprop-scale", float, 1.0)}
+
+
+_KINDS: dict[str, Callable[[str, Section], Fields]] = {
+    **dict.fromkeys(("Affine", "NaturalGradientAffine", "FixedAffine", "Linear", "Tdnn"), _affine),
+    **dict.fromkeys(("PerElementScale", "NaturalGradientPerElementScale"), _per_element),
+    **dict.fromkeys(("RectifiedLinear", "Sigmoid", "Tanh", "Softmax", "LogSoftmax"), _function),
+    **dict.fromkeys(("Dropout", "GeneralDropout", "DropoutMask"), _dropout),
+    "LstmNonlinearity": _lstm,
+    "BatchNorm": _batch_norm,
+    "Normalize": _normalize,
+    "BackpropTruncation": _truncation,
+    "ClipGradient": _clip_gradient,
+    "ElementwiseProduct": _product,
+    "NoOp": _no_op,
+}
+
+
+def new_fields(kind: str, keys: Section) -> Fields:
+    """Weights are drawn with torch's generator."""
+    if kind not in _KINDS:
+        raise ValueError(f"a {kind}Component is not supported; {suggest(kind, _KINDS)}")
+    return _KINDS[kind](kind, keys)

@@ -1,0 +1,1 @@
+"""Contrastive pre-training of wav2vec 2.0."""

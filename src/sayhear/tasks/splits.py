@@ -1,0 +1,139 @@
+"""Which clips train a run and which score it. No audio does both, nor scores a model that has trained on it before."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from sayhear.base.console import counted
+from sayhear.data.config import DataConfig
+from sayhear.data.copies import CopyFinder
+from sayhear.data.corpus import Corpus
+from sayhear.data.dataset import Dataset
+from sayhear.data.fingerprints import Fingerprinter, Mask
+from sayhear.data.history import history_file, read_history
+from sayhear.data.listing import DefaultSplit
+from sayhear.data.shuffled_split import shuffled_by_count, shuffled_by_seconds
+from sayhear.data.split import HoldOutSize, hold_out
+from sayhear.tasks.recipe import Recipe, VoiceRecipe
+
+OpenScored = Callable[[DataConfig, DefaultSplit], Dataset]
+
+
+@dataclass(frozen=True)
+class Splits:
+    train: Dataset
+    valid: Dataset | None
+    test: Dataset | None
+    valid_is_held_out: bool
+    chosen_valid: Corpus | None
+    """The validation corpus before any trained clips were taken out of it, which identifies the run."""
+
+
+def _as_validation(recipe: Recipe | VoiceRecipe) -> DataConfig:
+    """The settings for validation clips that come from the training corpus, and so are recorded like it."""
+    return recipe.valid.model_copy(update={"channel": recipe.data.channel, "trim_silence": recipe.data.trim_silence})
+
+
+class Splitter:
+    def __init__(self, recipe: Recipe | VoiceRecipe, warnings: list[str]) -> None:
+        self._recipe, self._warnings = recipe, warnings
+        self.history, self.fingerprinter = read_history(recipe.init), Fingerprinter()
+        if recipe.init and Path(recipe.init, "run.json").is_file() and not history_file(recipe.init):
+            warnings.append(
+                f"{recipe.init}: has no record of the clips that it was trained on, so validation may use some of "
+                "them; give --valid clips that it has never heard"
+            )
+
+    def _copied(self, dataset: Dataset, other: Dataset) -> Mask:
+        copied = np.zeros(len(dataset), bool)
+        copied[CopyFinder(dataset.corpus, self.fingerprinter).copies_of(other.corpus)] = True
+        return copied
+
+    def _without(self, dataset: Dataset, unwanted: Mask, outcome: str) -> Dataset:
+        if not unwanted.any():
+            return dataset
+        first = dataset.corpus[int(unwanted.argmax())]
+        clips = counted(int(unwanted.sum()), "clip")
+        self._warnings.append(f"{dataset.corpus.name}: {outcome}: {clips}, the first at {first.file}:{first.line}")
+        return dataset.select(~unwanted)
+
+    def _unheard(self, scored: Dataset) -> Dataset:
+        heard = self.history.trained_on(scored.corpus)
+        return self._without(scored, heard, "not scored, as the model of --init was trained on the same audio")
+
+    def _apart(self, train: Dataset, scored: Dataset) -> tuple[Dataset, Dataset]:
+        """Audio that both have leaves training, unless that would leave nothing or the training clips are fixed."""
+        if not (shared := self._copied(train, scored)).any():
+            return train, scored
+        if shared.all() or self._recipe.hold_out.rule == "shuffled":
+            trained = self._copied(scored, train.select(shared))
+            return train, self._without(scored, trained, "not scored, as the same audio is trained on")
+        return self._without(train, shared, f"not trained on, as {scored.corpus.name} has the same audio"), scored
+
+    def _held_out(self, dataset: Dataset) -> tuple[Dataset, Dataset]:
+        recipe = self._recipe
+        if isinstance(recipe, VoiceRecipe):
+            size = HoldOutSize(recipe.hold_out.share, max_clips=recipe.hold_out.max_clips or len(dataset))
+        else:
+            size = HoldOutSize(recipe.hold_out.share, max_seconds=recipe.hold_out.max_seconds)
+        if recipe.hold_out.rule == "stable":
+            held = hold_out(dataset, size, self.history, self.fingerprinter, whole_speakers=isinstance(recipe, Recipe))
+            return dataset.select(~held), dataset.select(held)
+        if isinstance(recipe, VoiceRecipe):
+            return shuffled_by_count(dataset, max(int(min(size.share * len(dataset), size.max_clips)), 1))
+        if len(dataset) == len(set(dataset.source_index.tolist())):
+            return dataset, dataset.select([])
+        return shuffled_by_seconds(dataset, size.share, size.max_seconds, recipe.seed)
+
+    def _given_valid(self, dataset: Dataset) -> DataConfig | None:
+        """The recipe's validation corpus, or else the dev split of the corpus that it trains on."""
+        recipe = self._recipe
+        if recipe.trainer.valid_batches == 0:
+            if recipe.valid.sources:
+                self._warnings.append("the validation corpus is not used, as the limit on its batches is 0")
+            return None
+        if recipe.valid.sources:
+            return recipe.valid
+        has_dev = "dev" in dataset.corpus.splits and recipe.hold_out.rule == "stable" and recipe.hold_out.share > 0
+        if not has_dev or len(recipe.data.sources) > 1 or (source := recipe.data.sources[0]).split in ("all", "dev"):
+            return None
+        if not isinstance(source.path, str) or source.tars:
+            return None
+        dev = source.model_copy(update={"split": "dev", "repeat": 1.0})
+        return _as_validation(recipe).model_copy(update={"sources": (dev,), "parse_line": recipe.data.parse_line})
+
+    def split(self, train: Dataset, open_scored: OpenScored | None) -> Splits:
+        """Without `open_scored`, no other corpus is read."""
+        recipe, valid, test, chosen = self._recipe, None, None, None
+        if open_scored and recipe.test.sources:
+            train, test = self._apart(train, self._unheard(open_scored(recipe.test, "test")))
+        if (given := self._given_valid(train)) and open_scored:
+            chosen = open_scored(given, "dev")
+            train, valid = self._apart(train, self._unheard(chosen))
+
+        wanted = recipe.hold_out.share > 0 and recipe.trainer.valid_batches != 0
+        given_is_spent = valid is not None and not len(valid) and recipe.hold_out.rule == "stable"
+        if held_out := wanted and (given is None or given_is_spent):
+            train, chosen = self._held_out(train)
+            if len(chosen):
+                chosen = Dataset.of(chosen.corpus, _as_validation(recipe))
+                self._warnings += chosen.warnings
+            valid = chosen
+            if recipe.hold_out.rule == "shuffled":
+                train, valid = self._apart(train, self._unheard(valid))
+            if len(valid) > len(train):
+                self._warnings.append(
+                    f"{len(valid):,} of {len(valid) + len(train):,} clips are held out to validate; hold out fewer"
+                )
+        if valid is not None and not len(valid):
+            why = (
+                "no clip is new to the model"
+                if len(self.history.trained)
+                else "there are too few clips to hold one out"
+            )
+            self._warnings.append(f"{why}, so the run is not validated")
+        return Splits(train, valid or None, test or None, held_out, chosen.corpus if chosen else None)

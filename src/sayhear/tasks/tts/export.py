@@ -1,0 +1,91 @@
+"""A voice as two graphs: from tokens to each frame's prior, and from a draw of that to the mel."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+
+from sayhear.models.glow_tts import GlowConfig, GlowTts
+from sayhear.models.glow_tts.flow import FlowConfig
+from sayhear.models.glow_tts.model import _LONGEST_TOKEN_SECONDS
+from sayhear.models.glow_tts.onnx import encode_text, same_length
+from sayhear.models.voice import StoredVoice
+from sayhear.nn.onnx.graph import Graph, Value, WeightsFile, concat
+from sayhear.nn.onnx.layers import Part, relu
+from sayhear.runtime.exported_folder import WEIGHTS_FILE
+from sayhear.tasks.tts.export_waveform import magnitudes_of, write_griffin_lim
+from sayhear.tasks.tts.exported import DECODER, ENCODER, SOUND, describe_voice
+
+
+def _speaker(graph: Graph, model: GlowTts) -> Value | None:
+    if model.speakers is None:
+        return None
+    vector = graph.input("speaker", (model.speakers.shape[1],))[None, None]
+    return vector / vector.reduce("L2", 2).at_least(1e-12)
+
+
+def _token_ends(part: Part, config: GlowConfig, encoded: Value, speaker: Value | None, speed: Value) -> Value:
+    x = encoded if speaker is None else concat([encoded, speaker.expand(1, encoded.size(1), 1)], 2)
+    for index in range(2):
+        x = (part / "norms" / index).layer_norm(relu(same_length(part / "convs" / index, x)), 1e-4)
+    # In float32, taking one from the exponential would lose the digits that decide which way a duration is rounded.
+    frames = (same_length(part / "out", x).reshape(-1).to(np.float64).op("Exp") - 1).to()
+    frames = frames.at_most(_LONGEST_TOKEN_SECONDS / config.audio.frame_seconds) * config.speech.length_scale
+    totals = frames.op("Ceil").at_least(1).to(np.float64).op("CumSum", x.graph.constant(np.array(0)))
+    ends = (totals / speed).op("Round").to(np.int64)
+    return concat([ends[:-1], ends[-1:].at_least(config.decoder.squeeze)], 0)
+
+
+def _encoder(graph: Graph, part: Part, model: GlowTts) -> None:
+    config, ids, speaker = model.config, graph.input("ids", ("tokens",), np.int64), _speaker(graph, model)
+    encoded = encode_text(part / "encoder", config.encoder, ids)
+    speed = graph.input("speed", (1,), np.float64)
+    ends = _token_ends(part / "durations", config, encoded, speaker, speed)
+    path = (ends <= graph.arange(ends[-1:])[:, None]).to(np.int64).reduce("Sum", 1).squeeze(1)
+    mean = same_length(part / "mean", encoded)
+    deviation = mean * 0 + 1 if config.mean_only else same_length(part / "log_deviation", encoded).op("Exp")
+    for name, value in (("mean", mean), ("deviation", deviation)):
+        graph.output(name, value.squeeze(0).take(path, 0), ("frames", config.audio.bands))
+    graph.output("durations", ends - ends[:-1].pad((1, 0)), ("tokens",))
+
+
+def _coupling(part: Part, config: FlowConfig, x: Value, speaker: Value | None) -> list[Value]:
+    voicing = None if speaker is None else same_length(part.in_float / "speaker", speaker).split(config.layers)
+    x, skips = same_length(part.in_float / "start", x), list[Value]()
+    for index in range(config.layers):
+        inner = same_length(part / "gates" / index, x, config.dilation**index)
+        signal, opening = (inner + voicing[index] if voicing else inner).split(2)
+        skip = same_length(part / "outputs" / index, signal.op("Tanh") * opening.op("Sigmoid"))
+        if index < config.layers - 1:
+            residual, skip = skip.split(2)
+            x = x + residual
+        skips.append(skip)
+    return same_length(part.in_float / "end", skips[0].op("Sum", *skips[1:])).split(2)
+
+
+def _decoder(graph: Graph, part: Part, model: GlowTts) -> None:
+    config, bands = model.config.decoder, model.config.audio.bands
+    z, speaker, channels = graph.input("z", ("frames", bands)), _speaker(graph, model), bands * config.squeeze
+    x = z[: z.size(0) // config.squeeze * config.squeeze].reshape(1, -1, channels)
+    half, same_group = config.splits // 2, np.eye(channels // config.splits)[None, :, None, None, :, None]
+    for block in (part / "decoder" / "blocks" / index for index in reversed(range(config.blocks))):
+        kept, changed = x.split(2)
+        shift, log_scale = _coupling(block / "coupling", config, kept, speaker)
+        scale = (log_scale + 2).op("Sigmoid") + 1e-6 if config.sigmoid_scale else log_scale.op("Exp")
+        unmixing = np.linalg.inv(block["mixing"].astype(np.float64)).reshape(2, 1, half, 2, 1, half) * same_group
+        x = concat([kept, (changed - shift) / scale], 2) @ unmixing.reshape(channels, -1).T
+        x = (x - block["bias"]) * np.exp(-block["log_scale"])
+    graph.output("mel", mel := x.reshape(-1, bands), ("mel_frames", bands))
+    graph.output("magnitudes", magnitudes_of(mel, model.config.audio), ("mel_frames", bands))
+
+
+def write_voice(folder: Path, voice: StoredVoice, int8: bool) -> None:
+    """Only the decoder is quantised: it does most of the work, and words then keep their times."""
+    part, weights = Part.of(voice.model, int8), WeightsFile(folder / WEIGHTS_FILE)
+    _encoder(graph := Graph(weights), part.in_float, voice.model)
+    graph.save(folder / ENCODER)
+    _decoder(graph := Graph(weights), part, voice.model)
+    graph.save(folder / DECODER)
+    write_griffin_lim(folder / SOUND, weights, voice.model.config)
+    describe_voice(folder, voice, int8)

@@ -1,0 +1,89 @@
+"""An exported voice, and an exported vocoder."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sayhear.models.glow_tts import GlowConfig
+from sayhear.models.hifigan import HifiGan, HifiGanConfig
+from sayhear.models.voice import StoredVoice
+from sayhear.nn.spectrogram import from_scale
+from sayhear.runtime.exported_folder import ExportDescription, read_export
+from sayhear.runtime.onnx_session import Session
+from sayhear.text.reading.reader import ReadingConfig
+
+ENCODER, DECODER, SOUND = "encoder.onnx", "decoder.onnx", "sound.onnx"
+
+
+class _Voice(ExportDescription):
+    task: Literal["tts"] = "tts"
+    sample_rate: int
+    text: ReadingConfig
+    speakers: tuple[str, ...]
+    speaker_width: int  # 0: the graphs take no speaker
+    speaker_vectors: tuple[tuple[float, ...], ...]
+    model: GlowConfig
+
+
+class _Vocoder(ExportDescription):
+    task: Literal["vocoder"] = "vocoder"
+    sample_rate: int
+    model: HifiGanConfig
+
+
+def describe_voice(folder: Path, voice: StoredVoice, int8: bool) -> None:
+    table = voice.model.speakers
+    _Voice.write(
+        folder,
+        int8,
+        sample_rate=voice.model.sample_rate,
+        text=voice.reading,
+        speakers=voice.speakers,
+        speaker_width=0 if table is None else table.shape[1],
+        speaker_vectors=[] if table is None else table.tolist(),
+        model=voice.model.config,
+    )
+
+
+def describe_vocoder(folder: Path, vocoder: HifiGan) -> None:
+    _Vocoder.write(folder, False, sample_rate=vocoder.config.audio.sample_rate, model=vocoder.config)
+
+
+class ExportedVoice:
+    """It has what a voice uses of a `GlowTts` and of a `StoredVoice`."""
+
+    device = torch.device("cpu")
+
+    def __init__(self, folder: Path) -> None:
+        description = read_export(folder, _Voice)
+        self.config, self.sample_rate = description.model, description.model.audio.sample_rate
+        self.reading, self.names, width = description.text, description.speakers, description.speaker_width
+        self.speakers = torch.tensor(description.speaker_vectors).reshape(len(self.names), width) if width else None
+        self._encoder, self._decoder = Session(folder / ENCODER), Session(folder / DECODER)
+        for session in (self._encoder, self._decoder):
+            session.load()
+
+    def synthesize(
+        self, ids: Tensor, speaker: Tensor | None, temperature: float, speed: float, noise: torch.Generator
+    ) -> tuple[Tensor, Tensor]:
+        """The noise is drawn as `GlowTts` draws it, so that a seed means the same for both."""
+        vector = None if speaker is None else speaker[0].detach().numpy()
+        z, deviation, durations = self._encoder(ids=ids.numpy(), speaker=vector, speed=np.array([speed]))
+        if temperature:
+            z = z + temperature * deviation * torch.randn(z.shape, generator=noise).numpy()
+        return torch.from_numpy(self._decoder(z=z, speaker=vector)[0]), torch.from_numpy(durations)
+
+
+class ExportedVocoder:
+    def __init__(self, folder: Path) -> None:
+        self.config, self._session = read_export(folder, _Vocoder).model, Session(folder / SOUND)
+        self._session.load()
+
+    def sound(self, mel: Tensor) -> Tensor:
+        [samples] = self._session(magnitudes=from_scale(mel, self.config.audio).cpu().numpy())
+        return torch.from_numpy(samples).to(mel.device)

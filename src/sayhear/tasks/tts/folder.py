@@ -1,0 +1,59 @@
+"""The model folder of a voice or a vocoder: `model.json`, which holds all but the weights, and `model.safetensors`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Literal
+
+from sayhear.models.glow_tts import GlowConfig, GlowTts
+from sayhear.models.hifigan import HifiGan, HifiGanConfig
+from sayhear.models.voice import StoredVoice
+from sayhear.runtime.folder import (
+    DESCRIPTION,
+    Description,
+    building,
+    fill_from_folder,
+    read_description,
+    read_folder,
+    write_folder,
+)
+from sayhear.text.reading.reader import ReadingConfig
+
+
+class _Voice(Description):
+    task: Literal["tts"] = "tts"
+    model: GlowConfig
+    text: ReadingConfig
+    speakers: tuple[str, ...]
+
+
+class _Vocoder(Description):
+    task: Literal["vocoder"] = "vocoder"
+    model: HifiGanConfig
+
+
+def blank_voice(
+    config: GlowConfig, reading: ReadingConfig, speakers: tuple[str, ...], source: object, seed: int = 0
+) -> StoredVoice:
+    with building(source, seed):
+        return StoredVoice(GlowTts(config, len(reading.symbols), len(speakers)), reading, speakers)
+
+
+def save_voice(folder: Path, voice: StoredVoice) -> None:
+    description = _Voice.of(model=voice.model.config, text=voice.reading, speakers=voice.speakers)
+    write_folder(folder, description, voice.model)
+
+
+def load_voice(folder: Path) -> StoredVoice:
+    description = read_description(folder, _Voice)
+    voice = blank_voice(description.model, description.text, description.speakers, folder / DESCRIPTION)
+    fill_from_folder(voice.model, folder)
+    return voice
+
+
+def save_vocoder(folder: Path, vocoder: HifiGan) -> None:
+    write_folder(folder, _Vocoder.of(model=vocoder.config), vocoder)
+
+
+def load_vocoder(folder: Path) -> HifiGan:
+    return read_folder(folder, _Vocoder, lambda description: HifiGan(description.model))

@@ -1,0 +1,161 @@
+"""The task that trains a voice, and which clips it can learn from."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from sayhear.base.console import some_of
+from sayhear.base.errors import SayhearError
+from sayhear.commands.recipes import LoadedRecipe
+from sayhear.data.corpus import Clip, Problem
+from sayhear.data.dataset import Dataset
+from sayhear.formats.coqui.speakers import ClipVectors
+from sayhear.tasks.ctc.recognizer import Recognizer
+from sayhear.tasks.loading import open_model, open_voice
+from sayhear.tasks.recipe import VoiceRecipe
+from sayhear.tasks.tts.initial_model import initial_voice
+from sayhear.tasks.tts.reading import reading_for
+from sayhear.tasks.tts.task import TtsTask, does_not_fit
+from sayhear.text.reading.reader import Reader, Tokens, Units, describe
+from sayhear.text.spelling import is_said
+from sayhear.text.tags import count_tags, describe_tags, tags_in, without_tags
+from sayhear.text.variants import unify_spelling
+from sayhear.training.feed import ClipJob
+
+Loaded = LoadedRecipe[VoiceRecipe]
+
+_SECONDS_TO_FIT_A_GUIDE, _ENOUGH_SECONDS_UNGUIDED = 1200, 2 * 3600
+_SENTENCES_TO_SPEAK, _LONGEST_TO_SPEAK, _SYMBOLS_NAMED = 3, 200, 30
+_WITH_UNKNOWN_SYMBOLS = {
+    None: "a clip that would lose a sound is left out, and a mark is left out or read as a like one",
+    "delete": "they are left out or read as a like mark",
+    "skip": "those clips are left out",
+}
+
+
+def _is_sound(symbol: str, units: Units) -> bool:
+    """Whether a text that loses this symbol no longer says all that is heard. Stress and length marks are not."""
+    if units == "phonemes":
+        return symbol.isalnum() and unicodedata.category(symbol) != "Lm"
+    is_spelling_mark = unicodedata.category(symbol)[0] == "M" and unify_spelling(symbol) != ""
+    return is_said(symbol) or is_spelling_mark
+
+
+def _lost_speech(loaded: Loaded, reader: Reader, transcript: str, tokens: Tokens) -> tuple[str, str] | None:
+    """The fault of a clip in which something is said that its tokens lack."""
+    prefix, rule = loaded.prefix, loaded.recipe.text.unknown
+    if gaps := [tag.text for tag in tags_in(transcript) if tag.stands_for_speech]:
+        return "untranscribed-speech", f"{gaps[0]} stands for speech that the text lacks; write what is said"
+    if unread := [symbol for symbol in reader.unspoken(without_tags(transcript)) if is_said(symbol)]:
+        return "unknown-symbol", (
+            f"espeak-ng cannot read {some_of(map(describe, unread), 10, ' ')} in '{reader.config.language}'; respell "
+            f"the text, give a {prefix}text.lexicon, or learn from letters with {prefix}text.units=characters"
+        )
+    lacking = [symbol for symbol, stand_in in tokens.unknown.items() if not stand_in]
+    if rule != "skip":
+        lacking = [symbol for symbol in lacking if rule != "delete" and _is_sound(symbol, reader.config.units)]
+    if lacking:
+        return "unknown-symbol", f"the vocabulary lacks {' '.join(map(describe, lacking))}; respell the text"
+    return None
+
+
+def _fault(task: TtsTask, clip: Clip, tokens: Tokens, frames: int) -> tuple[str, str] | None:
+    if not tokens.speakable:
+        return "empty-text", "the text has nothing that the voice can say; write out what is said"
+    if len(tokens.ids) > frames:
+        return "text-does-not-fit", does_not_fit(len(tokens.ids), frames)
+    if task.clip_vector and task.clip_vector(clip) is None:
+        return "unknown-speaker", f"there is no d-vector for {clip.id}; compute the vectors for this corpus"
+    if not task.clip_vector and task.voice.speakers and task.speaker_row(clip.speaker) is None:
+        return "unknown-speaker", f"the voice is not trained on the speaker '{clip.speaker}'; use one that it is"
+    return None
+
+
+def _counted(symbols: Counter[str]) -> str:
+    return ", ".join(f"{describe(symbol)} in {clips:,}" for symbol, clips in symbols.most_common(_SYMBOLS_NAMED))
+
+
+def screen_for_voice(loaded: Loaded, task: TtsTask, dataset: Dataset, training: bool) -> tuple[Dataset, list[str]]:
+    """The clips that the voice can take, with the rest as problems, and warnings on symbols that are lost."""
+    corpus, reader, prefix = dataset.corpus, task.reader, loaded.prefix
+    samples = torch.from_numpy(np.rint(corpus.seconds * task.model.sample_rate).astype(np.int64))
+    usable, problems, unknown, unspoken = np.ones(len(corpus), bool), [], Counter[str](), Counter[str]()
+    for row, (clip, frames) in enumerate(zip(corpus, task.model.usable_frames(samples).tolist(), strict=True)):
+        text = clip.text or ""
+        tokens = task.tokens(text)
+        unknown.update(tokens.unknown.keys())
+        unspoken.update(symbol for symbol in reader.unspoken(without_tags(text)) if not is_said(symbol))
+        if fault := _lost_speech(loaded, reader, text, tokens) or _fault(task, clip, tokens, frames):
+            usable[row] = False
+            problems.append(Problem(clip.file, clip.line, *fault))
+    if problems:
+        dataset = dataset.select(usable)
+        dataset.corpus.problems += problems
+
+    warnings = []
+    if tags := count_tags(corpus.texts):
+        warnings.append(f"{corpus.name}: the transcripts are read without {describe_tags(tags)}")
+    if unknown:
+        warnings.append(
+            f"{corpus.name}: {len(unknown)} symbols are outside the vocabulary ({_counted(unknown)} clips), so "
+            + _WITH_UNKNOWN_SYMBOLS.get(loaded.recipe.text.unknown, _WITH_UNKNOWN_SYMBOLS[None])
+            + f"; {prefix}text.unknown=add adds them" * training
+        )
+    if unspoken:
+        fix = (
+            f"{prefix}text.mode=standard keeps marks" if reader.config.mode == "literal" else "a lexicon can spell them"
+        )
+        warnings.append(f"{corpus.name}: espeak-ng cannot read {_counted(unspoken)} clips; {fix}")
+    return dataset, warnings
+
+
+def _choose_sentences(loaded: Loaded, task: TtsTask, dataset: Dataset) -> list[str]:
+    """Settle which test sentences are spoken, by default the longest of `dataset`'s; return warnings on them."""
+    if loaded.recipe.samples.sentences is None:
+        texts = {without_tags(text) for text in dataset.corpus.texts[:1000] if text and len(text) <= _LONGEST_TO_SPEAK}
+        task.samples.sentences = sorted(texts, key=lambda text: (-len(text), text))[:_SENTENCES_TO_SPEAK]
+        return []
+    warnings, kept = [], []
+    for text in task.samples.sentences:
+        if not (tokens := task.reader(text)).speakable:
+            warnings.append(f"the test sentence '{text[:40]}' has nothing that the voice can say, so it is left out")
+            continue
+        kept.append(text)
+        if tokens.unknown:
+            warnings.append(f"the test sentence '{text[:40]}' loses {' '.join(map(describe, tokens.unknown))}")
+    task.samples.sentences = kept
+    return warnings
+
+
+def voice_task(loaded: Loaded, dataset: Dataset) -> tuple[TtsTask, Dataset, list[str]]:
+    recipe, corpus = loaded.recipe, dataset.corpus
+    corpus.require_text()
+    old = None if recipe.init is None else open_voice(recipe.init)
+    vectors = ClipVectors([Path(file) for file in recipe.speakers.vectors]) if recipe.speakers.vectors else None
+    reading, readings, warnings = reading_for(loaded, corpus, old.reading if old else None)
+    voice, notes = initial_voice(loaded, corpus, old, reading, vectors)
+    # A trained voice aligns better than any guide.
+    flow = recipe.flow.model_copy(update={"guide": 0.0}) if old else recipe.flow
+    task = TtsTask(voice, flow, recipe.samples, readings, vectors.of if vectors else None)
+    dataset, found = screen_for_voice(loaded, task, dataset, training=True)
+    warnings += notes + found
+    if not old and not flow.guide and corpus.seconds.sum() < _ENOUGH_SECONDS_UNGUIDED:
+        warnings.append(f"on so small a corpus a new voice may never learn to align; {loaded.prefix}flow.guide=3 helps")
+    return task, dataset, warnings
+
+
+def equip(loaded: Loaded, task: TtsTask, job: ClipJob, report: Callable[[Problem], None]) -> list[str]:
+    """Give a voice its test sentences, its judge and clips for its guide; return warnings on them."""
+    task.report, task.first_batches = report, lambda: job.train.sample(_SECONDS_TO_FIT_A_GUIDE)
+    if (judge := loaded.recipe.judge) is not None:
+        if job.valid is None and not loaded.recipe.test.sources:
+            raise SayhearError("judge: listens to the validation texts, but there are none; add --valid DATA")
+        model, tokenizer = open_model(judge)
+        task.judge = Recognizer(model.to(task.model.device), tokenizer)
+    return _choose_sentences(loaded, task, (job.valid or job.train).dataset)

@@ -1,0 +1,149 @@
+"""Word and character error rates, as counts that add up over clips, batches and ranks."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from rapidfuzz.distance import Levenshtein
+
+from sayhear.text.dotless import lower_dotless
+from sayhear.text.scripts import split_words, without_optional_spaces
+from sayhear.text.spelling import JOINERS, PunctuationRemover, is_gap, is_invisible, lower
+from sayhear.text.tags import Aside, remove, tags_in, without_tags
+from sayhear.text.variants import DECIMAL_SIGN, MINUS_SIGN, unify_spelling, with_number_signs
+
+_without_punctuation = PunctuationRemover()
+_WITHOUT_JOINERS = dict.fromkeys(map(ord, JOINERS))
+_NUMBER_MARKS = str.maketrans({MINUS_SIGN: "-", DECIMAL_SIGN: "."})
+_NO_ENGLISH_CAPITAL = re.compile("[a-zİ]")
+
+
+def scoring_form(text: str, *, case: bool = False, punctuation: bool = False, language: str = "") -> str:
+    """`text` in NFC with single spaces, and without case and punctuation unless they are asked for.
+
+    An apostrophe inside a word is spelling, a hyphen parts words, and zero-width joiners are punctuation.
+    """
+    text = unicodedata.normalize("NFC", text)
+    if not case:
+        text = lower(lower_dotless(text, language))
+    if punctuation:
+        text = "".join(" " if is_gap(c) else c for c in text.replace("’", "'") if not is_invisible(c))
+    else:
+        text = _without_punctuation(text).translate(_WITHOUT_JOINERS)
+    return unicodedata.normalize("NFC", " ".join(text.split()))
+
+
+def compared_form(
+    text: str, *, case: bool = False, punctuation: bool = False, marks: bool = False, language: str = ""
+) -> str:
+    """`text` as errors are counted in it: its scoring form, with the signs of its numbers and no optional spaces.
+
+    Optional vowel points and variant forms of a letter count only with `marks`.
+    """
+    if not punctuation:
+        text = with_number_signs(text)
+    if not marks:
+        text = unify_spelling(text, language)
+    text = scoring_form(text, case=case, punctuation=punctuation, language=language)
+    return without_optional_spaces(text.translate(_NUMBER_MARKS))
+
+
+@dataclass(frozen=True)
+class ErrorCounts:
+    """Edits from a reference to a hypothesis. `words` and `chars` are the reference's; spaces are chars."""
+
+    substitutions: int = 0
+    deletions: int = 0
+    insertions: int = 0
+    words: int = 0
+    char_errors: int = 0
+    chars: int = 0
+
+    def __add__(self, other: ErrorCounts) -> ErrorCounts:
+        return ErrorCounts(
+            self.substitutions + other.substitutions,
+            self.deletions + other.deletions,
+            self.insertions + other.insertions,
+            self.words + other.words,
+            self.char_errors + other.char_errors,
+            self.chars + other.chars,
+        )
+
+    @property
+    def errors(self) -> int:
+        return self.substitutions + self.deletions + self.insertions
+
+    @property
+    def wer(self) -> float:
+        """Errors per reference word. An empty reference counts as one word, so the rate is finite."""
+        return self.errors / max(self.words, 1)
+
+    @property
+    def cer(self) -> float:
+        return self.char_errors / max(self.chars, 1)
+
+
+def _edits(said: str, heard: str) -> ErrorCounts:
+    # rapidfuzz compares list items by hash; small integers cannot collide.
+    numbers: dict[str, int] = {}
+    said_words, heard_words = (
+        [numbers.setdefault(word, len(numbers)) for word in split_words(text)] for text in (said, heard)
+    )
+    edits = Counter(edit.tag for edit in Levenshtein.editops(said_words, heard_words))
+    return ErrorCounts(
+        substitutions=edits["replace"],
+        deletions=edits["delete"],
+        insertions=edits["insert"],
+        words=len(said_words),
+        char_errors=Levenshtein.distance(said, heard),
+        chars=len(said),
+    )
+
+
+def _spoken(reference: str, heard: str, compared: Callable[[str], str]) -> str:
+    """The reference without its tags. Words that only look like one stay if the recogniser heard them there."""
+    tags = tags_in(reference)
+
+    def errors(unspoken: list[Aside]) -> int:
+        return _edits(compared(remove(reference, unspoken)), heard).errors
+
+    for tag in [tag for tag in tags if tag.verdict == "likely-tag" and compared(tag.text) in heard]:
+        others = [other for other in tags if other is not tag]
+        if errors(others) < errors(tags):
+            tags = others
+    return remove(reference, tags)
+
+
+def count_errors(
+    reference: str,
+    hypothesis: str,
+    *,
+    case: bool = False,
+    punctuation: bool = False,
+    marks: bool = False,
+    language: str = "",
+) -> ErrorCounts:
+    """Tags never count. In a script without spaces each character is a word."""
+    reference, hypothesis = (unicodedata.normalize("NFC", text) for text in (reference, without_tags(hypothesis)))
+    if not language and "ی" in reference + hypothesis:
+        language = "fa"
+
+    def compared(text: str, language: str = language) -> str:
+        return compared_form(text, case=case, punctuation=punctuation, marks=marks, language=language)
+
+    heard = compared(hypothesis)
+    reference = _spoken(reference, heard, compared)
+    readings = [(compared(reference), heard)]
+    if not language and "ı" in reference + hypothesis:  # nothing says whether an I is Turkish, so it may be
+        readings.append((compared(reference, "tr"), compared(hypothesis, "tr")))
+    if "I" in hypothesis and not _NO_ENGLISH_CAPITAL.search(hypothesis):
+        # A vocabulary of English capitals that is extended to Turkish writes I for i, beside a small ı.
+        readings += [(said, compared(hypothesis.replace("I", "i"))) for said, _ in readings if not case]
+    return min(
+        itertools.starmap(_edits, dict.fromkeys(readings)), key=lambda counts: (counts.errors, counts.char_errors)
+    )

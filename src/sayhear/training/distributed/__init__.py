@@ -1,0 +1,1 @@
+"""Sharing a run among processes."""

@@ -1,0 +1,194 @@
+"""Learning-rate schedules: pure functions of the updates done and the run's length."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from sayhear.base.schema import Config
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+# When phases that are given in steps are squeezed into a shorter run, they take at most these shares of it.
+_FITTED_WARMUP, _FITTED_PHASES = 0.2, 0.6
+# The policies of NVIDIA's wav2vec 2.0 recipes, whose first and last rates are scales of the peak.
+_SCALED = ("poly", "exp")
+
+
+class ScheduleConfig(Config):
+    """A warm-up, a hold at the peak, a decay of some `shape`, and a tail at `min_lr`; each may be empty."""
+
+    shape: Literal[
+        "constant", "linear", "cosine", "polynomial", "sqrt", "square", "inverse_sqrt", "inverse_power", "noam",
+        "noam_peak", "stepwise", "poly", "exp", "geometric",
+    ] = "constant"  # fmt: skip
+    warmup_steps: NonNegativeInt | None = None
+    warmup_share: Share | None = None
+    hold_steps: NonNegativeInt | None = None
+    hold_share: Share | None = None
+    tail_steps: NonNegativeInt | None = None
+    tail_share: Share | None = None
+    min_lr: NonNegativeFloat = 0.0
+    final_lr: PositiveFloat | None = None  # where "geometric" ends
+    power: PositiveFloat | None = None
+    initial_lr_scale: Share | None = None
+    final_lr_scale: Share | None = None
+    decay: float | None = Field(None, gt=0, le=1)  # for each step of "exp"; None: what reaches the final rate
+    every_steps: PositiveInt | None = None  # "stepwise" decays this often,
+    milestones: tuple[PositiveInt, ...] | None = None  # or at these steps; with neither, at every one
+    drop_after_hold: bool = False  # "poly" decays as if it had begun to with the hold
+    model_width: PositiveInt | None = None
+    decay_from_start: bool = False
+    num_steps: PositiveInt | None = None  # where the decay ends, if not with the run
+    per_epoch: bool = False  # lengths count epochs, and the rate changes only between them
+    fit: bool = True
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for phase in ("warmup", "hold", "tail"):
+            if getattr(self, f"{phase}_steps") is not None and getattr(self, f"{phase}_share") is not None:
+                raise ValueError(f"the {phase} is given both in steps and as a share; set one of them to null")
+        spans = ("linear", "cosine", "polynomial")
+        for what, value, shapes in (
+            ("a hold", self.hold_steps or self.hold_share, (*spans, *_SCALED, "inverse_power")),
+            ("a tail", self.tail_steps or self.tail_share, spans),
+            ("decay_from_start", self.decay_from_start, spans),
+            ("a power", self.power, ("polynomial", "inverse_power", "poly")),
+            ("initial_lr_scale", self.initial_lr_scale, _SCALED),
+            ("final_lr_scale", self.final_lr_scale, _SCALED),
+            ("final_lr", self.final_lr, ("geometric",)),
+            ("decay", self.decay, ("exp", "stepwise")),
+            ("every_steps", self.every_steps, ("stepwise",)),
+            ("milestones", self.milestones, ("stepwise",)),
+            ("a model width", self.model_width, ("noam",)),
+        ):
+            if value and self.shape not in shapes:
+                raise ValueError(f"{what} has no effect on the shape '{self.shape}'; set it to null")
+        if self.drop_after_hold and self.shape != "poly":
+            raise ValueError(f"drop_after_hold has no effect on the shape '{self.shape}'; set it to false")
+        if self.shape in _SCALED and self.min_lr:
+            raise ValueError(f"min_lr has no effect on the shape '{self.shape}'; give final_lr_scale instead")
+        if self.shape == "exp" and not (self.decay or self.final_lr_scale):
+            raise ValueError("an exponential decay never reaches 0; give final_lr_scale, such as 0.05, or decay")
+        if self.shape == "geometric" and (not self.final_lr or self.min_lr):
+            raise ValueError("a geometric decay ends at final_lr; give that, and no min_lr")
+        if self.shape == "noam" and not self.model_width:
+            raise ValueError("the Noam schedule needs the model's width; add it")
+        if self.shape == "stepwise" and (not self.decay or (self.every_steps and self.milestones)):
+            raise ValueError("a stepwise decay needs decay, and at most one of every_steps and milestones; set them")
+        if self.per_epoch and self.shape in ("noam", *_SCALED):
+            raise ValueError(f"the shape '{self.shape}' counts only steps; set per_epoch to false")
+        if self.shape in ("inverse_power", "noam_peak") and not (self.warmup_steps or self.warmup_share):
+            raise ValueError("this schedule decays relative to its warm-up; give it one")
+        return self
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A schedule laid over a run of `total` updates."""
+
+    config: ScheduleConfig
+    lr: float
+    total: int
+    end: int
+    warmup: int
+    hold: int
+    tail: int
+    asked_warmup: int
+    squeezed: bool
+    unit: int  # updates to each of the config's steps
+
+    @classmethod
+    def of(cls, config: ScheduleConfig, lr: float, total: int, timed: bool = False, epoch_steps: int = 1) -> Schedule:
+        """Phases in steps are squeezed if the warm-up could never end, or if the run is `timed` and short."""
+        unit = epoch_steps if config.per_epoch else 1
+        steps = [count and count * unit for count in (config.warmup_steps, config.hold_steps, config.tail_steps)]
+        shares = (config.warmup_share, config.hold_share, config.tail_share)
+        end = total if timed and config.fit else (config.num_steps or 0) * unit or total
+        asked = [count or int((share or 0) * end) for count, share in zip(steps, shares, strict=True)]
+        scale = 1.0
+        if config.fit and (fixed := sum(count or 0 for count in steps)) and (timed or (steps[0] or 0) >= total):
+            scale = min(1.0, _FITTED_PHASES * total / fixed, _FITTED_WARMUP * total / (steps[0] or 1e-9))
+        warmup, hold, tail = (math.ceil(n * scale) if count else n for n, count in zip(asked, steps, strict=True))
+        return cls(config, lr, total, end, warmup, hold, tail, asked[0], scale < 1, unit)
+
+    def rate(self, step: int) -> float:
+        """The rate of the update that follows `step` finished ones."""
+        config, warmup = self.config, self.warmup
+        stair = 1 if self.squeezed else self.unit
+        step -= step % stair
+        if config.shape == "noam_peak":
+            if (past := step + stair - warmup) <= 0:
+                return self.lr * (step + stair) / warmup
+            # It decays as after the warm-up that was asked for, or a squeezed one would soon lose its peak.
+            return max(self.lr / math.sqrt(1 + past / max(self.asked_warmup, 1)), config.min_lr)
+        if config.shape == "noam":
+            # The peak is that of the warm-up as it was asked for, however it has been squeezed since.
+            now, top = max(step, 1), max(warmup, 1)
+            peak = self.lr / math.sqrt((config.model_width or 1) * max(self.asked_warmup, 1))
+            rate = peak * min(now / top, math.sqrt(top / now))
+            return max(rate, config.min_lr) if now > warmup else rate
+        if config.shape in _SCALED:
+            return self.lr * self._scale(step + 1)
+        if warmup and step <= warmup:
+            return self.lr * (step / warmup if self.tail else (step + 1) / (warmup + 1))
+        if step < warmup + self.hold:
+            return self.lr
+        if config.shape == "geometric":
+            return self.geometric(min((step - warmup) / max(self.end - 1 - warmup, 1), 1))
+        return config.min_lr if step > self.end else self._decayed(step)
+
+    def geometric(self, done: float) -> float:
+        """The rate once this share of a geometric decay is done."""
+        return self.lr * math.pow((self.config.final_lr or self.lr) / self.lr, done)
+
+    def _scale(self, update: int) -> float:
+        """The share of the peak for the policies that count updates from 1."""
+        config, held = self.config, self.warmup + self.hold
+        initial, final = config.initial_lr_scale or 0.0, config.final_lr_scale or 0.0
+        if update <= self.warmup:
+            return initial + (1 - initial) * update / self.warmup
+        if update <= held:
+            return 1.0
+        if held >= self.end:
+            return final
+        update = min(update, self.end)
+        if config.shape == "exp":
+            decay = config.decay or math.pow(final, 1 / (self.end - held))
+            return max(math.pow(decay, update - held), final)
+        left = (self.end - update) / (self.end - (self.warmup if config.drop_after_hold else held))
+        return final + (1 - final) * math.pow(left, config.power or 1)
+
+    def _decayed(self, step: int) -> float:
+        config, floor = self.config, self.config.min_lr
+        match config.shape:
+            case "constant":
+                return self.lr
+            case "stepwise":
+                past = (step - self.warmup) // self.unit
+                drops = past // (config.every_steps or 1)
+                if config.milestones:
+                    drops = sum(past >= at for at in config.milestones)
+                return max(floor, self.lr * math.pow(config.decay or 1, drops))
+            case "inverse_sqrt":
+                return self.lr * math.sqrt((self.warmup + 1) / (step + 1))
+            case "inverse_power":
+                ratio = max(self.warmup, 1) / max(step - self.hold, 1)
+                return max(floor, self.lr * math.pow(ratio, config.power or 0.5))
+            case "sqrt":
+                return max(floor, self.lr * math.sqrt(1 - step / self.end))
+            case "square":
+                return max(floor, self.lr * (1 - (step - self.warmup) / max(self.end - self.warmup, 1)) ** 2)
+        start = self.warmup + self.hold
+        done = min((step - (0 if config.decay_from_start else start)) / max(self.end - start - self.tail, 1), 1.0)
+        left = (1 + math.cos(math.pi * done)) / 2 if config.shape == "cosine" else math.pow(1 - done, config.power or 1)
+        return floor + (self.lr - floor) * left
+
+    @property
+    def peak(self) -> float:
+        """The highest rate that an update of this run really uses."""
+        turns = (0, max(self.warmup - 1, 0), self.warmup, self.warmup + 1, self.total - 1)
+        return max(self.rate(min(step, self.total - 1)) for step in turns)

@@ -1,1 +1,0 @@
-"""What each command does, from the paths that a user gives to the result."""
