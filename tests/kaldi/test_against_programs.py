@@ -9,8 +9,7 @@ import pytest
 
 import sayhear
 from sayhear.formats.kaldi.stream import Writer
-from sayhear.tasks.hybrid.kaldi.data import DataFolder
-from sayhear.tasks.hybrid.kaldi.tables import archive_writer, read_archive
+from sayhear.tasks.hybrid.kaldi.data import DataFolder, archive_writer, read_archive
 
 pytestmark = pytest.mark.skipif(not shutil.which("nnet3-compute"), reason="needs Kaldi's programs")
 

@@ -15,8 +15,7 @@ from sayhear.decode.fst import read_fst
 from sayhear.decode.graph import Graph
 from sayhear.formats.kaldi.model import load_kaldi
 from sayhear.nn.kaldi_features import KaldiFeatureConfig, compute_features, normalized
-from sayhear.tasks.hybrid.kaldi.data import DataFolder
-from sayhear.tasks.hybrid.kaldi.tables import Script, read_archive
+from sayhear.tasks.hybrid.kaldi.data import DataFolder, Script, read_archive
 from sayhear.tasks.hybrid.recognizer import DecodingConfig
 
 MODELS = ["exp/tdnn/final.mdl", "tiny/lstm/final.raw", "tiny/tdnnf/final.raw"]

@@ -11,16 +11,15 @@ import torch
 from sayhear import SayhearError
 from sayhear.formats.kaldi.model import load_kaldi, read_stored_network, read_transition_model
 from sayhear.formats.kaldi.stream import Reader
-from sayhear.models.nnet3.learning import Learner
+from sayhear.models.nnet3.learner import Learner
 from sayhear.tasks.hybrid.chunks import ChunkShape
 from sayhear.tasks.hybrid.input_transform import presoftmax_scale
-from sayhear.tasks.hybrid.kaldi.egs import Egs, EgsInfo
-from sayhear.tasks.hybrid.kaldi.tables import read_archive
-from sayhear.tasks.hybrid.kaldi.targets import Alignments, read_vectors
+from sayhear.tasks.hybrid.kaldi.data import read_archive
+from sayhear.tasks.hybrid.kaldi.targets import Alignments, Egs, EgsInfo, read_vectors
 from sayhear.tasks.hybrid.recipe import batch_size
-from sayhear.tasks.hybrid.xconfig.lines import read_lines
+from sayhear.tasks.hybrid.xconfig.components import read_lines
+from sayhear.tasks.hybrid.xconfig.layers import expand
 from sayhear.tasks.hybrid.xconfig.stages import build_stages
-from sayhear.tasks.hybrid.xconfig.xconfig import expand
 from sayhear.training.averaging import AveragingConfig, Visits, models_to_combine
 from sayhear.training.config import TrainerConfig
 from sayhear.training.job import Job

@@ -12,16 +12,15 @@ from small_hybrid import BLSTM, TDNN, write_alignments, write_xconfig
 from tones import say
 
 import sayhear
-from sayhear.models.nnet3.learning import Learner
-from sayhear.models.nnet3.learning.natural import Preconditioner, Settings
-from sayhear.models.nnet3.learning.weights import towards_semi_orthogonal
-from sayhear.tasks.hybrid import utterance_chunks
+from sayhear.models.nnet3.learner import Learner
+from sayhear.models.nnet3.natural_gradient import Preconditioner, Settings
+from sayhear.models.nnet3.trainable import towards_semi_orthogonal
+from sayhear.tasks.hybrid import chunks as utterance_chunks
 from sayhear.tasks.hybrid.chunk_feed import ChunkFeed
-from sayhear.tasks.hybrid.chunks import ChunkShape, Targets
+from sayhear.tasks.hybrid.chunks import ChunkShape, Targets, UtteranceChunks, Utterances
 from sayhear.tasks.hybrid.input_transform import TransformEstimate
-from sayhear.tasks.hybrid.utterance_chunks import UtteranceChunks, Utterances
+from sayhear.tasks.hybrid.xconfig.layers import expand
 from sayhear.tasks.hybrid.xconfig.stages import build_stages
-from sayhear.tasks.hybrid.xconfig.xconfig import expand
 from sayhear.training.averaging import Share
 
 

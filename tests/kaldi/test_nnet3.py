@@ -14,7 +14,7 @@ from small_hybrid import BLSTM, TDNN, flags, rounds, write_alignments, write_tab
 import sayhear
 from sayhear.formats.kaldi.model import load_kaldi, write_array
 from sayhear.formats.kaldi.stream import Reader
-from sayhear.tasks.hybrid.kaldi.tables import archive_writer
+from sayhear.tasks.hybrid.kaldi.data import archive_writer
 from sayhear.tasks.hybrid.kaldi.targets import read_vectors
 
 RECURRENT = {"trainer.optimization.minibatch-size": "", "trainer.rnn.num-chunk-per-minibatch": 8}

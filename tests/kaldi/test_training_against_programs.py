@@ -13,7 +13,7 @@ import sayhear
 from sayhear.commands.recipes import Options, load_recipe
 from sayhear.formats.kaldi.model import read_stored_network
 from sayhear.formats.kaldi.stream import Reader
-from sayhear.tasks.hybrid.kaldi.tables import read_archive
+from sayhear.tasks.hybrid.kaldi.data import read_archive
 from sayhear.tasks.prepare import prepare
 from sayhear.training.optim.optimizers import build_optimizer
 from sayhear.training.step import update

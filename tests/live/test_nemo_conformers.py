@@ -11,7 +11,7 @@ from tones import write_corpus
 import sayhear
 from sayhear.commands.recipes import Options, load_recipe
 from sayhear.formats.keys import Findings, Section
-from sayhear.formats.nemo.conformer import read_conformer
+from sayhear.formats.nemo.encoders import read_conformer
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,7 @@
 import pytest
 
 from sayhear.formats.keys import Findings, Section
-from sayhear.formats.nemo.decoding import read_search
+from sayhear.formats.nemo.network import read_search
 
 
 def read(strategy, checkpoint=False, **beam):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sayhear.formats.keys import Findings, Section
-from sayhear.formats.nemo.optim import read_optimizer, read_schedule
+from sayhear.formats.nemo.trainer import read_optimizer, read_schedule
 from sayhear.training.optim.muon import orthogonalize
 from sayhear.training.optim.optimizers import OptimizerConfig, build_optimizer
 from sayhear.training.optim.schedules import Schedule, ScheduleConfig

@@ -7,9 +7,8 @@ import pytest
 import torch
 
 import sayhear
-from sayhear.formats.coqui.audio import read_audio
-from sayhear.formats.coqui.text import read_text
-from sayhear.formats.coqui.training import read_optimizer, read_schedule
+from sayhear.formats.coqui.config import read_optimizer, read_schedule
+from sayhear.formats.coqui.model import read_audio, read_text
 from sayhear.formats.keys import Findings, Section
 from sayhear.nn.griffin_lim import griffin_lim
 from sayhear.nn.spectrogram import Spectrogram, from_scale, linear_magnitudes, to_scale

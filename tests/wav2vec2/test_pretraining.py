@@ -14,7 +14,7 @@ import sayhear
 from sayhear import SayhearError
 from sayhear.data.config import DataConfig
 from sayhear.data.dataset import open_dataset
-from sayhear.formats.wav2vec2_weights import foreign_names, plain_names
+from sayhear.formats.wav2vec2 import foreign_names, plain_names
 from sayhear.nn.span_mask import MaskingConfig
 from sayhear.runtime.folder import save_model
 from sayhear.tasks.loading import open_stored

@@ -7,7 +7,7 @@ import pytest
 
 import sayhear
 from sayhear import SayhearError
-from sayhear.formats.huggingface.hub import download
+from sayhear.formats.huggingface import download
 from sayhear.text.espeak import espeak
 
 NAME = "facebook/wav2vec2-base-960h"

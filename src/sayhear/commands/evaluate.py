@@ -12,7 +12,7 @@ from sayhear.base import console
 from sayhear.base.errors import SayhearError
 from sayhear.base.results import Evaluation, Transcript, TunedEvaluation, VoiceEvaluation
 from sayhear.data.corpus import Clip, Corpus
-from sayhear.formats.coqui.speakers import plain_name
+from sayhear.formats.coqui.checkpoint import plain_name
 from sayhear.runtime.clips import Audio
 from sayhear.runtime.scores import Scores, loaded_batches
 from sayhear.runtime.unseen import fit_for_tuning, unseen_by

@@ -12,7 +12,7 @@ from sayhear.base.errors import SayhearError, suggest
 from sayhear.base.extras import library
 from sayhear.base.files import new_folder
 from sayhear.data.history import HISTORY_FILE, history_file
-from sayhear.formats.huggingface.save import save_huggingface
+from sayhear.formats.huggingface import save_huggingface
 from sayhear.formats.kaldi.model import save_kaldi
 from sayhear.formats.nemo import save as nemo
 from sayhear.formats.nemo.checkpoint import load_nemo

@@ -21,10 +21,10 @@ from sayhear.data.config import DataConfig
 from sayhear.data.readers.archives import is_tar
 from sayhear.formats.coqui import config as coqui
 from sayhear.formats.coqui.checkpoint import is_coqui_config
-from sayhear.formats.coqui.files import looks_like_json, parse_json
+from sayhear.formats.coqui.model import looks_like_json, parse_json
 from sayhear.formats.keys import Findings
 from sayhear.formats.nemo.config import is_nemo_config, read_config
-from sayhear.formats.nemo.resuming import Command
+from sayhear.formats.nemo.exp_manager import Command
 from sayhear.runtime.folder import read_versioned
 from sayhear.tasks.recipe import HybridRecipe, Recipe, VoiceRecipe, recipe_class
 from sayhear.training.checkpoints import last_checkpoints

@@ -13,10 +13,10 @@ from torch import Tensor
 
 from sayhear.base import yaml_config
 from sayhear.base.errors import SayhearError, error_list
-from sayhear.formats import wav2vec2_weights
+from sayhear.formats import wav2vec2
 from sayhear.formats.keys import Findings, Section
-from sayhear.formats.letters import letter_tokenizer
 from sayhear.formats.pickles import is_state_dict, setting
+from sayhear.formats.wav2vec2 import letter_tokenizer
 from sayhear.models.ctc import CtcConfig
 from sayhear.models.wav2vec2 import PretrainedConfig, WaveformConfig
 from sayhear.runtime.folder import Stored, blank_model
@@ -138,7 +138,7 @@ def load_fairseq(path: Path, content: Any) -> tuple[Stored, list[str]]:
     found = [
         part for part in (setting(content, "model"), setting(content, "state_dict"), content) if is_state_dict(part)
     ]
-    weights = wav2vec2_weights.plain_names(found[0] if found else {}, "module.", "w2v_encoder.", "w2v_model.")
+    weights = wav2vec2.plain_names(found[0] if found else {}, "module.", "w2v_encoder.", "w2v_model.")
     if not any(name.startswith("encoder.pos_conv.") for name in weights):
         raise SayhearError(
             f"{path}: holds no wav2vec 2.0 weights under fairseq's names; give a model's folder, or its checkpoint"
@@ -161,4 +161,4 @@ def load_fairseq(path: Path, content: Any) -> tuple[Stored, list[str]]:
             "If they differ, run `sayhear import` and correct them in its model.json"
         )
     model = blank_model(config, tokenizer, path)
-    return (model, tokenizer), findings.warnings + wav2vec2_weights.fill(model, weights, "fairseq", path)
+    return (model, tokenizer), findings.warnings + wav2vec2.fill(model, weights, "fairseq", path)

@@ -10,11 +10,10 @@ from pathlib import Path
 from sayhear.base import console
 from sayhear.base.errors import SayhearError
 from sayhear.data.readers.archives import is_tar
+from sayhear.formats import huggingface
 from sayhear.formats.coqui.checkpoint import is_coqui_checkpoint, is_coqui_folder, load_coqui, load_coqui_folder
 from sayhear.formats.fairseq import load_fairseq
-from sayhear.formats.huggingface import hub
-from sayhear.formats.huggingface.config import CONFIG
-from sayhear.formats.huggingface.load import load_huggingface, weights_file
+from sayhear.formats.huggingface import CONFIG, load_huggingface, weights_file
 from sayhear.formats.kaldi.model import FINAL_MODELS, is_kaldi_model, load_kaldi
 from sayhear.formats.kaldi.stream import GZIP
 from sayhear.formats.nemo.checkpoint import load_nemo
@@ -122,8 +121,8 @@ def open_with_warnings(source: str | os.PathLike[str]) -> tuple[AnyModel, list[s
         return _open_folder(path)
     if path.is_file():
         return _open_file(path)
-    if isinstance(source, str) and hub.is_hub_name(source):
-        return load_huggingface(hub.download(source))
+    if isinstance(source, str) and huggingface.is_hub_name(source):
+        return load_huggingface(huggingface.download(source))
     raise SayhearError(f"{source}: no such model; {_WHAT_IS_A_MODEL}")
 
 

@@ -1,24 +1,274 @@
-"""A Coqui Glow-TTS config as a recipe."""
+"""A Coqui Glow-TTS config as a recipe.
+
+Coqui's optimiser, schedule and trainer settings.
+
+Coqui's corpora, filters, batches and evaluation split.
+"""
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from pydantic import NonNegativeInt
+import torch
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from sayhear.base.errors import suggest
 from sayhear.base.yaml_config import Tree
-from sayhear.formats.coqui.audio import read_audio
-from sayhear.formats.coqui.checkpoint import d_vector_files
-from sayhear.formats.coqui.datasets import read_datasets
-from sayhear.formats.coqui.files import find_file
-from sayhear.formats.coqui.network import read_network
-from sayhear.formats.coqui.text import read_text
-from sayhear.formats.coqui.training import read_optimizer, read_schedule, read_trainer
+from sayhear.formats.coqui.checkpoint import d_vector_files, plain_name
+from sayhear.formats.coqui.model import Audio, find_file, read_audio, read_network, read_text
 from sayhear.formats.keys import Findings, Section
+from sayhear.training.optim.optimizers import OptimizerConfig
+from sayhear.training.optim.schedules import ScheduleConfig
+from sayhear.training.precision import is_fast
+
+_Limit = Annotated[float, Field(ge=1)]  # may be infinite
+_IGNORED_DATA_KEYS = {
+    "clips of like length are batched together, and the batches shuffled": ("batch_group_size", "start_by_longest"),
+    "Coqui does not read it either; a clip with more symbols than frames is left out, and max_text_len and "
+    "max_audio_len filter": ("min_seq_len", "max_seq_len"),
+    "phonemes are made afresh in every run, so an edited transcript always counts": (
+        *("phoneme_cache_path", "precompute_num_workers", "compute_input_seq_cache"),
+    ),
+    "Glow-TTS does not use it": (
+        *("compute_f0", "compute_energy", "compute_linear_spec", "r", "loss_masking", "style_wav_for_test"),
+        *("test_sentences_file", "model_args", "_supports_cloning", "languages"),
+    ),
+}
+
+
+def _corpora(root: Section, given: Collection[str]) -> tuple[list[str], list[str], list[str]]:
+    """The listings to train on and to validate on, and the speakers to leave out."""
+    train, valid, skipped = list[str](), list[str](), list[str]()
+    for index, entry in enumerate(root.take("datasets", list[dict[str, Any]], [])):
+        dataset = Section(entry, f"datasets.{index}", root.findings)
+        dataset.ignore("a corpus's format is recognised by its content", "formatter")
+        dataset.ignore("Glow-TTS does not use it", "dataset_name", "meta_file_attn_mask")
+        dataset.ignore("a voice reads all text by phoneme_language and phonemizer", "language", "phonemizer")
+        skipped += map(plain_name, dataset.take("ignored_speakers", list[str], []))
+        folder = Path(dataset.take("path", str, ""))
+        if "data" in given:
+            dataset.ignore("--data replaces this corpus", "path", "meta_file_train", "meta_file_val")
+        else:
+            if not (listing := folder / dataset.take("meta_file_train", str, "")).exists() or listing == Path():
+                dataset.error("path", f"{listing} is no corpus here; correct it, or add --data CORPUS")
+            train.append(str(listing))
+            if "valid" in given:
+                dataset.ignore("--valid replaces this corpus", "meta_file_val")
+            elif name := dataset.take("meta_file_val", str):
+                valid.append(str(folder / name))
+        dataset.finish()
+    return train, valid, skipped
+
+
+def _filters(root: Section, rate: int) -> Tree:
+    least, most = root.take("min_audio_len", NonNegativeFloat, 1), root.take("max_audio_len", _Limit, math.inf)
+    longest = root.take("max_text_len", _Limit, math.inf)
+    return {
+        "min_seconds": least / rate if least > 1 else None,
+        "max_seconds": most / rate if most < math.inf else None,
+        "min_characters": root.take("min_text_len", NonNegativeInt, 1),
+        "max_characters": int(longest) if longest < math.inf else None,
+    }
+
+
+def _balance(root: Section) -> Tree:
+    balance = {}
+    for kind in ("speaker", "language", "length"):
+        if root.take(switch := f"use_{kind}_weighted_sampler", bool):
+            balance[kind] = root.take(f"{kind}_weighted_sampler_alpha", NonNegativeFloat, 1.0)
+        else:
+            root.ignore(f"{switch} is false", f"{kind}_weighted_sampler_alpha")
+    return balance
+
+
+def _hold_out(root: Section, has_own: bool) -> Tree:
+    if not root.take("run_eval", bool, True):
+        root.ignore("run_eval is false", "eval_split_size", "eval_split_max_size")
+        return {"share": 0}
+    if has_own:
+        root.ignore("a corpus to validate on is given", "eval_split_size", "eval_split_max_size")
+        return {}
+    if (size := root.take("eval_split_size", PositiveFloat, 0.01)) >= 1:
+        root.ignore("eval_split_size is a count", "eval_split_max_size")
+        return {"share": 1, "max_clips": int(min(size, 2**62)), "rule": "shuffled"}
+    return {"share": size, "max_clips": root.take("eval_split_max_size", PositiveInt), "rule": "shuffled"}
+
+
+def read_datasets(root: Section, audio: Audio | None, given: Collection[str]) -> Tree:
+    """The recipe's `data`, `valid` and `hold_out`."""
+    for reason, keys in _IGNORED_DATA_KEYS.items():
+        root.ignore(reason, *keys)
+    train, valid, skipped = _corpora(root, given)
+    if not root.take("shuffle", bool, False):
+        root.warn(
+            "shuffle",
+            "false would give the same batches, shortest first, in every epoch, so they are shuffled; "
+            "+sayhear.data.shuffle=false keeps that order",
+        )
+    both = _filters(root, audio.spectrogram.sample_rate if audio else 1)
+    both["trim_silence"] = audio.trim.model_dump() if audio and audio.trim else None
+    data = {
+        "sources": [{"path": train}] if train else [],
+        "skip_speakers": skipped,
+        "batch_size": root.take("batch_size", PositiveInt, 32),
+        "drop_last": root.take("drop_last", bool, False),
+        "workers": root.take("num_loader_workers", NonNegativeInt),
+        "balance": _balance(root),
+    }
+    validation = {
+        "sources": valid if root.take("run_eval", bool, True) else [],
+        "skip_speakers": skipped if valid else [],
+        "batch_size": root.take("eval_batch_size", PositiveInt, 16),
+        "workers": root.take("num_eval_loader_workers", NonNegativeInt),
+    }
+    return {
+        "data": both | data,
+        "valid": both | validation,
+        "hold_out": _hold_out(root, bool(valid) or "valid" in given),
+    }
+
+
+# Each scheduler's shape and its keys (ours: Coqui's). The first of them is required.
+_SCHEDULES = {
+    "NoamLR": ("noam_peak", {"warmup_steps": "warmup_steps"}),
+    "ExponentialLR": ("stepwise", {"decay": "gamma"}),
+    "StepLR": ("stepwise", {"every_steps": "step_size", "decay": "gamma"}),
+    "MultiStepLR": ("stepwise", {"milestones": "milestones", "decay": "gamma"}),
+    "CosineAnnealingLR": ("cosine", {"num_steps": "T_max", "min_lr": "eta_min"}),
+}
+_MONITORS = {"loss": "loss", "log_mle": "likelihood_loss", "loss_dur": "duration_loss"}
+_FINE_TUNING_RATE = 2e-5
+_IGNORED_TRAINER_KEYS = {
+    "it only labels logs": ("run_description", "logger_uri", "github_branch"),
+    "figures are logged every print_step, and validation is always shown": (
+        *("plot_step", "log_model_step", "print_eval", "model_param_stats"),
+    ),
+    "a run that is stopped is always saved": ("save_on_interrupt",),
+    "processes find one another by themselves; +sayhear.trainer.devices=N starts several": (
+        *("distributed_backend", "distributed_url"),
+    ),
+    "torch's own choice of GPU kernels holds": ("cudnn_enable", "cudnn_deterministic", "cudnn_benchmark", "allow_tf32"),
+    "mixed precision takes the half type that the device is quick at, and scales the loss for fp16 alone": (
+        *("precision", "use_grad_scaler"),
+    ),
+}
+
+
+def read_optimizer(root: Section, fine_tuned: bool) -> OptimizerConfig | None:
+    name, params = root.take("optimizer", str, "RAdam"), root.section("optimizer_params")
+    rate = root.take("lr", Any, 1e-3)
+    if root.build(OptimizerConfig, {"name": "optimizer", "lr": "lr"}, {"name": name.lower(), "lr": rate}) is None:
+        return None
+    values = {"name": name.lower(), "lr": rate}
+    if "optimizer_params" not in root.values and name.lower() in ("radam", "adam", "adamw"):
+        values |= {"betas": (0.9, 0.998), "weight_decay": 1e-6}
+    params.ignore("the quickest implementation is chosen by itself", "fused", "foreach")
+    optimizer = params.build(OptimizerConfig, {key: key for key in OptimizerConfig.model_fields}, values)
+    params.finish()
+    if optimizer and optimizer.lr <= _FINE_TUNING_RATE and not fine_tuned:
+        root.warn(
+            "lr", f"{optimizer.lr:g} suits fine-tuning, but this voice starts from nothing; lr=0.001 learns sooner"
+        )
+    return optimizer
+
+
+def read_schedule(root: Section, epochs: int) -> ScheduleConfig | None:
+    name = root.take("lr_scheduler", str, None if "lr_scheduler" in root.values else "NoamLR")
+    params = root.section("lr_scheduler_params")
+    if not name:
+        root.ignore("lr_scheduler is null", "lr_scheduler_params", "scheduler_after_epoch")
+        return ScheduleConfig()
+    if name not in _SCHEDULES:
+        root.error("lr_scheduler", f"'{name}' is not supported; {suggest(name, _SCHEDULES)}")
+        return None
+    shape, keys = _SCHEDULES[name]
+    values: dict[str, Any] = {"shape": shape, "per_epoch": root.take("scheduler_after_epoch", bool, True)}
+    if name == "NoamLR" and "lr_scheduler_params" not in root.values:
+        values["warmup_steps"] = 4000
+    else:
+        params.require(next(iter(keys.values())))
+    if shape == "stepwise":
+        values["decay"] = params.take("gamma", Any, 0.1)
+    params.only("last_epoch", (-1,), "remove the key; the same command again resumes a run")
+    schedule = params.build(ScheduleConfig, keys, values)
+    params.finish()
+    if schedule and schedule.per_epoch and (warmup := schedule.warmup_steps or 0) >= epochs:
+        root.warn(
+            "scheduler_after_epoch",
+            f"a warm-up of {warmup:,} epochs could never end, and the rate would start at 1/{warmup:,} of lr, so it is "
+            "counted in steps; +sayhear.schedule.per_epoch=true +sayhear.schedule.fit=false count it in epochs",
+        )
+        return schedule.model_copy(update={"per_epoch": False})
+    if schedule and schedule.per_epoch and schedule.warmup_steps:
+        root.warn(
+            "scheduler_after_epoch",
+            f"the warm-up takes {schedule.warmup_steps:,} epochs, and the first of them has only that fraction of lr; "
+            "scheduler_after_epoch=false counts it in steps",
+        )
+    return schedule
+
+
+def _read_saving(root: Section) -> dict[str, Any]:
+    kept, all_best = max(root.take("save_n_checkpoints", NonNegativeInt, 5), 2), root.take("save_all_best", bool)
+    if root.values.get("save_n_checkpoints", kept) in (None, 0, 1):
+        root.warn("save_n_checkpoints", f"{kept} are kept, so that a run can go back if the newest is damaged")
+    if all_best:
+        root.warn(
+            "save_all_best", "every validation is kept, not only each new best; +sayhear.trainer.keep_best=N keeps N"
+        )
+    saving = {
+        "save_every_steps": root.take("save_step", PositiveInt, 10000),
+        "keep_last": kept,
+        "keep_best": None if all_best else 1,
+        "best_after_steps": root.take("save_best_after", NonNegativeInt, 0),
+        "monitor": _MONITORS[root.take("target_loss", Literal["loss", "log_mle", "loss_dur"], "loss")],
+        "final_weights": "last",
+    }
+    if not root.take("save_checkpoints", bool, True):
+        root.ignore("save_checkpoints is false; the run is still saved whenever it is validated", "save_step")
+        saving["save_every_steps"] = None
+    return saving
+
+
+def _read_dashboard(root: Section) -> dict[str, Any]:
+    if (dashboard := root.take("dashboard_logger", str, "tensorboard")) == "wandb":
+        keys = {"project": "project_name", "name": "run_name", "entity": "wandb_entity"}
+        return {"tensorboard": False, "wandb": {ours: root.take(key, str) or None for ours, key in keys.items()}}
+    if dashboard != "tensorboard":
+        root.warn(
+            "dashboard_logger", "is neither tensorboard nor wandb, so figures go to metrics.jsonl and TensorBoard"
+        )
+    root.ignore("dashboard_logger is not wandb", "project_name", "wandb_entity")
+    return {}
+
+
+def read_trainer(root: Section, length_given: bool) -> dict[str, Any]:
+    for reason, keys in _IGNORED_TRAINER_KEYS.items():
+        root.ignore(reason, *keys)
+    trainer: dict[str, Any] = {
+        "epochs": root.take("epochs", PositiveInt, 1000),
+        "clip_norm": root.take("grad_clip", NonNegativeFloat, 5.0) or None,
+        "log_every_steps": root.take("print_step", PositiveInt, 25),
+        "validate_every_epochs": 1,
+        "validate_every_steps": root.take("run_eval_steps", PositiveInt),
+    }
+    if length_given:
+        root.ignore("the command sets the length of the run", "epochs")
+    trainer |= _read_saving(root) | _read_dashboard(root)
+    if root.take("mixed_precision", bool):
+        trainer["precision"] = "auto"
+        if not torch.cuda.is_available() and not is_fast("bf16", torch.device("cpu")):
+            root.warn(
+                "mixed_precision",
+                "this CPU has no fast bf16, so training is in float32; "
+                "+sayhear.trainer.precision=bf16 +sayhear.trainer.force_precision=true insist on it",
+            )
+    return trainer
+
 
 _ONE_STEP_OF_16_BITS = 2**-15
 

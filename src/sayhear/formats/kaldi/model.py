@@ -1,4 +1,9 @@
-"""A `.mdl` or `.raw` file, with the files beside it that say how its features are prepared."""
+"""A `.mdl` or `.raw` file, with the files beside it that say how its features are prepared.
+
+The `<Nnet3>` part of a model: node lines as text, and then each component as tagged fields.
+
+The transition model with which a `.mdl` file opens.
+"""
 
 from __future__ import annotations
 
@@ -15,16 +20,173 @@ from torch import Tensor
 from sayhear.base.errors import SayhearError, error_list
 from sayhear.base.files import write_bytes
 from sayhear.base.schema import explain
-from sayhear.formats.kaldi.feature_config import feature_options
-from sayhear.formats.kaldi.network import read_network, write_network
-from sayhear.formats.kaldi.options import finish, read_number, read_options
+from sayhear.formats.kaldi.options import feature_options, finish, read_number, read_options
 from sayhear.formats.kaldi.stream import GZIP, Array, Reader, Writer, unzipped
-from sayhear.formats.kaldi.transitions import read_transitions, write_transitions
 from sayhear.formats.keys import Section
 from sayhear.models.hybrid import HybridConfig, HybridModel, TransitionsConfig
-from sayhear.models.nnet3 import Network, NetworkConfig
+from sayhear.models.nnet3 import Network, NetworkConfig, NodeConfig
+from sayhear.models.nnet3.components import KINDS, Shape
 from sayhear.nn.weights import misfits, require_finite
 from sayhear.runtime.folder import building
+
+_NONE = -1
+
+
+def _text_state(reader: Reader) -> dict[str, Any]:
+    reader.integer()
+    classes, arcs = [_NONE, _NONE], []
+    while (
+        tag := reader.token("<PdfClass>", "<ForwardPdfClass>", "<SelfLoopPdfClass>", "<Transition>", "</State>")
+    ) != "</State>":
+        if tag == "<Transition>":
+            arcs.append((reader.integer(), reader.number()))
+        elif tag == "<SelfLoopPdfClass>":
+            classes[1] = reader.integer()
+        else:
+            classes = [reader.integer()] * 2
+    return {"pdf_classes": classes, "arcs": arcs}
+
+
+def _text_topologies(reader: Reader) -> list[dict[str, Any]]:
+    topologies = []
+    while reader.takes("<TopologyEntry>"):
+        reader.token("<ForPhones>")
+        phones, states = [], []
+        while not reader.takes("</ForPhones>"):
+            phones.append(reader.integer())
+        while reader.token("<State>", "</TopologyEntry>") == "<State>":
+            states.append(_text_state(reader))
+        topologies.append({"phones": phones, "states": states})
+    return topologies
+
+
+def _binary_topologies(reader: Reader) -> list[dict[str, Any]]:
+    _, entry_of_phone = reader.integers(), reader.integers()
+    if two_classes := (count := reader.integer()) == _NONE:
+        count = reader.integer()
+    topologies = []
+    for entry in range(count):
+        states = []
+        for _ in range(reader.integer()):
+            forward = reader.integer()
+            classes = (forward, reader.integer() if two_classes else forward)
+            arcs = [(reader.integer(), reader.number()) for _ in range(reader.integer())]
+            states.append({"pdf_classes": classes, "arcs": arcs})
+        topologies.append({"phones": [p for p, own in enumerate(entry_of_phone) if own == entry], "states": states})
+    return topologies
+
+
+def read_transitions(reader: Reader) -> dict[str, Any]:
+    """The fields of a `TransitionsConfig`."""
+    reader.token("<TransitionModel>")
+    reader.token("<Topology>")
+    topologies = _binary_topologies(reader) if reader.binary else _text_topologies(reader)
+    reader.token("</Topology>")
+    tag = reader.token("<Triples>", "<Tuples>")
+    rows = ([reader.integer() for _ in range(3 + (tag == "<Tuples>"))] for _ in range(reader.integer()))
+    tuples = [(*row[:3], row[-1]) for row in rows]
+    reader.token(tag.replace("<", "</"))
+    reader.token("<LogProbs>")
+    log_probs = reader.array().tolist()
+    reader.token("</LogProbs>")
+    reader.token("</TransitionModel>")
+    return {"topologies": topologies, "tuples": tuples, "log_probs": log_probs}
+
+
+def write_transitions(writer: Writer, config: TransitionsConfig) -> None:
+    entries = {phone: entry for entry, topology in enumerate(config.topologies) for phone in topology.phones}
+    two_classes = config.is_chain
+    writer.put("<TransitionModel>", "<Topology>", sorted(entries))
+    writer.put([entries.get(phone, _NONE) for phone in range(max(entries) + 1)])
+    writer.put(*[_NONE] * two_classes, len(config.topologies))
+    for topology in config.topologies:
+        writer.put(len(topology.states))
+        for state in topology.states:
+            writer.put(*state.pdf_classes[: 1 + two_classes], len(state.arcs), *(v for arc in state.arcs for v in arc))
+    name = "Tuples" if two_classes else "Triples"
+    writer.put("</Topology>", f"<{name}>", len(config.tuples))
+    writer.put(*(value for row in config.tuples for value in row[: 3 + two_classes]), f"</{name}>")
+    writer.put("<LogProbs>", np.array(config.log_probs, np.float32), "</LogProbs>", "</TransitionModel>")
+
+
+# A binary number does not say whether it is whole, so its tag must.
+_WHOLE = {"Dim", "BlockDim", "InputDim", "OutputDim", "Rank", "RankIn", "RankOut", "RankInOut", "UpdatePeriod"}
+_WHOLE |= {"ZeroingInterval", "RecurrenceInterval", "TimePeriod", "TimeMaskMaxFrames", "SpecAugmentMaxRegions"}
+_WHOLE_IN_CLIP_GRADIENT = {"NumElementsClipped", "NumElementsProcessed", "NumSelfRepaired", "NumBackpropped"}
+_DOUBLE = {"Count", "OderivCount", "NumDimsSelfRepaired", "NumDimsProcessed", "NumZeroingBoundaries"}
+_DOUBLE |= {"NumElementsClipped", "NumElementsZeroed", "NumElementsProcessed"}
+_LIST = "TimeOffsets"
+
+
+def _node(line: str) -> dict[str, str]:
+    kind, *parts = re.split(r"\s+([a-z-]+)=", line.strip())
+    values = {
+        key.replace("-node", "").replace("-", "_"): value for key, value in zip(parts[::2], parts[1::2], strict=True)
+    }
+    return {"kind": kind.removesuffix("-node"), **values}
+
+
+def _node_line(node: NodeConfig) -> str:
+    rest = {
+        "input": f"dim={node.dim}",
+        "component": f"component={node.component} input={node.input}",
+        "dim-range": f"input-node={node.input} dim-offset={node.dim_offset} dim={node.dim}",
+        "output": f"input={node.input} objective={node.objective}",
+    }
+    return f"{node.kind}-node name={node.name} {rest[node.kind]}\n"
+
+
+def _scalars(reader: Reader, kind: str, tag: str) -> list[Any]:
+    whole = tag in _WHOLE or (kind == "ClipGradient" and tag in _WHOLE_IN_CLIP_GRADIENT)
+    values: list[Any] = []
+    while (head := reader.peek()) != b"<":
+        values.append(reader.flag() if head in (b"T", b"F") else reader.integer() if whole else reader.number())
+    return values
+
+
+def read_network(reader: Reader, source: object) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """The fields of a `NetworkConfig`, and that network's weights."""
+    reader.token("<Nnet3>")
+    nodes, components, weights = list(map(_node, reader.lines())), [], {}
+    reader.token("<NumComponents>")
+    for index in range(reader.integer()):
+        reader.token("<ComponentName>")
+        name, opening = reader.token(), reader.token()
+        if (kind := opening.removeprefix("<").removesuffix("Component>")) not in KINDS:
+            raise SayhearError(
+                f"{source}: {name} is a {opening}, which is not supported; the kinds are {', '.join(KINDS)}"
+            )
+        fields: dict[str, Any] = {}
+        while (tag := reader.token().strip("<>")) != f"/{kind}Component":
+            if tag == _LIST:
+                fields[tag] = reader.integers()
+            elif reader.at_array():
+                weights[f"components.{index}.{tag}"] = array = torch.from_numpy(reader.array())
+                fields[tag] = {"shape": array.shape}
+            else:
+                fields[tag] = _scalars(reader, kind, tag)
+        components.append({"name": name, "kind": kind, "fields": fields})
+    reader.token("</Nnet3>")
+    return {"nodes": nodes, "components": components}, weights
+
+
+def write_network(writer: Writer, network: Network) -> None:
+    lines = "".join(map(_node_line, network.config.nodes))
+    writer.put("<Nnet3>", f"\n{lines}\n".encode(), "<NumComponents>", len(network.components))
+    for config, component in zip(network.config.components, network.components, strict=True):
+        writer.put("<ComponentName>", config.name, f"<{config.kind}Component>")
+        for tag, value in config.fields.items():
+            if isinstance(value, Shape):
+                writer.put(f"<{tag}>", getattr(component, tag).cpu().numpy())
+            elif tag == _LIST:
+                writer.put(f"<{tag}>", [int(item) for item in value])
+            else:
+                writer.put(
+                    f"<{tag}>", *(np.float64(v) if tag in _DOUBLE and isinstance(v, float) else v for v in value)
+                )
+        writer.put(f"</{config.kind}Component>")
+    writer.put("</Nnet3>")
+
 
 FINAL_MODELS = ("final.mdl", "final.raw")
 NO_CMVN_OPTS = "there is no cmvn_opts beside it, so each speaker's mean is removed, as is Kaldi's default"

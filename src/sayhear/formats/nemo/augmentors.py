@@ -16,7 +16,6 @@ from sayhear.data.augment.position import RandomSegment, Shift, Silence
 from sayhear.data.augment.room import Impulse, Noise, NoiseAtLevel, Room
 from sayhear.data.augment.tempo import Speed, TimeStretch
 from sayhear.formats.keys import Section
-from sayhear.formats.nemo.dataset_sources import flattened
 
 _BY_OFFSET = "tars are read by offset, so every sound is equally likely without a buffer"
 
@@ -87,6 +86,13 @@ def _transcode(section: Section) -> Step | None:
         section.warn("codecs", "there is no AMR encoder here, so GSM 06.10, another mobile codec, stands in")
     ours = ["gsm" if codec == "amr-nb" else codec for codec in codecs]
     return section.build(Transcode, {"prob": "prob"}, {"codecs": ours})
+
+
+def flattened(paths: Any) -> Any:
+    """NeMo takes a list of lists of paths wherever it takes a list."""
+    if not isinstance(paths, list):
+        return paths
+    return [path for item in paths for path in (item if isinstance(item, list) else [item])]
 
 
 def _listing(section: Section, manifest: str, tars: str) -> dict[str, Any] | None:

@@ -13,9 +13,9 @@ from torch import Tensor
 
 from sayhear.base import yaml_config
 from sayhear.base.errors import SayhearError, error_list
-from sayhear.formats import wav2vec2_weights
+from sayhear.formats import wav2vec2
 from sayhear.formats.keys import Findings, Section
-from sayhear.formats.nemo import conformer, jasper
+from sayhear.formats.nemo import encoders
 from sayhear.formats.nemo.network import read_network
 from sayhear.formats.pickles import read_state_dict
 from sayhear.models.conformer import ConformerConfig, ConformerEncoder
@@ -81,21 +81,21 @@ def _fill(model: CtcModel, weights: dict[str, Tensor], path: Path) -> list[str]:
         return _fill_by_names(model, weights, path)
     if not isinstance(features, WaveformConfig) or not isinstance(model.encoder, TransformerEncoder):
         raise SayhearError(f"{path}: joins one family's preprocessor to another's encoder; give a model of one family")
-    weights = wav2vec2_weights.plain_names(weights)
+    weights = wav2vec2.plain_names(weights)
     if (head := f"{_HEAD}.weight") in weights:
         weights[head] = weights[head].squeeze(-1)
     if features.output_norm == "none":  # NeMo stores this norm even where it never applies it
         weights = {name: tensor for name, tensor in weights.items() if not name.startswith("preprocessor.layer_norm.")}
-    return wav2vec2_weights.fill(model, weights, "nemo", path)
+    return wav2vec2.fill(model, weights, "nemo", path)
 
 
 def _names(model: CtcModel) -> dict[str, str]:
     """NeMo's name for each tensor of a mel model, except for those of an input norm, which are in its config."""
     if isinstance(encoder := model.encoder, JasperEncoder):
-        modules = jasper.module_names(encoder.config, list(map(len, encoder.sources)))
+        modules = encoders.jasper_module_names(encoder.config, list(map(len, encoder.sources)))
     else:
         assert isinstance(encoder, ConformerEncoder)
-        modules = conformer.module_names(encoder.config)
+        modules = encoders.conformer_module_names(encoder.config)
     modules |= {"head": _HEAD, "features.window": f"{_FEATURIZER}.window", "features.filters": f"{_FEATURIZER}.fb"}
     parts = {name: name.rpartition(".") for name in model.state_dict() if not name.startswith("encoder.input_norm.")}
     return {name: modules.get(name) or f"{modules[owner]}.{leaf}" for name, (owner, _, leaf) in parts.items()}
@@ -108,7 +108,7 @@ def stored_weights(model: CtcModel) -> dict[str, Tensor]:
     stored[f"{_FEATURIZER}.fb"] = ours["features.filters"][None]
     stored[names["head.weight"]] = ours["head.weight"][:, :, None]
     if isinstance(config := model.config.encoder, ConformerConfig):
-        return {name: conformer.as_stored(name, tensor, config) for name, tensor in stored.items()}
+        return {name: encoders.as_stored(name, tensor, config) for name, tensor in stored.items()}
     return stored
 
 

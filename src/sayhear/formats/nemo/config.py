@@ -11,10 +11,9 @@ from pydantic import PositiveInt
 from sayhear.base.yaml_config import Tree
 from sayhear.formats.keys import Findings, Section
 from sayhear.formats.nemo.datasets import read_dataset
+from sayhear.formats.nemo.exp_manager import Command
 from sayhear.formats.nemo.network import ctc_part, read_network, read_spec_augment
-from sayhear.formats.nemo.optim import read_optimizer, read_schedule
-from sayhear.formats.nemo.resuming import Command
-from sayhear.formats.nemo.trainer import read_trainer
+from sayhear.formats.nemo.trainer import read_optimizer, read_schedule, read_trainer
 from sayhear.text.tokenizers import TokenizerConfig
 
 _LOSS_PER = {"mean_batch": "clip", "mean_volume": "token", "mean": "clip_token", "sum": "batch"}

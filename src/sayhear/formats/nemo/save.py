@@ -16,7 +16,7 @@ import yaml
 from torch import Tensor
 
 from sayhear.base.errors import SayhearError, error_list
-from sayhear.formats.nemo import conformer
+from sayhear.formats.nemo import encoders as conformer
 from sayhear.formats.nemo.checkpoint import CONFIG, WEIGHTS, stored_weights
 from sayhear.formats.nemo.network import _MEL_KEYS, _NORMALIZE
 from sayhear.models.conformer import ConformerConfig

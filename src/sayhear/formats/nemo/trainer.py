@@ -1,18 +1,184 @@
-"""NeMo's `trainer` section, which with `exp_manager` gives the trainer's settings."""
+"""NeMo's `trainer` section, which with `exp_manager` gives the trainer's settings.
+
+NeMo's `optim` section and its `sched`.
+
+Lightning's devices, nodes and strategy. Its batch size is that of one process, so they set the size of a step.
+"""
 
 from __future__ import annotations
 
 import math
+import os
+import re
 from typing import Any, Literal
 
+import torch
 from pydantic import NonNegativeFloat, PositiveInt, StrictInt
 
+from sayhear.base.errors import suggest
 from sayhear.formats.keys import Section
-from sayhear.formats.nemo.duration import read_minutes
-from sayhear.formats.nemo.exp_manager import read_manager
-from sayhear.formats.nemo.hardware import read_hardware
-from sayhear.formats.nemo.resuming import Command, read_start
+from sayhear.formats.nemo.exp_manager import Command, read_manager, read_minutes, read_start
 from sayhear.training.config import TrainerConfig
+from sayhear.training.distributed.launch import launched
+from sayhear.training.optim.optimizers import OptimizerConfig
+from sayhear.training.optim.schedules import ScheduleConfig
+
+_GPU = ("gpu", "cuda")
+
+
+def _read_devices(trainer: Section, key: str) -> int | list[int] | None:
+    """A count, the GPUs' numbers, or None for all that there are."""
+    asked: int | list[int] | str = trainer.take(key, int | list[int] | str, 1)
+    if asked in (-1, "-1", "auto"):
+        return None
+    if isinstance(asked, str) and re.fullmatch(r" *[0-9]+ *(, *[0-9]+ *)*,? *", asked):
+        return list(map(int, re.findall(r"[0-9]+", asked))) if "," in asked else int(asked)
+    if isinstance(asked, str) or min(asked if isinstance(asked, list) else [asked], default=0) < 0:
+        trainer.error(key, f"{asked!r:.40} names no devices; give a count, a list of GPUs, or -1 for all")
+        return 1
+    return asked or 0
+
+
+def _splits_batches(trainer: Section, accelerator: str) -> bool:
+    """Under `dp`, the devices of a machine split one batch."""
+    written = trainer.take("strategy", str | dict[str, Any], "dp" if accelerator == "dp" else "auto")
+    name = str(written.get("_target_") if isinstance(written, dict) else written).rpartition(".")[2].lower()
+    if name.startswith(("fsdp", "deepspeed")):
+        trainer.warn("strategy", "nothing is sharded: each process holds the whole model, as under ddp")
+    elif name.startswith(("auto", "ddp", "single")):
+        trainer.ignore("processes always share a step as under ddp, and unused weights do no harm", "strategy")
+    elif name != "dp":
+        trainer.error("strategy", f"'{name:.40}' is not supported; use auto or ddp")
+    return name == "dp"
+
+
+def _room(trainer: Section, key: str, asked: int | list[int] | None, device: str, on_cpu: bool) -> int:
+    """How many processes this machine can take."""
+    if on_cpu and device == "cpu":
+        return len(asked) if isinstance(asked, list) else asked or 1
+    if device not in ("auto", *_GPU) or not torch.cuda.is_available():
+        return 1
+    if isinstance(asked, list) and sorted(asked) != list(range(len(asked))):
+        fix = f"choose them with CUDA_VISIBLE_DEVICES={','.join(map(str, asked))}"
+        # With just as many visible, they have been chosen. Otherwise the run would take GPUs that were not given to it.
+        report = trainer.error if torch.cuda.device_count() > len(asked) else trainer.warn
+        report(key, f"several processes take the first GPUs; {fix}")
+    return torch.cuda.device_count()
+
+
+def read_hardware(trainer: Section, command: Command, saved_replicas: int | None) -> dict[str, Any]:
+    """A run that goes on keeps its `saved_replicas`, so that its steps stay the same on any number of processes."""
+    accelerator = trainer.take("accelerator", str, "auto")
+    if accelerator not in ("auto", "cpu", *_GPU, "mps", "ddp", "dp"):
+        trainer.error("accelerator", f"'{accelerator}' is not supported; use auto, cpu or gpu")
+    if accelerator == "mps" or (accelerator in _GPU and not torch.cuda.is_available()):
+        trainer.warn("accelerator", "there is no CUDA GPU here, so the CPU is used; --device cuda insists on one")
+    key = "gpus" if trainer.given("gpus") and not trainer.given("devices") else "devices"
+    if key == "devices":
+        trainer.ignore("devices replaces it", "gpus")
+    asked, nodes = _read_devices(trainer, key), trainer.take("num_nodes", PositiveInt, 1)
+    on_cpu = accelerator == "cpu" or (asked == 0 and accelerator not in _GPU)
+    device = "cpu" if on_cpu else "auto"
+    if isinstance(asked, list) and len(asked) == 1 and not on_cpu and torch.cuda.is_available():
+        device = f"cuda:{asked[0]}"
+
+    if place := launched():
+        room = int(os.environ.get("LOCAL_WORLD_SIZE", max(place[1] // nodes, 1)))
+    else:
+        room = _room(trainer, key, asked, command.device or device, on_cpu)
+    count = room if asked is None else len(asked) if isinstance(asked, list) else max(asked, 1)
+    splits = _splits_batches(trainer, accelerator)
+    wanted = nodes * (1 if splits else count)
+    replicas = command.replicas or saved_replicas or wanted
+    processes = place[1] if place else min(count, room, count if splits else replicas)
+
+    if replicas != wanted and not command.replicas:
+        trainer.warn(
+            key,
+            f"the run began with {replicas} in all and not {wanted}, and its steps keep their size; "
+            "for steps of another size, give --init this run and --out a new folder",
+        )
+    if place and processes != count * nodes:
+        trainer.warn(key, f"torchrun has started {processes} processes, which share the batches of {replicas}")
+    if not place and nodes > 1:
+        trainer.warn("num_nodes", f"this machine does the work of all {nodes}; torchrun shares it among machines")
+    if not place and count > room:
+        who = "one process accumulates" if processes == 1 else f"{processes} processes accumulate"
+        trainer.warn(key, f"there are not {count} GPUs to use here, so {who} their batches into steps of the same size")
+
+    shares_norms = trainer.take("sync_batchnorm", bool, False)
+    if processes == replicas == 1:
+        trainer.ignore("one process is used", "sync_batchnorm")
+    elif shares_norms and processes < replicas:
+        trainer.warn("sync_batchnorm", f"batch norm sees {processes} of the {replicas} devices' batches at a time")
+    trainer.ignore("no two processes ever get the same batch", "use_distributed_sampler", "replace_sampler_ddp")
+    return {
+        "device": device,
+        "devices": 1 if place else processes,
+        "replicas": replicas,
+        "sync_batch_norm": True if shares_norms and processes > 1 else None,
+    }
+
+
+_COMMON = {"warmup_steps": "warmup_steps", "warmup_share": "warmup_ratio", "min_lr": "min_lr"}
+_HOLD = {"hold_steps": "hold_steps", "hold_share": "hold_ratio"}
+_SCALES = {"initial_lr_scale": "initial_lr_scale", "final_lr_scale": "final_lr_scale"}
+# NeMo's name: our shape, and the further keys that it takes (ours: NeMo's).
+_SCHEDULES: dict[str, tuple[str, dict[str, str]]] = {
+    "CosineAnnealing": ("cosine", {"tail_steps": "constant_steps", "tail_share": "constant_ratio"}),
+    "WarmupAnnealing": ("linear", {}),
+    "PolynomialDecayAnnealing": ("polynomial", {"power": "power"}),
+    "PolynomialHoldDecayAnnealing": ("polynomial", {"power": "power", **_HOLD}),
+    "InverseSquareRootAnnealing": ("inverse_sqrt", {}),
+    "SquareRootAnnealing": ("sqrt", {}),
+    "SquareAnnealing": ("square", {}),
+    "NoamAnnealing": ("noam", {"model_width": "d_model"}),
+    "NoamHoldAnnealing": ("inverse_power", {"power": "decay_rate", **_HOLD}),
+    "WarmupPolicy": ("constant", {}),
+    # Not NeMo's: the policies of NVIDIA's wav2vec 2.0 recipes.
+    "poly": ("poly", {"power": "power", "drop_after_hold": "drop_after_hold", **_SCALES, **_HOLD}),
+    "exp": ("exp", {"decay": "decay", **_SCALES, **_HOLD}),
+}
+
+
+def read_optimizer(optim: Section) -> OptimizerConfig | None:
+    if not optim.given("name"):
+        optim.error("name", "a value is required; name an optimizer, such as adamw or novograd")
+        return None
+    name = str(optim.take("name", Any)).lower()
+    optim.ignore("the quickest implementation is chosen by itself", "fused", "foreach")
+    keys = {key: key for key in OptimizerConfig.model_fields}
+    return optim.build(OptimizerConfig, keys, {"name": "adamw" if name == "fused_adam" else name})
+
+
+def read_schedule(sched: Section, steps_given: bool = False) -> ScheduleConfig | None:
+    """`steps_given` means that the trainer has a step count, which then wins over the schedule's, as in NeMo."""
+    if not sched.values:
+        return ScheduleConfig()
+    if (name := sched.take("name", str)) not in _SCHEDULES:
+        if not sched.is_placeholder("name"):
+            sched.error("name", f"'{name}' is not a supported schedule; {suggest(name, _SCHEDULES)}")
+        return None
+    shape, keys = _SCHEDULES[name]
+    sched.ignore("only ReduceLROnPlateau reads it", "monitor")
+    sched.only("reduce_on_plateau", (False,), "remove the key")
+    sched.only("last_epoch", (-1,), "remove the key; the same command again resumes a run")
+    sched.only("cycle", (False,), "remove the key")
+    # Given no hold, this one schedule counts its decay from step 0 and not from the end of the warm-up.
+    unheld = name == "PolynomialHoldDecayAnnealing" and not (sched.given("hold_steps") or sched.given("hold_ratio"))
+    values: dict[str, Any] = {"shape": shape, "decay_from_start": unheld}
+    if steps_given or sched.values.get("max_steps") in (0, -1):
+        sched.ignore("the schedule takes the length of the run", "max_steps")
+        values["num_steps"] = None
+    config = sched.build(ScheduleConfig, _COMMON | keys | {"num_steps": "max_steps"}, values)
+    # Configs that switch schedules by an override often keep another schedule's keys, set to null.
+    for _, others in _SCHEDULES.values():
+        for key in others.values():
+            if key not in keys.values() and sched.given(key):
+                sched.error(key, f"{name} does not take it; set it to null")
+    sched.finish()
+    return config
+
 
 _LIGHTNING_EPOCHS = 1000
 _PRECISIONS = {"32": "float32", "64": "float32", "16": "fp16", "bf16": "bf16"}

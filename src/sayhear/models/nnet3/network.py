@@ -1,22 +1,128 @@
-"""Running a network over chunks of frames. Each node is computed once, at the frames that the output needs."""
+"""Running a network over chunks of frames. Each node is computed once, at the frames that the output needs.
+
+The order in which a network's nodes can be computed, and the frames for which each has a value.
+
+Sets of evenly spaced frames. Each is a `range`, so that reading one from another is a slice.
+"""
 
 from __future__ import annotations
 
 import functools
+import graphlib
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 import torch
+import torch.nn.functional as F
 from pydantic import NonNegativeInt
 from torch import Tensor, nn
 
 from sayhear.base.schema import Config
 from sayhear.models.nnet3.components import Component, ComponentConfig, build_component
 from sayhear.models.nnet3.descriptors import Blocks, Term, parse, shifted
-from sayhear.models.nnet3.frames import Run, covering, moved, with_history, within
-from sayhear.models.nnet3.order import margins, stages, terms
+
+
+def _spacing(frames: range) -> int:
+    return frames.step if len(frames) > 1 else 0
+
+
+def moved(frames: range, by: int) -> range:
+    return range(frames.start + by, frames.stop + by, frames.step)
+
+
+def within(frames: range, start: int, end: int) -> range:
+    return frames[len(range(frames.start, start, frames.step)) : len(range(frames.start, end, frames.step))]
+
+
+def covering(first: range, second: range) -> range:
+    """The smallest set that holds both."""
+    if not first or not second:
+        return first or second
+    step = math.gcd(_spacing(first), _spacing(second), first.start - second.start) or 1
+    return range(min(first.start, second.start), max(first[-1], second[-1]) + 1, step)
+
+
+def with_history(frames: range, delay: int, start: int, end: int) -> range:
+    """With all between `start` and `end` that a recurrence passes on its way there. A negative delay runs back."""
+    step = math.gcd(_spacing(frames), delay)
+    if delay < 0:
+        return range(frames.start, end, step)
+    return range(start + (frames.start - start) % step, frames[-1] + 1, step)
+
+
+@dataclass(frozen=True)
+class Run:
+    """A node's (batch, frames, width) values, and the frames of the input that they belong to."""
+
+    values: Tensor
+    frames: range
+
+    def at(self, wanted: range) -> Tensor:
+        """With zeros before and after the frames that there are."""
+        own = self.frames
+        if wanted == own:
+            return self.values
+        if not (known := within(wanted, own.start, own[-1] + 1) if own else own):
+            return self.values.new_zeros(len(self.values), len(wanted), self.values.shape[2])
+        values = self.values[:, own.index(known[0]) : own.index(known[-1]) + 1 : _spacing(known) // own.step or 1]
+        if len(known) == len(wanted):
+            return values
+        before = wanted.index(known[0])
+        return F.pad(values, (0, 0, before, len(wanted) - before - len(known)))
+
+
+Wiring = Mapping[str, Blocks]  # what each node reads; the network's inputs read nothing
+Margins = tuple[float, float]  # frames that a node loses at the start and at the end of the input
+
+
+def terms(blocks: Blocks) -> list[Term]:
+    return [term for block in blocks for term in block]
+
+
+def _sorted(needs: Mapping[str, set[str]]) -> list[str]:
+    try:
+        return list(graphlib.TopologicalSorter({name: sorted(own) for name, own in needs.items()}).static_order())
+    except graphlib.CycleError as error:
+        raise ValueError(f"{error.args[1][0]} depends on itself; a recurrence needs IfDefined(Offset(...))") from None
+
+
+def _sources(wiring: Wiring, name: str) -> set[str]:
+    found, waiting = set[str](), [name]
+    while waiting:
+        new = {term.node for term in terms(wiring[waiting.pop()])} - found
+        found |= new
+        waiting += new
+    return found
+
+
+def stages(wiring: Wiring, output: str) -> list[list[str]]:
+    """All that `output` needs, in order. Nodes that feed one another across time are one stage."""
+    sources = {name: _sources(wiring, name) for name in sorted(_sources(wiring, output) | {output})}
+    leader = {name: min([name, *(other for other in own if name in sources[other])]) for name, own in sources.items()}
+    needs: dict[str, set[str]] = {first: set() for first in leader.values()}
+    now: dict[str, dict[str, set[str]]] = {first: {} for first in needs}
+    for name, first in leader.items():
+        read = terms(wiring[name])
+        needs[first] |= {leader[term.node] for term in read} - {first}
+        now[first][name] = {term.node for term in read if leader[term.node] == first and not term.offset}
+    return [_sorted(now[first]) for first in _sorted(needs)]
+
+
+def margins(wiring: Wiring, names: list[str], input_name: str) -> dict[str, Margins]:
+    """A node that needs no frame of the input has a value everywhere, so it loses minus infinity."""
+    required = {name: [t for t in terms(wiring[name]) if not (t.optional or t.timeless)] for name in names}
+    found: dict[str, Margins] = {}
+    for name in _sorted({name: {term.node for term in own} for name, own in required.items()}):
+        least = 0 if name == input_name else -math.inf
+        found[name] = (
+            max([least, *(found[term.node][0] - term.offset for term in required[name])]),
+            max([least, *(found[term.node][1] + term.offset for term in required[name])]),
+        )
+    return found
+
 
 INPUT, IVECTOR, OUTPUT = "input", "ivector", "output"
 

@@ -20,7 +20,6 @@ from sayhear.data.corpus import Clip, Corpus, Problem
 from sayhear.data.faults import left_out
 from sayhear.data.limits import Fault
 from sayhear.data.readers.kaldi import Table
-from sayhear.formats.kaldi.feature_config import fitting_feature_configs, read_feature_config
 from sayhear.formats.kaldi.model import (
     NO_CMVN_OPTS,
     cmvn_options,
@@ -28,17 +27,15 @@ from sayhear.formats.kaldi.model import (
     read_projection,
     read_transition_model,
 )
-from sayhear.formats.kaldi.options import read_options
+from sayhear.formats.kaldi.options import fitting_feature_configs, read_feature_config, read_options
 from sayhear.models.hybrid import HybridModel
 from sayhear.nn.kaldi_features import KaldiFeatureConfig
-from sayhear.tasks.hybrid.chunks import Floats, Targets
+from sayhear.tasks.hybrid.chunks import Floats, Targets, Utterances
 from sayhear.tasks.hybrid.fingerprints import Fingerprints, feature_fingerprint, input_fingerprint
-from sayhear.tasks.hybrid.kaldi.data import FEATURES, ComputedFeatures, DataFolder, Stored, first_width
-from sayhear.tasks.hybrid.kaldi.tables import Script
+from sayhear.tasks.hybrid.kaldi.data import FEATURES, ComputedFeatures, DataFolder, Script, Stored, first_width
 from sayhear.tasks.hybrid.kaldi.targets import Alignments, ListedTargets
 from sayhear.tasks.hybrid.recipe import FeaturesConfig
 from sayhear.tasks.hybrid.recognizer import DecodingConfig, Utterance, network_inputs
-from sayhear.tasks.hybrid.utterance_chunks import Utterances
 
 
 def _require_same_phones(lang: Path, alignments: Path) -> None:

@@ -27,15 +27,14 @@ from sayhear.data.readers import read_corpus
 from sayhear.data.readers.lines import check_decoded
 from sayhear.data.readers.splits import ALL
 from sayhear.decode.graph import Graph
-from sayhear.formats.kaldi.feature_config import fitting_feature_configs, read_feature_config
+from sayhear.formats.kaldi.options import fitting_feature_configs, read_feature_config
 from sayhear.models.hybrid import HybridModel
 from sayhear.nn.kaldi_features import KaldiFeatureConfig, statistics_of
 from sayhear.runtime.folder import DESCRIPTION, WEIGHTS
 from sayhear.runtime.scores import Scores
 from sayhear.tasks.hybrid.exported import ExportedHybrid
 from sayhear.tasks.hybrid.fingerprints import Fingerprints, run_of
-from sayhear.tasks.hybrid.kaldi.data import FEATURES, DataFolder, SpeakerTransforms
-from sayhear.tasks.hybrid.kaldi.tables import archive_writer
+from sayhear.tasks.hybrid.kaldi.data import FEATURES, DataFolder, SpeakerTransforms, archive_writer
 from sayhear.tasks.hybrid.recognizer import DecodingConfig, HybridRecognizer, Utterance
 
 

@@ -8,13 +8,12 @@ from sayhear.base.errors import SayhearError
 from sayhear.formats.kaldi.model import NO_CMVN_OPTS, NO_CMVN_OPTS_WITH_IVECTORS
 from sayhear.models.hybrid import HybridModel
 from sayhear.models.nnet3.descriptors import parse
-from sayhear.models.nnet3.learning import Learner, Stage
+from sayhear.models.nnet3.learner import Learner, Stage
 from sayhear.models.nnet3.network import INPUT, IVECTOR, OUTPUT
 from sayhear.runtime.folder import building
 from sayhear.tasks.hybrid.data import HybridData, InitialNormalisation
-from sayhear.tasks.hybrid.xconfig.folder import read_configs, read_vars
+from sayhear.tasks.hybrid.xconfig.layers import expand, read_configs, read_vars
 from sayhear.tasks.hybrid.xconfig.stages import build_stages
-from sayhear.tasks.hybrid.xconfig.xconfig import expand
 from sayhear.tasks.loading import open_with_warnings, wrong_kind
 from sayhear.tasks.recipe import HybridRecipe
 

@@ -16,10 +16,9 @@ from torch import Tensor
 from sayhear.base.schema import Config
 from sayhear.models.hybrid import HybridConfig, HybridModel
 from sayhear.models.nnet3 import Network, NodeConfig
-from sayhear.models.nnet3.learning import Learner, Part
-from sayhear.models.nnet3.learning.activations import BatchNorm
-from sayhear.models.nnet3.learning.base import Learning, Updatable
+from sayhear.models.nnet3.learner import Learner, Part
 from sayhear.models.nnet3.network import OUTPUT
+from sayhear.models.nnet3.trainable import BatchNorm, Learning, Updatable
 from sayhear.nn.device import sent
 from sayhear.nn.dropout import Scheduled
 from sayhear.runtime.folder import save_hybrid

@@ -7,7 +7,7 @@ import torch
 from sayhear.base.errors import SayhearError
 from sayhear.commands.recipes import LoadedRecipe, with_model_changes
 from sayhear.data.corpus import Corpus
-from sayhear.formats.coqui.speakers import ClipVectors, plain_name
+from sayhear.formats.coqui.checkpoint import ClipVectors, plain_name
 from sayhear.models.glow_tts import GlowConfig
 from sayhear.models.voice import StoredVoice
 from sayhear.nn.weights import misfits

@@ -15,7 +15,7 @@ from sayhear.base.errors import SayhearError
 from sayhear.commands.recipes import LoadedRecipe
 from sayhear.data.corpus import Clip, Problem
 from sayhear.data.dataset import Dataset
-from sayhear.formats.coqui.speakers import ClipVectors
+from sayhear.formats.coqui.checkpoint import ClipVectors
 from sayhear.tasks.ctc.recognizer import Recognizer
 from sayhear.tasks.loading import open_model, open_voice
 from sayhear.tasks.recipe import VoiceRecipe

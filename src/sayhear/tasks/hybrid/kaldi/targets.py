@@ -1,22 +1,27 @@
-"""What a network is trained to give: alignments, or the posteriors or matrices that an `.scp` file lists."""
+"""What a network is trained to give: alignments, or the posteriors or matrices that an `.scp` file lists.
+
+A folder of examples that Kaldi has cut, as a source of chunks.
+"""
 
 from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
 
 from sayhear.base.errors import SayhearError
+from sayhear.base.yaml_config import read_text
 from sayhear.data.limits import Fault
 from sayhear.formats.kaldi.options import read_number
 from sayhear.formats.kaldi.stream import Reader, unzipped
 from sayhear.models.hybrid import TransitionsConfig
-from sayhear.tasks.hybrid.chunks import Targets
-from sayhear.tasks.hybrid.kaldi.tables import KEY, Script
+from sayhear.models.nnet3.network import INPUT, IVECTOR, OUTPUT
+from sayhear.tasks.hybrid.chunks import Chunks, ChunkShape, Labelled, Targets, cut
+from sayhear.tasks.hybrid.kaldi.data import KEY, Script
 
 _LEAST_COUNT, _LEAST_PROBABILITY = 5, 0.01
 
@@ -132,3 +137,105 @@ class ListedTargets:
             raise Fault(
                 "bad-alignment", f"{key} has no posteriors at {path}:{offset}; write them with ali-to-post"
             ) from None
+
+
+_OPENING, _LONGEST_KEY = re.compile(rb"\0B<Nnet3Eg> "), 256
+_AGAIN = "make the egs again, or leave --egs.dir out"
+
+
+class EgsInfo:
+    """What `info/` says of the examples."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.width, self.ivector_width = self._number("feat_dim"), self._number("ivector_dim")
+        self.context = self._number("left_context"), self._number("right_context")
+        self.labels, self.archives = self._number("frames_per_eg"), self._number("num_archives")
+
+    def _number(self, name: str) -> int:
+        """Of several widths of chunks, the greatest."""
+        if not (path := self.folder / "info" / name).is_file():
+            raise SayhearError(f"{path}: no such file; give a folder that get_egs.sh made, or leave --egs.dir out")
+        least = int(name in ("feat_dim", "frames_per_eg", "num_archives"))
+        if not re.fullmatch(r"\d{1,9}(,\d{1,9})*", text := read_text(path).strip()) or int(text.split(",")[0]) < least:
+            raise SayhearError(f"{path}: should hold a whole number, but holds '{text[:20]}'; {_AGAIN}")
+        return max(map(int, text.split(",")))
+
+    def require(self, width: int, ivector_width: int, context: Sequence[int]) -> None:
+        for name, own, needed in (("feat_dim", self.width, width), ("ivector_dim", self.ivector_width, ivector_width)):
+            if own != needed:
+                raise SayhearError(f"{self.folder / 'info' / name}: is {own}, but the network takes {needed}; {_AGAIN}")
+        for side, own, needed in zip(("left", "right"), self.context, context, strict=True):
+            if own < needed:
+                path = self.folder / "info" / f"{side}_context"
+                raise SayhearError(f"{path}: is {own}, but training needs a context of {needed} frames; {_AGAIN}")
+
+
+class _Archive:
+    def __init__(self, path: Path) -> None:
+        self.path, self.content = path, path.read_bytes()
+        self.starts = np.array([match.start() for match in _OPENING.finditer(self.content)], np.int64)
+        if not len(self.starts):
+            raise SayhearError(f"{path}: holds no examples in binary form; {_AGAIN}")
+
+    def example(self, start: int, info: EgsInfo, shape: ChunkShape, outputs: int) -> Labelled:
+        key = b"".join(self.content[max(start - _LONGEST_KEY, 0) : start].split()[-1:]).decode(errors="replace")
+        reader, found = Reader(self.content, f"{self.path} ({key})", start), dict[str, tuple[int, int, Targets]]()
+        reader.token("<Nnet3Eg>")
+        reader.token("<NumIo>")
+        for _ in range(reader.integer()):
+            reader.token("<NnetIo>")
+            name, first = reader.token(), reader.first_time()
+            if reader.peek(3) == b"SM ":
+                width, rows = reader.sparse_matrix()
+                found[name] = first, width, sparse(rows)
+            else:
+                matrix = np.atleast_2d(reader.array())
+                found[name] = first, matrix.shape[1], Targets(None, matrix)
+            reader.token("</NnetIo>")
+        reader.token("</Nnet3Eg>")
+        widths = {INPUT: info.width, OUTPUT: outputs} | ({IVECTOR: info.ivector_width} if info.ivector_width else {})
+        for name, needed in widths.items():
+            _, width, own = found.get(name, (0, 0, Targets(None, None)))
+            inside = own.classes is None or (name == OUTPUT and 0 <= own.classes.min() <= own.classes.max() < needed)
+            if width != needed or not len(own) or not inside:
+                raise SayhearError(
+                    f"{self.path}: {key} has {width} values of {name}, but the network {needed}; {_AGAIN}"
+                )
+        (first, _, inputs), (labelled, _, targets) = found[INPUT], found[OUTPUT]
+        assert inputs.values is not None
+        lead, ivectors = labelled - first, found[IVECTOR][2].values if info.ivector_width else None
+        spare = np.array([[lead, len(inputs) - lead - len(targets)]]) - shape.context
+        extra = np.where(spare < shape.extra, np.minimum(spare.clip(0), shape.extra_at_ends), shape.extra)
+        return Labelled(key, inputs.values, ivectors, targets, np.zeros(1, np.int64), extra, lead)
+
+
+class Egs:
+    def __init__(self, info: EgsInfo, shape: ChunkShape, outputs: int, frame_seconds: float) -> None:
+        self._info, self._outputs, self._frame_seconds = info, outputs, frame_seconds
+        self.shape, self.archives, self._open = shape, info.archives, functools.lru_cache(2)(_Archive)
+        if missing := next((path for path in map(self._path, range(self.archives)) if not path.is_file()), None):
+            raise SayhearError(f"{missing}: no such file, as Kaldi removes egs after training; {_AGAIN}")
+        self.chunks_per_archive = float(len(self._open(self._path(0)).starts))
+        self.frames_per_archive = self.chunks_per_archive * shape.labels
+
+    def _path(self, archive: int) -> Path:
+        return self._info.folder / f"egs.{archive + 1}.ark"
+
+    def _cut(self, archive: _Archive, starts: Sequence[int]) -> Chunks:
+        pieces = [archive.example(start, self._info, self.shape, self._outputs) for start in starts]
+        return cut(pieces, self.shape, self._frame_seconds)
+
+    def part(self, archive: int, part: int, parts: int, key: tuple[int, ...]) -> Chunks:
+        order = np.random.default_rng([*key, archive]).permutation((own := self._open(self._path(archive))).starts)
+        return self._cut(own, np.sort(order[part % len(order) :: parts]).tolist())
+
+    def _first(self, path: Path, frames: int) -> Chunks:
+        return self._cut(own := self._open(path), own.starts[: -(-frames // self.shape.labels)].tolist())
+
+    def sample(self, frames: int) -> Chunks:
+        return self._first(self._path(0), frames)
+
+    def held_out(self, frames: int) -> Chunks | None:
+        path = self._info.folder / "valid_diagnostic.egs"
+        return self._first(path, frames) if path.is_file() and path.stat().st_size else None

@@ -16,9 +16,8 @@ from sayhear.formats.keys import Section
 from sayhear.models.nnet3 import ComponentConfig, NodeConfig
 from sayhear.models.nnet3.components import build_component
 from sayhear.models.nnet3.descriptors import parse
-from sayhear.models.nnet3.learning import Part, Stage
-from sayhear.tasks.hybrid.xconfig.components import Fields, Width, new_fields
-from sayhear.tasks.hybrid.xconfig.lines import Line, needed, reading
+from sayhear.models.nnet3.learner import Part, Stage
+from sayhear.tasks.hybrid.xconfig.components import Fields, Line, Width, needed, new_fields, reading
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_.-]*$")]
 

@@ -9,26 +9,26 @@ from typing import Literal, TypeVar
 import torch
 from torch import Tensor, nn
 
+from sayhear.models.nnet3 import trainable
 from sayhear.models.nnet3.components import KINDS, Component, ComponentConfig, Shape, build_component
-from sayhear.models.nnet3.learning import activations, noise, weights
-from sayhear.models.nnet3.learning.base import Learning, Updatable
 from sayhear.models.nnet3.network import OUTPUT, Network, NetworkConfig, NodeConfig
+from sayhear.models.nnet3.trainable import Learning, Updatable
 
 C = TypeVar("C", bound=Component)
 
 _MERE_STATISTICS = {"OderivRms", "ValueAvg", "DerivAvg"}
 _TRAINED_KINDS: dict[str, type[Component]] = {
     **{kind: own for kind, own in KINDS.items() if kind != "SpecAugmentTimeMask"},
-    **dict.fromkeys(("Affine", "NaturalGradientAffine", "Linear", "Tdnn"), weights.Affine),
-    **dict.fromkeys(("PerElementScale", "NaturalGradientPerElementScale"), weights.PerElementScale),
-    **dict.fromkeys(("RectifiedLinear", "Sigmoid", "Tanh"), activations.Function),
-    **dict.fromkeys(("NoOp", "ClipGradient"), noise.GradientFilter),
-    "LstmNonlinearity": activations.LstmCell,
-    "BatchNorm": activations.BatchNorm,
-    "Dropout": noise.Dropout,
-    "GeneralDropout": noise.GeneralDropout,
-    "DropoutMask": noise.DropoutMask,
-    "BackpropTruncation": noise.Truncation,
+    **dict.fromkeys(("Affine", "NaturalGradientAffine", "Linear", "Tdnn"), trainable.Affine),
+    **dict.fromkeys(("PerElementScale", "NaturalGradientPerElementScale"), trainable.PerElementScale),
+    **dict.fromkeys(("RectifiedLinear", "Sigmoid", "Tanh"), trainable.Function),
+    **dict.fromkeys(("NoOp", "ClipGradient"), trainable.GradientFilter),
+    "LstmNonlinearity": trainable.LstmCell,
+    "BatchNorm": trainable.BatchNorm,
+    "Dropout": trainable.Dropout,
+    "GeneralDropout": trainable.GeneralDropout,
+    "DropoutMask": trainable.DropoutMask,
+    "BackpropTruncation": trainable.Truncation,
 }
 
 
@@ -120,7 +120,7 @@ class Learner(nn.Module):
 
     def saturation(self) -> float:
         """The mean over all sigmoids and tanhs; 0 if there are none, or none has seen data."""
-        found = [value for own in self.in_use(activations.Squashing) for value in own.saturations()]
+        found = [value for own in self.in_use(trainable.Squashing) for value in own.saturations()]
         return sum(found) / max(len(found), 1)
 
     def backward(self, loss: Tensor, decay: float) -> None:

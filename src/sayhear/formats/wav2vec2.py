@@ -1,9 +1,12 @@
-"""The names that other tools give the tensors of wav2vec 2.0, and moving weights between their layout and ours."""
+"""The names that other tools give the tensors of wav2vec 2.0, and moving weights between their layout and ours.
+
+The letter vocabularies of fairseq and Hugging Face, in which the blank has a place and a bar parts the words.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -16,6 +19,16 @@ from sayhear.models.ctc import CtcModel
 from sayhear.models.wav2vec2 import WaveformConfig
 from sayhear.nn.weights import misfits, require_finite
 from sayhear.runtime.folder import Model
+from sayhear.text.tokenizers import CharacterTokenizer
+
+
+def letter_tokenizer(classes: Sequence[str | None], blank: int, word_mark: str | None) -> CharacterTokenizer:
+    """The tokenizer for a head's `classes`. One whose name is not known is called by its number, as in <7>."""
+    symbols = [" " if name and name == word_mark else name or f"<{index}>" for index, name in enumerate(classes)]
+    tokenizer = CharacterTokenizer(symbols[:blank] + symbols[blank + 1 :])
+    tokenizer.tight_punctuation = False
+    return tokenizer
+
 
 Tool = Literal["huggingface", "fairseq", "nemo"]
 
