@@ -6,15 +6,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from sayhear.api.aligning import align
-from sayhear.api.corpora import check, lm, pack, speak_corpus
 from sayhear.api.models import export, import_model, load
 from sayhear.api.runs import demo, report, train
 from sayhear.api.scoring import evaluate
 from sayhear.base.errors import SayhearError
 from sayhear.base.results import Alignment, DryRun, Evaluation, StreamResult, TrainResult, Transcript, Word
+from sayhear.commands.check import check
+from sayhear.commands.lm import lm
+from sayhear.commands.pack import pack
+from sayhear.commands.speak import speak_corpus
 
 if TYPE_CHECKING:
-    from sayhear.data.report import CheckReport
+    from sayhear.data.checks import CheckReport
     from sayhear.tasks.ctc.recognizer import Recognizer
     from sayhear.tasks.ctc.streaming.stream import Stream
     from sayhear.tasks.hybrid.recognizer import HybridRecognizer

@@ -9,8 +9,7 @@ import pytest
 from sayhear.commands.mismatches import score_of
 from sayhear.tasks.ctc.align.hearing import Ear
 from sayhear.tasks.ctc.align.placing import Placing
-from sayhear.text.tokenizers.characters import CharacterTokenizer
-from sayhear.text.tokenizers.wordpiece import WordPieceTokenizer
+from sayhear.text.tokenizers.kinds import CharacterTokenizer, WordPieceTokenizer
 
 CAPITALS = CharacterTokenizer(["<s>", "<unk>", " ", "'", *string.ascii_uppercase])
 CASED = CharacterTokenizer([*string.ascii_letters, *string.digits, *" .,?"])

@@ -9,7 +9,7 @@ from sayhear.data.config import DataConfig
 from sayhear.data.dataset import open_dataset
 from sayhear.data.loader import Loader
 from sayhear.data.plan import plan_epoch
-from sayhear.data.shards import pack
+from sayhear.data.writing import pack
 
 CLIPS = [np.random.default_rng(n).uniform(-0.5, 0.5, 4000 + 700 * n).astype(np.float32) for n in range(8)]
 AUGMENT = ["speed", "gain", "white_noise"]

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from sayhear.data.config import DataConfig
 from sayhear.formats.keys import Findings, Section
 from sayhear.formats.nemo.datasets import read_dataset
-from sayhear.text.normalize import TextConfig
-from sayhear.text.targets import TargetEncoder
+from sayhear.text.normalize import TargetEncoder, TextConfig
 from sayhear.text.tokenizers import CharacterTokenizer
 
 LABELS = list(" abcdefghijklmnopqrstuvwxyz'")

@@ -1,6 +1,6 @@
 import pytest
 
-from sayhear.base.files.private import without_folders
+from sayhear.base.files import without_folders
 
 
 @pytest.mark.parametrize(

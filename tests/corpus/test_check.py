@@ -4,8 +4,8 @@ import numpy as np
 import soundfile
 from corpus.building import RATE, checked, faults, manifest, record, row, warned, write
 
+from sayhear.data.checks import report_on
 from sayhear.data.corpus import Problem
-from sayhear.data.report import report_on
 
 
 def test_every_kind_that_needs_decoding(folder):

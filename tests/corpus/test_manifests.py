@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sayhear.audio import AudioError
+from sayhear.base import text_files as lines
 from sayhear.base.errors import SayhearError
 from sayhear.data.corpus import Corpus
-from sayhear.data.readers import lines, read_corpus
+from sayhear.data.readers import read_corpus
 
 
 def test_cheap_checks_name_each_line(folder):

@@ -8,7 +8,7 @@ from corpus.building import RATE, faults, manifest, record, row, sound, write
 
 from sayhear.base.errors import SayhearError
 from sayhear.data.readers import read_corpus
-from sayhear.data.shards import pack
+from sayhear.data.writing import pack
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from sayhear.decode.scorer import TextScorer
 from sayhear.decode.search import Search
 from sayhear.decode.settings import SearchConfig
 from sayhear.decode.spelling import Speller
-from sayhear.text.scripts import join_words
+from sayhear.text.spelling import join_words
 from sayhear.text.tokenizers import CharacterTokenizer, WordPieceTokenizer
 
 LETTERS = CharacterTokenizer(" abct,'")

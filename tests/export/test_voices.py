@@ -11,7 +11,7 @@ import sayhear
 from sayhear.models.glow_tts import GlowConfig
 from sayhear.models.hifigan import HifiGan, HifiGanConfig
 from sayhear.tasks.tts.folder import blank_voice, save_vocoder, save_voice
-from sayhear.text.reading.reader import ReadingConfig
+from sayhear.text.frontend import ReadingConfig
 
 onnxruntime = pytest.importorskip("onnxruntime")
 pytest.importorskip("onnx")

@@ -22,7 +22,7 @@ from sayhear.base import results
 from sayhear.base.schema import models_in
 from sayhear.cli.arguments import _COMMANDS
 from sayhear.commands.recipes import preset_names
-from sayhear.data.shards import PackResult
+from sayhear.data.writing import PackResult
 from sayhear.decode.settings import SearchConfig
 from sayhear.tasks.hybrid.recognizer import DecodingConfig
 from sayhear.tasks.recipe import HybridRecipe, Recipe, VoiceRecipe

@@ -1,8 +1,8 @@
 import pytest
 
-from sayhear.text.dotless import looks_turkic
+from sayhear.text.frontend import ReadingConfig, TextFrontend
 from sayhear.text.normalize import Normalizer, TextConfig
-from sayhear.text.reading.reader import Reader, ReadingConfig
+from sayhear.text.spelling import looks_turkic
 
 
 @pytest.mark.parametrize(
@@ -35,5 +35,5 @@ def test_turkish_capitals():
 
 
 def test_a_voice_that_reads_letters():
-    assert Reader(ReadingConfig(units="characters", language="tr")).symbols("Ilgaz İki") == "ılgaz iki"
-    assert Reader(ReadingConfig(units="characters", language="en-us")).symbols("I am") == "i am"
+    assert TextFrontend(ReadingConfig(units="characters", language="tr")).symbols("Ilgaz İki") == "ılgaz iki"
+    assert TextFrontend(ReadingConfig(units="characters", language="en-us")).symbols("I am") == "i am"

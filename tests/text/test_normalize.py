@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 from sayhear.base.errors import SayhearError
 from sayhear.text.metrics import scoring_form
-from sayhear.text.normalize import TextConfig, normalize
-from sayhear.text.targets import TargetEncoder
+from sayhear.text.normalize import TargetEncoder, TextConfig, normalize
 from sayhear.text.tokenizers import CharacterTokenizer
 
 LOWER = [" ", *string.ascii_lowercase, "'"]

@@ -3,7 +3,7 @@ import unicodedata
 
 import pytest
 
-from sayhear.text.scripts import is_unspaced, join_words, split_words, word_spans
+from sayhear.text.spelling import is_unspaced, join_words, split_words, word_spans
 
 
 @pytest.mark.parametrize("character", "中𠮷あアーｱ々。，กิລកမཀ")

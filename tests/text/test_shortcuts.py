@@ -6,8 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sayhear.tasks.ctc.screening import WordFrames, frames_needed
-from sayhear.text.normalize import Normalizer, TextConfig
-from sayhear.text.targets import TargetEncoder
+from sayhear.text.normalize import Normalizer, TargetEncoder, TextConfig
 from sayhear.text.tokenizers import TokenizerConfig, build_tokenizer
 
 configs = st.builds(

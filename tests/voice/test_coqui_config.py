@@ -13,7 +13,7 @@ from sayhear.commands.recipes import Options, load_recipe
 from sayhear.data.config import DataConfig
 from sayhear.data.dataset import open_dataset
 from sayhear.data.plan import plan_epoch
-from sayhear.data.shuffled_split import shuffled_by_count
+from sayhear.data.split import shuffled_by_count
 
 SAVED = Path(__file__).parent / "from_coqui"
 

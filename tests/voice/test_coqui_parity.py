@@ -13,8 +13,8 @@ from sayhear.formats.keys import Findings, Section
 from sayhear.nn.griffin_lim import griffin_lim
 from sayhear.nn.spectrogram import Spectrogram, from_scale, linear_magnitudes, to_scale
 from sayhear.tasks.loading import open_vocoder, open_voice
-from sayhear.text.reading.cleaners import clean
-from sayhear.text.reading.reader import Reader, ReadingConfig
+from sayhear.text.english import clean
+from sayhear.text.frontend import ReadingConfig, TextFrontend
 from sayhear.training.optim.optimizers import build_optimizer
 from sayhear.training.optim.schedules import Schedule
 
@@ -87,7 +87,7 @@ def test_tokens(golden, seed):
     for group in json.loads((golden / "tokens.json").read_text("utf-8"))["sets"].values():
         for key, changes in forms.items():
             settings = read_text(section(seed | group["overrides_of_seed"] | changes), trained=True)
-            reader = Reader(ReadingConfig(**settings, mode="literal"))
+            reader = TextFrontend(ReadingConfig(**settings, mode="literal"))
             assert list(reader.config.symbols) == group["vocab"]
             for case in (case for case in group["cases"] if key in case):
                 assert reader.symbols(case["text"]) == (case.get("phonemes") or case["cleaned"])
@@ -101,7 +101,7 @@ def test_speaking(golden, name):
     voice = sayhear.load(golden / name, device="cpu")
     for case in ("infer0", "infer1"):
         text, row = str(expected[f"{case}_text"]), expected.get(f"{case}_speaker_id")
-        ids = torch.tensor([Reader(stored.reading)(text).ids])
+        ids = torch.tensor([TextFrontend(stored.reading)(text).ids])
         assert ids[0].tolist() == expected[f"{case}_ids"].tolist()
         vector = None if row is None else stored.model.speakers[[int(row)]]
         prior = stored.model.prior(ids, torch.tensor([ids.shape[1]]), vector)

@@ -3,25 +3,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sayhear import SayhearError
-from sayhear.text.espeak import espeak
-from sayhear.text.reading.languages import espeak_language, guess_language
-from sayhear.text.reading.lexicon import read_lexicon
-from sayhear.text.reading.reader import Reader, ReadingConfig
-from sayhear.text.reading.sentences import LONGEST, sentences
+from sayhear.text.espeak import espeak, espeak_language, guess_language
+from sayhear.text.frontend import ReadingConfig, TextFrontend, read_lexicon
+from sayhear.text.passages import LONGEST, sentences
 
 
 def read(text, language="fa", **settings):
-    return Reader(ReadingConfig(language=language, **settings)).symbols(text)
+    return TextFrontend(ReadingConfig(language=language, **settings)).symbols(text)
 
 
 def knowing(text, language="en-us", **settings):
     marks = [settings[role] for role in ("blank", "start") if role in settings]
-    return Reader(ReadingConfig(language=language, symbols=sorted({*marks, *read(text, language)}), **settings))
+    return TextFrontend(ReadingConfig(language=language, symbols=sorted({*marks, *read(text, language)}), **settings))
 
 
 def test_persian_marks_are_kept_and_a_literal_voice_reports_them():
     assert read("سلام، حال شما؟ خوب؛ بله") == "salˈɑm، hˈɑl ʃˈomɑ؟ xˈuːb؛ " + read("بله")
-    literal = Reader(ReadingConfig(language="fa", mode="literal"))
+    literal = TextFrontend(ReadingConfig(language="fa", mode="literal"))
     assert literal.symbols("سلام، حال شما؟") == "salˈɑmhˈɑl ʃˈomɑ"
     assert literal.unspoken("سلام، حال شما؟") == ["،", "؟"]
 
@@ -106,7 +104,7 @@ def test_the_lexicon_takes_whole_words_and_parts_signs(tmp_path):
 def test_letters_of_another_script_are_left_out_and_reported():
     tokens = knowing("hi and")("hi 你好 and Да")
     assert (tokens.symbols, list(tokens.unknown)) == (read("hi and", "en-us"), list("你好Да"))
-    assert Reader(ReadingConfig(language="ru")).unspoken("Да, yes") == []
+    assert TextFrontend(ReadingConfig(language="ru")).unspoken("Да, yes") == []
     assert not knowing("علامت سوال", "fa", mode="literal")("؟!").speakable
 
 
@@ -120,7 +118,7 @@ def test_a_faulty_lexicon_names_its_lines(tmp_path):
 
 
 def test_signs_that_espeak_passes_over_are_found():
-    assert Reader(ReadingConfig(language="en-us")).unspoken("a | b + c < d-e, 5% \ue000") == ["|", "<", "\ue000"]
+    assert TextFrontend(ReadingConfig(language="en-us")).unspoken("a | b + c < d-e, 5% \ue000") == ["|", "<", "\ue000"]
 
 
 def test_unknown_symbols_are_reported_with_what_stands_in():
@@ -170,5 +168,5 @@ def test_any_text_can_be_read_and_timed(text, language, mode):
 
 @pytest.mark.parametrize("language", ["en-us", "de", "fa"])
 def test_no_digit_of_a_long_code_is_lost(language):
-    reader = Reader(ReadingConfig(language=language))
+    reader = TextFrontend(ReadingConfig(language=language))
     assert len(reader.symbols("7" * 60).split()) == 60

@@ -11,7 +11,7 @@ from sayhear import SayhearError
 from sayhear.commands.recipes import Options, load_recipe
 from sayhear.tasks.ctc.initial_model import initial_model
 from sayhear.tasks.loading import open_model
-from sayhear.text.targets import TargetEncoder
+from sayhear.text.normalize import TargetEncoder
 
 SPECIAL = ("<s>", "</s>", "<unk>")
 

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from sayhear.api.corpora import corpus_of
 from sayhear.base.arguments import ColumnRoles, Data, PathLike
 from sayhear.base.errors import SayhearError
 from sayhear.base.results import Evaluation
@@ -59,13 +58,14 @@ def evaluate(
     """
     from sayhear.commands import evaluate as workflow
     from sayhear.commands import load as loading
+    from sayhear.data.readers import read_corpus
     from sayhear.runtime.scores import Scores
     from sayhear.tasks.hybrid import decoding as hybrid
     from sayhear.tasks.hybrid.recognizer import HybridRecognizer
     from sayhear.tasks.tts.voice import Voice
 
     def read(source: Data, split: str | None, default_split: DefaultSplit) -> Corpus:
-        return corpus_of(source, split=split, default_split=default_split, columns=columns, encoding=encoding)
+        return read_corpus(source, split=split, default_split=default_split, columns=columns, encoding=encoding)
 
     scores = Scores(case, punctuation, worst, marks=marks, include_trained=include_trained)
     search = loading.LoadOptions(graph=graph, decoding=decoding, lm=lm)

@@ -13,8 +13,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import numpy.typing as npt
 
-from sayhear.base.errors import OptionError, SayhearError
-from sayhear.base.extras import install_command
+from sayhear.base.errors import OptionError, SayhearError, install_command
 
 Samples = npt.NDArray[np.float32]
 

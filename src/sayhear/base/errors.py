@@ -1,9 +1,14 @@
-"""The exception that users see, and helpers for wording it."""
+"""The exception that users see, and helpers for wording it.
+
+Libraries that only some installations have.
+"""
 
 from __future__ import annotations
 
 import difflib
+import importlib
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 
 class SayhearError(Exception):
@@ -49,3 +54,20 @@ def suggest(word: object, choices: Iterable[str]) -> str:
     if close := difflib.get_close_matches(str(word).casefold(), by_folded, n=1):
         return f"did you mean '{by_folded[close[0]]}'?"
     return f"choose from: {', '.join(sorted(by_folded.values()))}"
+
+
+def install_command(extra: str) -> str:
+    """By path, as a package of this name in an index may be a stranger's."""
+    return f'run `pip install ".[{extra}]"` in sayhear\'s source folder'
+
+
+def library(name: str, extra: str, purpose: str) -> Any:
+    """The module, or an error that says how to get it. `purpose` is what needs it, such as "Serving"."""
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        raise SayhearError(f"{purpose} needs {name}; {install_command(extra)}") from None
+
+
+def kaldi_library(name: str) -> Any:
+    return library(name, "kaldi", "Work with Kaldi's features and graphs")

@@ -15,8 +15,8 @@ import yaml
 from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import InterpolationToMissingValueError, OmegaConfBaseException
 
-from sayhear.base.encoding import unicode_encoding_of
 from sayhear.base.errors import SayhearError, suggest
+from sayhear.base.text_files import unicode_encoding_of
 
 MISSING = "???"
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 16 << 20, 50, 500_000

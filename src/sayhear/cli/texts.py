@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import IO
 
 from sayhear.base import console
-from sayhear.base.encoding import unicode_encoding_of
 from sayhear.base.errors import SayhearError
+from sayhear.base.text_files import unicode_encoding_of
 
 _CHUNK_BYTES = 1 << 16
 

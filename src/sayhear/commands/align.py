@@ -21,8 +21,7 @@ from sayhear.tasks.ctc.align.hearing import Ear
 from sayhear.tasks.ctc.align.pauses import Loudness
 from sayhear.tasks.ctc.align.sentences import aligned
 from sayhear.tasks.ctc.recognizer import Recognizer
-from sayhear.text.cues import cues_of
-from sayhear.text.passages import by_line, by_sentence, is_prose
+from sayhear.text.passages import by_line, by_sentence, cues_of, is_prose
 
 _MOST_NAMED = 10
 _PROBLEMS = {

@@ -1,27 +1,91 @@
-"""`check --recipe`: a corpus's faults, and what would keep a model from learning it."""
+"""`check`: a corpus's faults, and what would keep a model from learning it."""
 
 from __future__ import annotations
 
-from typing import cast
+import os
+from typing import TYPE_CHECKING, Any, cast
 
+from sayhear.base.arguments import ColumnRoles, Data, Overrides, PathLike
 from sayhear.base.errors import SayhearError
-from sayhear.commands.recipes import AnyRecipe, LoadedForClips, LoadedRecipe
-from sayhear.data.checks import verify
-from sayhear.data.dataset import Dataset, read_source
-from sayhear.data.report import CheckReport, report_on
-from sayhear.tasks.hybrid.prepare import prepare_hybrid
-from sayhear.tasks.prepare import assemble, known_steps, make_job, schedule_warnings
-from sayhear.tasks.recipe import HybridRecipe
+
+if TYPE_CHECKING:
+    from sayhear.commands.recipes import AnyRecipe, LoadedForClips, LoadedRecipe
+    from sayhear.data.checks import CheckReport
+    from sayhear.tasks.ctc.recognizer import Recognizer
+
+
+def check(
+    data: Data,
+    recipe: PathLike | None = None,
+    *,
+    init: PathLike | None = None,
+    steps: int | None = None,
+    overrides: Overrides = (),
+    model: PathLike | Recognizer | None = None,
+    min_score: float | None = None,
+    device: str | None = None,
+    split: str | None = None,
+    columns: ColumnRoles | None = None,
+    encoding: str | None = None,
+) -> CheckReport:
+    """Decode every clip and find every problem. With a `recipe`, check the data against its model too.
+
+    A CTC `model` listens to each clip. The report's `ranking` then has the transcripts that agree least with their
+    audio first, and one that scores under `min_score` is a problem.
+    """
+    reading = {"split": split, "columns": columns, "encoding": encoding}
+    if model is None:
+        if min_score is not None or device is not None:
+            raise SayhearError("--min-score and --device are for a model that listens to the clips; add --model MODEL")
+        return _checked(data, recipe, init, steps, overrides, reading)
+
+    from sayhear.commands.listener import least_score, listener
+    from sayhear.commands.mismatches import with_mismatches
+
+    least, recognizer = least_score(min_score), listener(model, device)
+    return with_mismatches(_checked(data, recipe, init, steps, overrides, reading), recognizer, least)
+
+
+def _checked(
+    data: Data,
+    recipe: PathLike | None,
+    init: PathLike | None,
+    steps: int | None,
+    overrides: Overrides,
+    reading: dict[str, Any],
+) -> CheckReport:
+    if recipe is not None:
+        from sayhear.commands.recipes import Options, load_recipe
+
+        nowhere = os.devnull  # there is no run, so a config's keys for resuming one do not apply
+        return check_against(
+            load_recipe(recipe, Options(data=data, init=init, steps=steps, out=nowhere, **reading), overrides)
+        )
+    if init is not None or steps is not None or overrides:
+        raise SayhearError("--init, --steps and KEY=VALUE describe a training run; add --recipe RECIPE")
+
+    from sayhear.data.checks import report_on, verify
+    from sayhear.data.readers import read_corpus
+
+    return report_on(verify(read_corpus(data, **reading)))
 
 
 def check_against(loaded: AnyRecipe) -> CheckReport:
+    from sayhear.data.checks import report_on
+    from sayhear.tasks.hybrid.prepare import prepare_hybrid
+    from sayhear.tasks.recipe import HybridRecipe
+
     if not isinstance(loaded.recipe, HybridRecipe):
-        return _check_clips(cast(LoadedForClips, loaded))
-    prepared, data = prepare_hybrid(cast(LoadedRecipe[HybridRecipe], loaded))
+        return _check_clips(cast("LoadedForClips", loaded))
+    prepared, data = prepare_hybrid(cast("LoadedRecipe[HybridRecipe]", loaded))
     return report_on(data.corpus(), (), [note for note in prepared.warnings if ": left out " not in note])
 
 
 def _check_clips(loaded: LoadedForClips) -> CheckReport:
+    from sayhear.data.checks import report_on, verify
+    from sayhear.data.dataset import Dataset, read_source
+    from sayhear.tasks.prepare import assemble, known_steps, make_job, schedule_warnings
+
     recipe, config = loaded.recipe, loaded.recipe.data
     [source] = config.sources
     corpus = verify(read_source(source, config, need_text=recipe.needs_text))

@@ -13,8 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from sayhear.audio import Samples, Selection, open_audio
-from sayhear.base.files import new_folder
-from sayhear.base.files.private import file_name_if_absolute, without_folders
+from sayhear.base.files import file_name_if_absolute, new_folder, without_folders
 from sayhear.base.results import Alignment
 from sayhear.data.writing import add_clip
 from sayhear.runtime.clips import Audio, blocks_of

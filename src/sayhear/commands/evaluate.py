@@ -21,9 +21,9 @@ from sayhear.tasks.ctc.tune import tune, weights_to_tune
 from sayhear.tasks.hybrid.recognizer import HybridRecognizer
 from sayhear.tasks.tts.task import UNNAMED
 from sayhear.tasks.tts.voice import Voice
-from sayhear.text.reading import numbers
-from sayhear.text.reading.forms import unify
+from sayhear.text import verbalize
 from sayhear.text.tags import without_tags
+from sayhear.text.verbalize import unify
 
 
 def _score(
@@ -110,7 +110,7 @@ def evaluate_voice(
         text, language = clip.text or "", voice.language
         if not any(map(str.isdecimal, text)) or any(map(str.isdecimal, heard)):
             return text
-        return numbers.spoken(unify(without_tags(text), language), language, keep_digits=False)
+        return verbalize.spoken(unify(without_tags(text), language), language, keep_digits=False)
 
     real, rows = _score(_whole(judge), corpus, lambda clip: clip.load(judge.sample_rate), scores.afresh(), reference)
     same = corpus.select(rows)

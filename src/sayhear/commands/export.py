@@ -8,8 +8,7 @@ from pathlib import Path
 
 from sayhear.base import console
 from sayhear.base.arguments import PathLike
-from sayhear.base.errors import SayhearError, suggest
-from sayhear.base.extras import library
+from sayhear.base.errors import SayhearError, library, suggest
 from sayhear.base.files import new_folder
 from sayhear.data.history import HISTORY_FILE, history_file
 from sayhear.formats.huggingface import save_huggingface

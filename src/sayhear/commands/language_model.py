@@ -18,9 +18,7 @@ from sayhear.decode.arpa import write_arpa
 from sayhear.decode.kneser_ney import estimate
 from sayhear.decode.ngrams import END, START, UNKNOWN
 from sayhear.decode.spelling import without_punctuation
-from sayhear.text.dotless import looks_turkic, lower_dotless
-from sayhear.text.scripts import split_words
-from sayhear.text.spelling import lower
+from sayhear.text.spelling import looks_turkic, lower, lower_dotless, split_words
 from sayhear.text.tags import without_tags
 
 _HIGHEST_ORDER = 10

@@ -9,13 +9,13 @@ from pathlib import Path
 from sayhear.base.arguments import ColumnRoles
 from sayhear.base.console import some_of
 from sayhear.base.errors import SayhearError
-from sayhear.data.faults import left_out
+from sayhear.base.text_files import TextFile, is_decoded
+from sayhear.data.corpus import left_out
 from sayhear.data.readers import read_corpus
 from sayhear.data.readers.fairseq import is_fairseq
 from sayhear.data.readers.jsonlines import looks_like_json
 from sayhear.data.readers.kaldi import KALDI_FILES
 from sayhear.data.readers.layouts import layout_of
-from sayhear.data.readers.lines import TextFile, is_decoded
 from sayhear.data.readers.locate import Locator
 from sayhear.data.readers.splits import ALL, split_called, split_in
 from sayhear.data.readers.trees import walk

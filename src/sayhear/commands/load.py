@@ -27,7 +27,7 @@ from sayhear.tasks.hybrid.recognizer import DecodingConfig, HybridRecognizer
 from sayhear.tasks.loading import Runnable, as_recogniser, open_runnable, open_vocoder, wrong_kind
 from sayhear.tasks.tts.exported import ExportedVoice
 from sayhear.tasks.tts.voice import Voice
-from sayhear.text.reading.lexicon import read_lexicon
+from sayhear.text.frontend import read_lexicon
 
 
 @dataclass(frozen=True)

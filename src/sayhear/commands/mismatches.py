@@ -9,8 +9,8 @@ import numpy as np
 
 from sayhear.base import console
 from sayhear.base.results import TranscriptMatch
+from sayhear.data.checks import CheckReport, report_on
 from sayhear.data.corpus import Corpus, Problem
-from sayhear.data.report import CheckReport, report_on
 from sayhear.runtime.scores import loaded_batches
 from sayhear.tasks.ctc.align.hearing import Ear, Heard
 from sayhear.tasks.ctc.align.placing import Placing

@@ -15,8 +15,8 @@ from sayhear.data.corpus import Problem
 from sayhear.data.limits import Fault
 from sayhear.data.writing import add_clip
 from sayhear.tasks.tts.voice import Voice
+from sayhear.text.frontend import describe
 from sayhear.text.passages import PARAGRAPH_CHARACTERS
-from sayhear.text.reading.reader import describe
 
 
 def _require_sayable(voice: Voice, text: str) -> None:

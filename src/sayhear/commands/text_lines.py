@@ -9,8 +9,7 @@ from pathlib import Path
 
 from sayhear.base.arguments import PathLike
 from sayhear.base.errors import SayhearError
-from sayhear.data.readers.lines import TextFile, is_decoded
-from sayhear.data.readers.request import codec_named
+from sayhear.base.text_files import TextFile, codec_named, is_decoded
 from sayhear.text.passages import Numbered, filled
 
 

@@ -1,21 +1,172 @@
-"""The full check: decode every clip, in bounded memory, and say what is wrong with it."""
+"""The full check: decode every clip, in bounded memory, and say what is wrong with it.
+
+What `sayhear check` says about a corpus, as text and as JSON.
+"""
 
 from __future__ import annotations
 
 import math
 import re
+import unicodedata
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import numpy as np
 
 from sayhear.audio import AudioError, audio_seconds, open_audio, to_mono
 from sayhear.audio.reading import no_samples, not_finite
 from sayhear.base import console
+from sayhear.base.console import clock, counted, printable
+from sayhear.base.results import TranscriptMatch
 from sayhear.data import limits
-from sayhear.data.columns import Rows
-from sayhear.data.corpus import Clip, Corpus, Problem, Span, in_file_order
+from sayhear.data.corpus import Clip, Corpus, Problem, Rows, Span, in_file_order
 from sayhear.data.limits import Fault
+from sayhear.text.tags import count_tags, describe_tags
+
+_EDGES_SECONDS = (0, 1, 2, 3, 5, 8, 12, 16, 20, 30, 60, math.inf)
+_BAR_COLUMNS = 30
+_LINE_COLUMNS = 100
+_WORST_SHOWN = 10
+_ORIGINS_SHOWN = 5
+_CONTROL_NAMES = {"\t": "TAB", "\n": "LINE FEED", "\r": "CARRIAGE RETURN"}
+
+
+@dataclass(frozen=True)
+class DurationBin:
+    """The clips that last at least `from_seconds` and less than `to_seconds`. The last bin has no end."""
+
+    from_seconds: float
+    to_seconds: float | None
+    clips: int
+
+
+def _histogram(seconds: np.ndarray) -> tuple[DurationBin, ...]:
+    counts = np.histogram(seconds, _EDGES_SECONDS)[0]
+    filled = np.flatnonzero(counts)
+    ends = [None if math.isinf(edge) else edge for edge in _EDGES_SECONDS[1:]]
+    span = range(filled[0], filled[-1] + 1) if len(filled) else ()
+    return tuple(DurationBin(_EDGES_SECONDS[n], ends[n], int(counts[n])) for n in span)
+
+
+def _shown(character: str) -> str:
+    """A character, or its name where it is invisible or would attach to its neighbour."""
+    if unicodedata.category(character)[0] not in "CZM":
+        return character
+    name = _CONTROL_NAMES.get(character) or unicodedata.name(character, "")
+    return "<space>" if character == " " else f"<U+{ord(character):04X} {name}".rstrip() + ">"
+
+
+def _wrapped(items: list[str]) -> list[str]:
+    lines = [""]
+    for item in items:
+        if lines[-1] and len(lines[-1]) + len(item) > _LINE_COLUMNS:
+            lines.append("")
+        lines[-1] += f"  {item} "
+    return [line.rstrip() for line in lines]
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    name: str
+    usable: int
+    seconds: float
+    speakers: int
+    """The number of named speakers, which is 0 where the listing names none."""
+    histogram: tuple[DurationBin, ...]
+    alphabet: dict[str, int]
+    problems: tuple[Problem, ...]
+    warnings: tuple[str, ...]
+    _corpus: Corpus = field(repr=False, compare=False)
+    ranking: tuple[TranscriptMatch, ...] | None = None
+    """How well each transcript agrees with its audio, worst first, if a model has listened."""
+
+    def _utterances(self) -> zip[tuple[str, str | None, float]]:
+        return zip(self._corpus.ids, self._corpus.texts, self._corpus.seconds.tolist(), strict=True)
+
+    def to_json(self, listing: bool = False) -> dict[str, Any]:
+        report: dict[str, Any] = {
+            "usable": self.usable,
+            "seconds": round(self.seconds, 6),
+            "speakers": self.speakers,
+            "read": [origin.to_json() for origin in self._corpus.origins],
+            "histogram": [asdict(item) for item in self.histogram],
+            "alphabet": self.alphabet,
+            "problems": [asdict(problem) for problem in self.problems],
+            "warnings": list(self.warnings),
+        }
+        if self.ranking is not None:
+            report["ranking"] = [asdict(match) for match in self.ranking]
+        if listing:
+            report["utterances"] = [
+                {"id": name, "text": text, "seconds": round(seconds, 6)} for name, text, seconds in self._utterances()
+            ]
+        return report
+
+    def _duration_lines(self) -> list[str]:
+        seconds, most = self._corpus.seconds, max(item.clips for item in self.histogram)
+        shortest, median, longest = np.quantile(seconds, (0, 0.5, 1))
+        lines = [f"Durations: shortest {shortest:.2f} s, median {median:.2f} s, longest {longest:.2f} s"]
+        for item in self.histogram:
+            label = f"{item.from_seconds}-{item.to_seconds} s" if item.to_seconds else f"{item.from_seconds}+ s"
+            lines.append(f"{label:>9} {item.clips:>9,} {'#' * math.ceil(_BAR_COLUMNS * item.clips / most)}".rstrip())
+        return lines
+
+    def _ranking_lines(self, ranking: Sequence[TranscriptMatch]) -> list[str]:
+        lines = [f"Agreement with the audio: median {ranking[len(ranking) // 2].score:.2f}; worst first:"]
+        for match in ranking[:_WORST_SHOWN]:
+            lines += [f"  {match.score:.2f}  {match.file}:{match.line}", f"        text:  {match.text}"]
+            lines.append(f"        heard: {match.heard}".rstrip())
+        return lines
+
+    def to_text(self, listing: bool = False) -> str:
+        speakers = counted(self.speakers, "speaker") if self.speakers else "no speakers named"
+        length = f"{self.seconds / 3600:.2f} hours ({clock(self.seconds)})"
+        sections = [[f"{self.name}: {counted(self.usable, 'usable clip')}, {length}, {speakers}"]]
+        sections[0] += [f"Read {origin}" for origin in self._corpus.origins[:_ORIGINS_SHOWN]]
+        if others := self._corpus.origins[_ORIGINS_SHOWN:]:
+            sections[0].append(f"and {counted(len(others), 'other file')}")
+        if self.histogram:
+            sections.append(self._duration_lines())
+        if self.alphabet:
+            items = [f"{_shown(character)} {count:,}" for character, count in self.alphabet.items()]
+            sections.append([f"Alphabet: {counted(len(items), 'character')}", *_wrapped(items)])
+        if listing and self.usable:
+            rows = [f"{name}\t{seconds:.2f}\t{text or ''}" for name, text, seconds in self._utterances()]
+            sections.append(rows)
+        if self.ranking:
+            sections.append(self._ranking_lines(self.ranking))
+        if self.warnings:
+            sections.append([f"warning: {warning}" for warning in self.warnings])
+        kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(p.kind for p in self.problems).most_common())
+        total = f"{counted(len(self.problems), 'problem')}: {kinds}" if self.problems else "No problems."
+        sections.append([*map(str, self.problems), total])
+        return "\n\n".join("\n".join(printable(line).replace("\n", "\\n") for line in lines) for lines in sections)
+
+
+def report_on(
+    corpus: Corpus, extra_problems: Sequence[Problem] = (), extra_warnings: Sequence[str] = ()
+) -> CheckReport:
+    """The report on `corpus`, which no longer holds the rows of `extra_problems`."""
+    alphabet: Counter[str] = Counter()
+    for text in corpus.texts:
+        alphabet.update(text or "")
+    warnings = [*corpus.warnings, *extra_warnings]
+    if tags := count_tags(corpus.texts):
+        warnings.append(f"the transcripts have {describe_tags(tags)}, which are not learned or scored as speech")
+    return CheckReport(
+        name=corpus.name,
+        usable=len(corpus),
+        seconds=math.fsum(corpus.seconds),
+        speakers=len(set(corpus.speakers) - {""}),
+        histogram=_histogram(corpus.seconds),
+        alphabet=dict(sorted(alphabet.items())),
+        problems=tuple(in_file_order([*corpus.problems, *extra_problems], corpus.listings)),
+        warnings=tuple(dict.fromkeys(warnings)),
+        _corpus=corpus,
+    )
+
 
 _FULL_SCALE = 0.999
 _ADVICE = {

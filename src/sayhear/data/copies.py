@@ -8,8 +8,7 @@ from functools import cached_property
 import numpy as np
 import numpy.typing as npt
 
-from sayhear.data.columns import Rows
-from sayhear.data.corpus import Corpus
+from sayhear.data.corpus import Corpus, Rows
 from sayhear.data.fingerprints import LENGTH_TOLERANCE_SECONDS, Fingerprinter, Fingerprints, Mask
 
 MAX_CLIPS_DECODED = 5000

@@ -1,24 +1,137 @@
-"""A corpus in columns: what is known about every clip before any audio is decoded."""
+"""A corpus in columns: what is known about every clip before any audio is decoded.
+
+A column of strings in one buffer, which takes a fraction of the memory of a list.
+
+Which folders stand for speakers, in a corpus that names none.
+
+What a user is told of a corpus that is used anyway: the clips left out.
+"""
 
 from __future__ import annotations
 
 import copy
 import hashlib
 import math
+import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from operator import attrgetter
-from typing import Any
+from typing import Any, Generic, TypeVar, cast, overload
 
 import numpy as np
 import numpy.typing as npt
 
 from sayhear.audio import AudioError, AudioSource, Samples, read_channels, resample, to_mono
 from sayhear.base.errors import SayhearError
-from sayhear.data.columns import ROWS_AT_ONCE, GrowingStrings, Strings
-from sayhear.data.origin import Origin
-from sayhear.data.speaker_folders import speaker_folders
+from sayhear.data.listing import Origin
+
+_MANY_FOLDERS = 8
+
+
+def speaker_folders(paths: Sequence[str], texts: Sequence[str | None]) -> list[str]:
+    """For each clip the name of its speaker's folder, or "" where the folders do not tell.
+
+    The level is the highest with many folders, as in speaker/chapter/ and region/speaker/, or else the highest with
+    several. Folders that each hold one phrase, as in a corpus of commands, are not speakers.
+    """
+    folders = [path.rpartition(os.sep)[0] for path in paths]
+    distinct = set(folders)
+    if len(distinct) < 2:
+        return [""] * len(folders)
+    common = os.path.commonpath(list(distinct))
+    below = {folder: folder[len(common) :].strip(os.sep).split(os.sep) for folder in distinct}  # noqa: PTH206
+    depths = range(max(map(len, below.values())))
+    levels = [{folder: "".join(names[depth : depth + 1]) for folder, names in below.items()} for depth in depths]
+    level = next((level for level in levels if len(set(level.values())) >= _MANY_FOLDERS), levels[0])
+    groups = [level[folder] for folder in folders]
+    one_phrase_each = any(texts) and len(set(zip(groups, texts, strict=True))) == len(set(groups)) == len(set(texts))
+    return [""] * len(groups) if one_phrase_each else groups
+
+
+Value = TypeVar("Value", str, str | None)
+Rows = npt.NDArray[np.int64]
+
+ROWS_AT_ONCE = 2000
+_LENGTH_BITS = 26
+"""Room for 64 MiB, which is more than the longest line of a listing can hold."""
+_LENGTH_MASK = (1 << _LENGTH_BITS) - 1
+
+
+class Strings(Sequence[Value], Generic[Value]):
+    """Each row packs its start and length in the buffer, or is -1 for None. Equal strings may share bytes."""
+
+    def __init__(self, buffer: bytes | bytearray, places: Rows) -> None:
+        self._buffer, self._places = buffer, places
+
+    @staticmethod
+    def of(values: Sequence[Value]) -> Strings[Value]:
+        distinct = dict.fromkeys(values)
+        encoded: list[bytes] = [(value or "").encode("utf-8", "surrogatepass") for value in distinct]
+        lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
+        places = (np.cumsum(lengths) - lengths) << _LENGTH_BITS | lengths
+        if None in distinct:
+            places[list(distinct).index(cast(Value, None))] = -1
+        if len(distinct) == 1:
+            places = places.repeat(len(values))
+        elif len(distinct) < len(values):
+            numbers = {value: number for number, value in enumerate(distinct)}
+            places = places[np.fromiter(map(numbers.__getitem__, values), np.int64, len(values))]
+        return Strings(b"".join(encoded), places)
+
+    def select(self, rows: Rows | slice) -> Strings[Value]:
+        return Strings(self._buffer, self._places[rows])
+
+    def is_none(self) -> npt.NDArray[np.bool_]:
+        return self._places < 0
+
+    def encoded(self) -> bytes:
+        """The rows as bytes that depend only on their values. 0xFE and 0xFF never occur in UTF-8."""
+        starts = self._places >> _LENGTH_BITS
+        bounds = zip(starts.tolist(), (starts + (self._places & _LENGTH_MASK)).tolist(), strict=True)
+        return b"\xff".join([self._buffer[start:end] if start >= 0 else b"\xfe" for start, end in bounds]) + b"\xff"
+
+    def _value(self, place: int) -> Value:
+        if place < 0:
+            return None  # type: ignore[return-value]
+        start = place >> _LENGTH_BITS
+        return self._buffer[start : start + (place & _LENGTH_MASK)].decode("utf-8", "surrogatepass")
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    @overload
+    def __getitem__(self, row: int) -> Value: ...
+    @overload
+    def __getitem__(self, row: slice) -> Strings[Value]: ...
+    def __getitem__(self, row: int | slice) -> Value | Strings[Value]:
+        return self.select(row) if isinstance(row, slice) else self._value(self._places.item(row))
+
+    def __iter__(self) -> Iterator[Value]:
+        for first in range(0, len(self), ROWS_AT_ONCE):
+            yield from map(self._value, self._places[first : first + ROWS_AT_ONCE].tolist())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Strings | list | tuple) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return f"Strings({list(self[:10])}{' ...' if len(self) > 10 else ''})"
+
+
+class GrowingStrings:
+    """Columns joined in place, so that a large one is never held twice."""
+
+    def __init__(self) -> None:
+        self._buffer, self._places = bytearray(), bytearray()
+
+    def extend(self, column: Strings[Any]) -> None:
+        shifted = column._places + (len(self._buffer) << _LENGTH_BITS)
+        self._places += np.where(column._places < 0, -1, shifted).tobytes()
+        self._buffer += column._buffer
+
+    def finish(self) -> Strings[Any]:
+        return Strings(self._buffer, np.frombuffer(self._places, np.int64))
 
 
 @dataclass(frozen=True, slots=True)
@@ -255,3 +368,19 @@ def in_file_order(problems: Iterable[Problem], files: Iterable[str] = ()) -> lis
     names = dict.fromkeys([*files, *(problem.file for problem in found)])
     rank = {name: number for number, name in enumerate(names)}
     return sorted(found, key=lambda problem: (rank[problem.file], problem.line))
+
+
+_PROBLEMS_SHOWN = 3
+
+
+def left_out(problems: Sequence[Problem], name: str, usable: int) -> list[str]:
+    """One warning that counts the lines that are not used and shows the first few."""
+    dropped = [problem for problem in problems if problem.kind != "wrong-duration"]
+    corrected = len(problems) - len(dropped)
+    notes = [f"{name}: {corrected:,} listed durations are wrong, so the measured ones are used"] * bool(corrected)
+    if dropped:
+        kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(p.kind for p in dropped).most_common())
+        shown = "".join(f"\n  {problem}" for problem in dropped[:_PROBLEMS_SHOWN])
+        more = "\n  a run's problems.jsonl lists them all, as does `sayhear check`" * (len(dropped) > _PROBLEMS_SHOWN)
+        notes.append(f"{name}: left out {len(dropped):,} of {usable + len(dropped):,} clips ({kinds}){shown}{more}")
+    return notes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from sayhear.base.text_files import is_decoded
 from sayhear.data.corpus import Span
 
 MAX_CLIP_SECONDS = 24 * 3600
@@ -67,3 +68,11 @@ def wrong_duration(span: Span, listed: float, measured: float) -> str | None:
         f"the listed duration is {listed:g} s{cause} but the audio lasts {measured:.3f} s; "
         "the measured length is used, so correct the listing or restore the file"
     )
+
+
+def check_decoded(text: str) -> None:
+    if not is_decoded(text):
+        raise Fault(
+            "bad-line",
+            "this line is not valid UTF-8, or is not in the encoding of the others; correct it, or give --encoding",
+        )

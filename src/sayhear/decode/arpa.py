@@ -14,7 +14,7 @@ import numpy as np
 from sayhear.base import console
 from sayhear.base.errors import SayhearError
 from sayhear.base.files import BLANK_MARK, output_file
-from sayhear.data.readers.lines import TextFile, is_decoded
+from sayhear.base.text_files import TextFile, is_decoded
 from sayhear.decode.ngrams import END, NEVER, Grams, NgramModel
 
 _Lines = Iterator[tuple[int, str]]

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable
 
 from sayhear.decode.spelling import Speller
-from sayhear.text.scripts import is_unspaced, split_words
+from sayhear.text.spelling import is_unspaced, split_words
 
 # The text from each word's start that may yet become a phrase.
 Matches = tuple[str, ...]

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from sayhear.base.errors import SayhearError
-from sayhear.base.extras import kaldi_library
+from sayhear.base.errors import SayhearError, kaldi_library
 
 _MAGIC, _SYMBOL_TABLES, _ALIGNED, _ALIGNMENT, _ARCS_AT_ONCE = 2125659606, 3, 4, 16, 1 << 20
 _ARC = np.dtype([("input", "<i4"), ("output", "<i4"), ("weight", "<f4"), ("next", "<i4")])

@@ -12,9 +12,8 @@ import numpy as np
 import numpy.typing as npt
 
 from sayhear.base import console
-from sayhear.base.errors import SayhearError
-from sayhear.base.extras import kaldi_library
-from sayhear.data.readers.lines import TextFile, is_decoded
+from sayhear.base.errors import SayhearError, kaldi_library
+from sayhear.base.text_files import TextFile, is_decoded
 from sayhear.decode.fst import read_fst
 
 _FRAMES_AT_ONCE, _MIN_ACTIVE = 500, 200

@@ -11,7 +11,7 @@ import numpy.typing as npt
 
 from sayhear.base import console
 from sayhear.base.errors import SayhearError
-from sayhear.data.readers.lines import TextFile, is_decoded
+from sayhear.base.text_files import TextFile, is_decoded
 from sayhear.decode.arpa import read_arpa
 from sayhear.decode.beam import Hypothesis, beam_search
 from sayhear.decode.boost import Boost, phrase_words
@@ -22,7 +22,7 @@ from sayhear.decode.settings import LM_WEIGHTS, SearchConfig
 from sayhear.decode.spelling import Speller
 from sayhear.decode.vocabulary import Vocabulary
 from sayhear.text.tokenizers import Tokenizer
-from sayhear.text.tokenizers.base import is_tag
+from sayhear.text.tokenizers.kinds import is_tag
 
 
 def _given_phrases(config: SearchConfig) -> Iterator[tuple[str, str]]:

@@ -8,8 +8,7 @@ import re
 import unicodedata
 from collections.abc import Collection
 
-from sayhear.text.scripts import has_unspaced, is_unspaced
-from sayhear.text.spelling import PunctuationRemover, lower
+from sayhear.text.spelling import PunctuationRemover, has_unspaced, is_unspaced, lower
 from sayhear.text.tokenizers import Tokenizer
 
 _BYTE = re.compile(r"<0x([0-9A-F]{2})>")

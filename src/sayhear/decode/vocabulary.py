@@ -11,7 +11,7 @@ import numpy as np
 
 from sayhear.decode.ngrams import Context, NgramModel
 from sayhear.decode.spelling import Speller, parts_words, without_punctuation
-from sayhear.text.scripts import has_unspaced, is_unspaced
+from sayhear.text.spelling import has_unspaced, is_unspaced
 
 _REMEMBERED = 1 << 17
 _UNKNOWN_MARK = "⁇"  # SentencePiece's

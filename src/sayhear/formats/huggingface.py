@@ -36,7 +36,7 @@ from sayhear.runtime.folder import Model, Stored, blank_model
 from sayhear.runtime.search_files import SEARCH_FOLDER, write_search_files
 from sayhear.text.spelling import lower
 from sayhear.text.tokenizers import Tokenizer
-from sayhear.text.tokenizers.base import is_tag
+from sayhear.text.tokenizers.kinds import is_tag
 
 CONFIG = "config.json"
 

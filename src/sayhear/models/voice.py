@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sayhear.base.errors import SayhearError, suggest
 from sayhear.models.glow_tts import GlowTts
-from sayhear.text.reading.reader import ReadingConfig
+from sayhear.text.frontend import ReadingConfig
 
 Speaker = str | npt.ArrayLike | None
 

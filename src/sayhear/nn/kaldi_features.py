@@ -9,7 +9,7 @@ import numpy.typing as npt
 from pydantic import Field, NonNegativeFloat, model_validator
 
 from sayhear.audio import Samples
-from sayhear.base.extras import kaldi_library
+from sayhear.base.errors import kaldi_library
 from sayhear.base.schema import Config
 
 Features = npt.NDArray[np.float32]

@@ -13,8 +13,7 @@ from torch import Tensor
 
 from sayhear.base.console import some_of
 from sayhear.base.errors import SayhearError
-from sayhear.base.files import replacing
-from sayhear.base.files.scratch import scratch_in
+from sayhear.base.files import replacing, scratch_in
 
 _NAMED = 4
 _CHECKSUM = "sayhear_crc32"

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy.typing as npt
 
-from sayhear.base.errors import SayhearError
-from sayhear.base.extras import library
+from sayhear.base.errors import SayhearError, library
 from sayhear.nn.device import cores
 
 Array = npt.NDArray[Any]

@@ -11,9 +11,8 @@ from sayhear.audio import AudioError, Samples
 from sayhear.base import console
 from sayhear.base.errors import OptionError, SayhearError
 from sayhear.base.results import Evaluation, ScoredUtterance
-from sayhear.data.corpus import Clip, Corpus, Problem
-from sayhear.data.faults import left_out
-from sayhear.data.origin import Origin
+from sayhear.data.corpus import Clip, Corpus, Problem, left_out
+from sayhear.data.listing import Origin
 from sayhear.data.plan import plan_in_order
 from sayhear.tasks.ctc.emissions import BATCH_SECONDS
 from sayhear.text.metrics import ErrorCounts, count_errors

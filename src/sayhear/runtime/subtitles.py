@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 import regex
 
 from sayhear.base.results import Word
-from sayhear.text.scripts import join_words, needs_space
+from sayhear.text.spelling import join_words, needs_space
 
 LINE_COLUMNS, LONGEST_SECONDS, PAUSE_SECONDS = 42, 7.0, 0.8
 _SHORTEST_SECONDS, _LINGER_SECONDS = 1.0, 0.3

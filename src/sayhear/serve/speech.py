@@ -16,8 +16,7 @@ from starlette.types import Send
 from sayhear.audio import Samples, audio_writer
 from sayhear.audio.blocks import resampled_blocks
 from sayhear.audio.writing import as_int16
-from sayhear.base.errors import SayhearError
-from sayhear.base.extras import install_command
+from sayhear.base.errors import SayhearError, install_command
 from sayhear.runtime.onnx_session import GraphError
 from sayhear.serve.bodies import Parameters, read_json, text_too_long
 from sayhear.serve.catalog import Catalog, ServedVoice

@@ -31,7 +31,7 @@ from sayhear.tasks.hybrid.exported import ExportedHybrid
 from sayhear.tasks.tts.exported import ExportedVocoder, ExportedVoice
 from sayhear.tasks.tts.folder import load_vocoder, load_voice
 from sayhear.text.espeak import espeak
-from sayhear.text.reading.reader import ReadingConfig
+from sayhear.text.frontend import ReadingConfig
 from sayhear.text.tokenizers import Tokenizer
 
 AnyModel = Stored | StoredVoice | HifiGan | HybridModel

@@ -12,9 +12,8 @@ from sayhear.base.errors import SayhearError
 from sayhear.commands.recipes import AnyRecipe, LoadedForClips, LoadedRecipe
 from sayhear.data.audio_checksum import audio_checksum
 from sayhear.data.config import DataConfig
-from sayhear.data.corpus import Corpus, Problem
+from sayhear.data.corpus import Corpus, Problem, left_out
 from sayhear.data.dataset import Dataset, open_dataset
-from sayhear.data.faults import left_out
 from sayhear.data.listing import DefaultSplit
 from sayhear.data.loader import Loader
 from sayhear.nn.compiled import compile_layers, why_not_compiling
@@ -31,8 +30,8 @@ from sayhear.tasks.recipe import HybridRecipe, Recipe, VoiceRecipe
 from sayhear.tasks.splits import Splits, Splitter
 from sayhear.tasks.tts.prepare import equip, screen_for_voice, voice_task
 from sayhear.tasks.tts.task import TtsTask
-from sayhear.text.dotless import looks_turkic
-from sayhear.text.targets import TargetEncoder
+from sayhear.text.normalize import TargetEncoder
+from sayhear.text.spelling import looks_turkic
 from sayhear.training.clip_recorder import ClipRecorder
 from sayhear.training.feed import ClipJob, TrainFeed, ValidFeed
 from sayhear.training.job import AnyJob, Job

@@ -20,9 +20,9 @@ from sayhear.tasks.hybrid.task import LearningConfig
 from sayhear.tasks.pretrain.task import ContrastiveConfig
 from sayhear.tasks.tts.samples import SamplesConfig
 from sayhear.tasks.tts.task import FlowTrainingConfig
+from sayhear.text.english import Cleaner
+from sayhear.text.frontend import Mode, Symbol, Units
 from sayhear.text.normalize import TextConfig
-from sayhear.text.reading.cleaners import Cleaner
-from sayhear.text.reading.reader import Mode, Symbol, Units
 from sayhear.text.tokenizers import TokenizerConfig
 from sayhear.training.config import TrainerConfig
 from sayhear.training.optim.optimizers import OptimizerConfig

@@ -16,8 +16,7 @@ from sayhear.data.dataset import Dataset
 from sayhear.data.fingerprints import Fingerprinter, Mask
 from sayhear.data.history import history_file, read_history
 from sayhear.data.listing import DefaultSplit
-from sayhear.data.shuffled_split import shuffled_by_count, shuffled_by_seconds
-from sayhear.data.split import HoldOutSize, hold_out
+from sayhear.data.split import HoldOutSize, hold_out, shuffled_by_count, shuffled_by_seconds
 from sayhear.tasks.recipe import Recipe, VoiceRecipe
 
 OpenScored = Callable[[DataConfig, DefaultSplit], Dataset]

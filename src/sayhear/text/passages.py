@@ -1,14 +1,82 @@
-"""A text as people have it, divided into the lines or sentences that become clips."""
+"""A text as people have it, divided into the lines or sentences that become clips.
+
+Cutting any amount of text into pieces that a voice says in one breath.
+
+What is said in a SubRip or WebVTT file, without its numbers, times and markup.
+"""
 
 from __future__ import annotations
 
+import html
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from sayhear.text.reading.sentences import sentences
+from sayhear.text.english import ABBREVIATIONS
+
+LONGEST = 300  # characters
+
+_CLOSERS = "\"'»”’)\\]」"
+_END = re.compile(
+    rf"[.!?…؟۔।॥።፧։။។]+[{_CLOSERS}]*\s+(?=\S)|[。！？]+[{_CLOSERS}]*\s*(?=[^\s。！？{_CLOSERS}])|\n\s*\n\s*(?=\S)"
+)
+_NO_END = re.compile(rf"(?i:\b(?:{'|'.join(ABBREVIATIONS)}|prof|vs|e\.g|i\.e))\. $|\bMs\. $|(?<![^\s.])[A-Z]\. $")
+_ORDINAL = re.compile(r"(?<!\S)\d{1,2}\. $")  # as in a list, or a German date
+_PAUSES = (re.compile(r"[,;:،؛—]\s|[、，；]"), re.compile(r"\s"))
+
+
+def _first_end(text: str) -> int | None:
+    for end in _END.finditer(text):
+        if end.start() >= LONGEST:
+            break
+        before = text[: end.end()].rstrip() + " "
+        if end[0].count("\n") > 1 or not (_NO_END.search(before) or _ORDINAL.search(before)):
+            return end.end()
+    if len(text) <= 2 * LONGEST and _END.search(text, LONGEST) is None:
+        return None  # the end may still come
+    return _pause(text)
+
+
+def _pause(text: str) -> int:
+    for pause in _PAUSES:
+        if found := list(pause.finditer(text, LONGEST // 4, LONGEST)):
+            return found[-1].end()
+    return LONGEST
+
+
+def _pieces(chunks: Iterable[str]) -> Iterator[str]:
+    rest = ""
+    for chunk in chunks:
+        for start in range(0, len(chunk), LONGEST):
+            rest = (rest + chunk[start : start + LONGEST]).lstrip()
+            while (end := _first_end(rest)) is not None:
+                yield rest[:end]
+                rest = rest[end:].lstrip()
+    while len(rest.rstrip()) > LONGEST:
+        yield rest[: (end := _pause(rest))]
+        rest = rest[end:].lstrip()
+    yield rest
+
+
+def sentences(chunks: Iterable[str]) -> Iterator[str]:
+    """Sentences, with overlong ones cut at a pause. One line break is a space; an empty line ends a sentence."""
+    return filter(None, (" ".join(piece.split()) for piece in _pieces(chunks)))
+
+
+def halved_until(fits: Callable[[str], bool], piece: str) -> Iterator[str]:
+    """A sentence in parts that each fit, cut at the pauses nearest to their middles."""
+    if len(piece) < 2 or fits(piece):
+        yield piece
+        return
+    middle, margin = len(piece) // 2, len(piece) // 4
+    marks = [found.end() for found in _PAUSES[0].finditer(piece, margin, len(piece) - margin - 1)]
+    spaces = [found.start() for found in _PAUSES[1].finditer(piece)]
+    cut = min(marks or spaces or [middle], key=lambda place: abs(place - middle))
+    for half in (piece[:cut], piece[cut:]):
+        yield from halved_until(fits, half.strip())
+
 
 PARAGRAPH_CHARACTERS = 600  # a longer line takes over 40 s to say, and is no clip's
 _NARROWEST, _MANY_BREAKS = 40, 8
@@ -78,3 +146,28 @@ def by_sentence(lines: Sequence[Numbered], *, unbroken: bool = False) -> list[Pa
     apart = _has_paragraph_lines(lines)
     paragraphs = itertools.groupby(enumerate(lines), lambda item: item[0] if apart else item[1][0] - item[0])
     return [passage for _, own in paragraphs for passage in _sentences_of([line for _, line in own])]
+
+
+_TIMES = re.compile(r"(?:\d+:)?\d+:\d+[.,]\d+ ?--> ?(?:\d+:)?\d+:\d+[.,]\d+")
+_COMMENT = re.compile(r"(?:NOTE|STYLE|REGION)(?: |$)")
+_MARKUP = re.compile(r"</?[A-Za-z0-9][^<>]*>|\{\\[^{}]*\}")
+_HEAD_LINES = 2  # a SubRip file's first times are among these
+
+
+def cues_of(lines: Sequence[Numbered]) -> list[Numbered] | None:
+    """Each cue's text as one line. None if these filled lines are not subtitles."""
+    is_vtt = lines[0][1].startswith("WEBVTT")
+    if not is_vtt and not any(_TIMES.match(text) for _, text in lines[:_HEAD_LINES]):
+        return None
+    texts, cues, in_cue = dict(lines), list[list[Numbered]](), False
+    for number, text in lines:
+        opens_block = number - 1 not in texts
+        is_name = _TIMES.match(texts.get(number + 1, "")) and (opens_block or text.isdigit())
+        if _TIMES.match(text):
+            cues.append([])
+            in_cue = True
+        elif is_vtt and opens_block and _COMMENT.match(text):
+            in_cue = False
+        elif in_cue and not is_name:
+            cues[-1].append((number, html.unescape(_MARKUP.sub("", text))))
+    return filled((cue[0][0], " ".join(text for _, text in cue)) for cue in cues if cue)

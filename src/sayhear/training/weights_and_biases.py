@@ -11,7 +11,7 @@ from typing import Any, Literal
 import yaml
 
 from sayhear.base import console
-from sayhear.base.extras import install_command
+from sayhear.base.errors import install_command
 from sayhear.base.files import write_bytes
 from sayhear.base.schema import Config
 

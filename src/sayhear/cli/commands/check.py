@@ -6,7 +6,6 @@ import re
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from sayhear.api.corpora import check
 from sayhear.cli.options import (
     DATA,
     add_device,
@@ -14,6 +13,7 @@ from sayhear.cli.options import (
     listing_of,
 )
 from sayhear.cli.output import SOME_FAILED, show
+from sayhear.commands.check import check
 
 SUMMARY = "find every problem in a corpus before training"
 

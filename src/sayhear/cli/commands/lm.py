@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from sayhear.api.corpora import lm
 from sayhear.base import console
 from sayhear.cli.options import add_listing, listing_of
 from sayhear.cli.output import show
+from sayhear.commands.lm import lm
 
 SUMMARY = "build an n-gram language model from text"
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 
-from sayhear.api.corpora import pack
 from sayhear.base import console
 from sayhear.cli.options import (
     DATA,
@@ -12,6 +11,7 @@ from sayhear.cli.options import (
     listing_of,
 )
 from sayhear.cli.output import SOME_FAILED, show
+from sayhear.commands.pack import pack
 
 SUMMARY = "write a corpus as tar shards"
 

@@ -8,8 +8,7 @@ import os
 from argparse import ArgumentParser, Namespace
 
 from sayhear.base import console
-from sayhear.base.errors import SayhearError, flag
-from sayhear.base.extras import library
+from sayhear.base.errors import SayhearError, flag, library
 from sayhear.cli.options import MODEL, add_device, add_graph, add_search, add_voice, decoding_of
 from sayhear.serve.settings import KEY_VARIABLE, Limits
 

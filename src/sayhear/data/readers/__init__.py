@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from sayhear.audio import AudioError, DamagedAudio, open_audio
-from sayhear.base.arguments import ColumnRoles
+from sayhear.base.arguments import ColumnRoles, Data, paths_of
 from sayhear.base.console import some_of
 from sayhear.base.errors import SayhearError
+from sayhear.base.text_files import codec_named
 from sayhear.data.corpus import Corpus
 from sayhear.data.listing import DefaultSplit
 from sayhear.data.readers.archives import is_tar, shard_number
@@ -25,7 +26,7 @@ from sayhear.data.readers.layouts import layout_of
 from sayhear.data.readers.locate import Locator, names_audio
 from sayhear.data.readers.manifests import SHARDED_MANIFESTS, TARRED_MANIFEST, ManifestReader
 from sayhear.data.readers.patterns import expand_paths
-from sayhear.data.readers.request import Request, StatedColumns, codec_named
+from sayhear.data.readers.request import Request, StatedColumns
 from sayhear.data.readers.rivals import account_for_recordings
 from sayhear.data.readers.splits import SplitChooser
 from sayhear.data.readers.tables import read_table
@@ -114,7 +115,7 @@ def _read_file(path: Path, manifests: ManifestReader, request: Request, has_pars
 
 
 def read_corpus(
-    data: str | Path | Sequence[str | Path],
+    data: Data,
     *,
     split: str | None = None,
     default_split: DefaultSplit | None = None,
@@ -136,6 +137,7 @@ def read_corpus(
     With `need_text`, a row without a transcript is a problem, unless no row has one: that corpus gets one
     warning, and `Corpus.require_text` refuses it.
     """
+    data = paths_of(data)
     paths = expand_paths(data)
     manifests = ManifestReader(expand_paths(tars) if tars else (), parse_line, skip_unlisted)
 
@@ -155,7 +157,7 @@ def read_corpus(
             splits.update(request.splits.offered)
         yield from manifests.warnings()
 
-    name = str(data) if isinstance(data, str | Path) else some_of(data)
+    name = some_of(data)
     corpus = Indexer(need_text).build(found(), name)
     if not len(corpus) and not corpus.problems:
         raise SayhearError(f"{name}: lists no clips; add a row for each recording")

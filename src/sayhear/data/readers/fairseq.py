@@ -7,10 +7,10 @@ from itertools import islice
 from pathlib import Path
 
 from sayhear.base.errors import SayhearError
-from sayhear.data.limits import Fault
-from sayhear.data.origin import Origin
+from sayhear.base.text_files import TextFile
+from sayhear.data.limits import Fault, check_decoded
+from sayhear.data.listing import Origin
 from sayhear.data.readers.index import Found, Row, problem_at
-from sayhear.data.readers.lines import TextFile, check_decoded
 from sayhear.data.readers.locate import MAX_PATH_CHARACTERS, Locator, names_audio
 from sayhear.data.readers.request import Request
 

@@ -11,12 +11,10 @@ import numpy as np
 
 from sayhear.audio import AudioError, AudioSource, audio_seconds
 from sayhear.data import limits
-from sayhear.data.columns import ROWS_AT_ONCE
-from sayhear.data.corpus import Clip, Columns, Corpus, Problem, Span, columns_of, in_file_order
-from sayhear.data.limits import Fault
-from sayhear.data.origin import Origin
+from sayhear.data.corpus import ROWS_AT_ONCE, Clip, Columns, Corpus, Problem, Span, columns_of, in_file_order
+from sayhear.data.limits import Fault, check_decoded
+from sayhear.data.listing import Origin
 from sayhear.data.readers.identity import Identities
-from sayhear.data.readers.lines import check_decoded
 
 MAX_TRUSTED_SECONDS = 60
 """A longer listed duration is compared with the header, because milliseconds look like that."""

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from sayhear.base.errors import SayhearError
-from sayhear.data.limits import Fault
+from sayhear.base.text_files import TextFile, is_decoded
+from sayhear.data.limits import Fault, check_decoded
 from sayhear.data.readers.fields import roles_of
-from sayhear.data.readers.lines import TextFile, check_decoded, is_decoded
 
 MAX_DOCUMENT_CHARACTERS = 500_000_000
 """The limit for JSON that is not one object to a line, and so has to be held in memory."""

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from sayhear.audio import AudioError, AudioSource
 from sayhear.base.console import some_of
+from sayhear.base.text_files import TextFile
 from sayhear.data.corpus import Problem, Span
-from sayhear.data.limits import Fault
-from sayhear.data.origin import Origin
+from sayhear.data.limits import Fault, check_decoded
+from sayhear.data.listing import Origin
 from sayhear.data.readers.commands import decoded_file
 from sayhear.data.readers.fields import seconds_in
 from sayhear.data.readers.index import Found, Row, problem_at
-from sayhear.data.readers.lines import TextFile, check_decoded
 from sayhear.data.readers.locate import Locator
 from sayhear.data.readers.request import Request
 

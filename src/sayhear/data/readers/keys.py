@@ -9,12 +9,12 @@ from dataclasses import replace
 from itertools import chain, compress, islice
 
 from sayhear.base.errors import SayhearError
+from sayhear.base.text_files import TextFile
 from sayhear.data.limits import Fault
-from sayhear.data.origin import Origin
+from sayhear.data.listing import Origin
 from sayhear.data.readers import lhotse
 from sayhear.data.readers.audit import audit
 from sayhear.data.readers.jsonlines import Batch, Numbered, records_in
-from sayhear.data.readers.lines import TextFile
 from sayhear.data.readers.locate import Locator
 from sayhear.data.readers.request import Request
 from sayhear.data.readers.roles import Roles, named_roles, require_columns

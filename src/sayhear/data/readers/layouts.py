@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
+from sayhear.base.text_files import TextFile
 from sayhear.data.readers.cells import WHOLE_LINE, split
 from sayhear.data.readers.fields import roles_of
-from sayhear.data.readers.lines import TextFile
 from sayhear.data.readers.locate import Locator, names_audio
 
 _DELIMITERS = ("|", "\t", ";", ",")

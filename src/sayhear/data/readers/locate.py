@@ -15,8 +15,8 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from sayhear.audio import AudioSource
+from sayhear.base.text_files import is_decoded
 from sayhear.data.limits import Fault
-from sayhear.data.readers.lines import is_decoded
 from sayhear.data.readers.splits import split_called
 
 _SOUND = ".wav .wave .flac .mp3 .ogg .oga .opus .sph .wv1 .wv2 .nist .aif .aiff .aifc .au .caf .w64 .rf64"

@@ -9,6 +9,7 @@ from typing import Any
 
 from sayhear.audio import AudioSource
 from sayhear.base.errors import SayhearError
+from sayhear.base.text_files import TextFile
 from sayhear.data.corpus import Columns
 from sayhear.data.limits import Fault
 from sayhear.data.readers import lhotse
@@ -17,7 +18,6 @@ from sayhear.data.readers.fields import seconds_in
 from sayhear.data.readers.index import Found, Row, problem_at
 from sayhear.data.readers.jsonlines import Batch, Numbered
 from sayhear.data.readers.keys import JsonListing
-from sayhear.data.readers.lines import TextFile
 from sayhear.data.readers.locate import Locator
 from sayhear.data.readers.plain import plain_runs
 from sayhear.data.readers.records import RowMaker, audio_named

@@ -9,10 +9,10 @@ import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from sayhear.base.text_files import is_decoded
 from sayhear.data.corpus import Columns, Span
 from sayhear.data.limits import text_fits
 from sayhear.data.readers.index import INVISIBLE, MAX_START_SECONDS, MAX_TRUSTED_SECONDS
-from sayhear.data.readers.lines import is_decoded
 from sayhear.data.readers.locate import Locator
 from sayhear.data.readers.roles import Roles
 

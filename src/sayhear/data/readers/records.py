@@ -9,10 +9,9 @@ from typing import Any
 
 from sayhear.audio import AudioError, AudioSource, open_audio
 from sayhear.data.corpus import Span
-from sayhear.data.limits import Fault
+from sayhear.data.limits import Fault, check_decoded
 from sayhear.data.readers.fields import channel_in, seconds_in, text_in
 from sayhear.data.readers.index import Row
-from sayhear.data.readers.lines import check_decoded
 from sayhear.data.readers.locate import Locator
 from sayhear.data.readers.roles import Roles
 from sayhear.data.readers.transcripts import read_transcript, transcript_beside

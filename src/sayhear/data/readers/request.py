@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,8 +9,8 @@ from pathlib import Path
 
 from sayhear.base.arguments import ColumnRoles
 from sayhear.base.errors import OptionError, suggest
+from sayhear.base.text_files import TextFile
 from sayhear.data.readers.fields import TIME_ROLES, Unit
-from sayhear.data.readers.lines import TextFile
 from sayhear.data.readers.splits import SplitChooser
 
 _PLAIN_ROLES = ("audio", "text", "text_file", "speaker", "language", "id", "channel", "split", "ignore")
@@ -61,17 +60,6 @@ class StatedColumns:
 
 def _mistake(problem: str) -> OptionError:
     return OptionError("columns", "--columns", problem)
-
-
-def codec_named(encoding: str | None) -> str | None:
-    if encoding is None:
-        return None
-    try:
-        "a".encode(encoding)  # Unlike a look-up, this refuses codecs such as base64.
-    except (LookupError, TypeError, ValueError):
-        problem = f"{encoding!r:.40} is unknown; give one such as utf-8, utf-16, cp1250 or gb18030"
-        raise OptionError("encoding", "--encoding", problem) from None
-    return codecs.lookup(encoding).name
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from sayhear.base.errors import SayhearError, suggest
-from sayhear.data.origin import Origin
+from sayhear.base.text_files import TextFile
+from sayhear.data.listing import Origin
 from sayhear.data.readers.fields import TEXT_FILE_NAMES, TIME_ROLES, Unit, plain_name, roles_of, time_column
-from sayhear.data.readers.lines import TextFile
 from sayhear.data.readers.request import StatedColumns
 from sayhear.data.readers.sample import Sample
 from sayhear.data.readers.splits import split_called

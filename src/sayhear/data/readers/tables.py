@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+from sayhear.base.text_files import TextFile
 from sayhear.data.limits import Fault
 from sayhear.data.readers import headerless
 from sayhear.data.readers.audit import audit
@@ -15,7 +16,6 @@ from sayhear.data.readers.cells import QUOTING_DELIMITERS, rows_in
 from sayhear.data.readers.fields import TIME_ROLES
 from sayhear.data.readers.index import Found, problem_at
 from sayhear.data.readers.layouts import Layout
-from sayhear.data.readers.lines import TextFile
 from sayhear.data.readers.locate import Locator, names_audio
 from sayhear.data.readers.records import RowMaker
 from sayhear.data.readers.request import Request

@@ -7,10 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from sayhear.base.encoding import encoding_of, is_code_page
-from sayhear.data.limits import Fault
+from sayhear.base.text_files import MAX_LINE_CHARACTERS, decode, encoding_of, is_code_page
+from sayhear.data.limits import Fault, check_decoded
 from sayhear.data.readers.fields import seconds_in
-from sayhear.data.readers.lines import MAX_LINE_CHARACTERS, check_decoded, decode
 
 TRANSCRIPT_SUFFIXES = (".normalized.txt", ".txt", ".lab", ".original.txt")
 """Best first."""

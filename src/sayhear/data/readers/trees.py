@@ -11,11 +11,11 @@ from pathlib import Path
 
 from sayhear.audio import AudioSource
 from sayhear.base.console import some_of
-from sayhear.base.encoding import code_page_warnings
 from sayhear.base.errors import SayhearError
+from sayhear.base.text_files import code_page_warnings
 from sayhear.data.corpus import Problem, Span
 from sayhear.data.limits import Fault
-from sayhear.data.origin import Origin
+from sayhear.data.listing import Origin
 from sayhear.data.readers.index import Found, Row, problem_at
 from sayhear.data.readers.locate import folded, names_audio
 from sayhear.data.readers.patterns import natural_order

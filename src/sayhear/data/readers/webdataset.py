@@ -8,13 +8,13 @@ from pathlib import Path
 from sayhear.audio import AudioError, AudioSource
 from sayhear.base.console import some_of
 from sayhear.base.errors import SayhearError
+from sayhear.base.text_files import MAX_LINE_CHARACTERS
 from sayhear.data.corpus import Problem
 from sayhear.data.limits import Fault
-from sayhear.data.origin import Origin
+from sayhear.data.listing import Origin
 from sayhear.data.readers.archives import members_of
 from sayhear.data.readers.fields import roles_of, seconds_in, text_in, time_column
 from sayhear.data.readers.index import Found, Row, problem_at
-from sayhear.data.readers.lines import MAX_LINE_CHARACTERS
 from sayhear.data.readers.locate import names_audio
 from sayhear.data.readers.request import Request
 from sayhear.data.readers.transcripts import transcript_in

@@ -33,7 +33,7 @@ from sayhear.models.voice import StoredVoice
 from sayhear.nn.weights import misfits, require_finite
 from sayhear.runtime.folder import building
 from sayhear.tasks.tts.folder import blank_voice
-from sayhear.text.reading.reader import ReadingConfig
+from sayhear.text.frontend import ReadingConfig
 
 
 def plain_name(speaker: str) -> str:

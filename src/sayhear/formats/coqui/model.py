@@ -27,7 +27,7 @@ from torch import Tensor
 from sayhear.base.errors import SayhearError, suggest
 from sayhear.base.schema import Config
 from sayhear.base.yaml_config import decode
-from sayhear.data.trim import SilenceTrim
+from sayhear.data.config import SilenceTrim
 from sayhear.formats.keys import Section
 from sayhear.models.glow_tts import GlowConfig, SpeechConfig
 from sayhear.models.glow_tts.convolutional import GatedConfig, ResidualConfig, SeparableConfig
@@ -35,9 +35,8 @@ from sayhear.models.glow_tts.encoder import DurationsConfig
 from sayhear.models.glow_tts.flow import FlowConfig
 from sayhear.models.glow_tts.transformer import TransformerConfig
 from sayhear.nn.spectrogram import SpectrogramConfig
-from sayhear.text.espeak import espeak
-from sayhear.text.reading.languages import espeak_language
-from sayhear.text.reading.reader import describe
+from sayhear.text.espeak import espeak, espeak_language
+from sayhear.text.frontend import describe
 
 _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\\n]|\\.)*")|,(?=\s*[\]}])')

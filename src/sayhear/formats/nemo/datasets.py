@@ -13,8 +13,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from sayhear.data.config import DEFAULT_BATCH_SECONDS, DataConfig
-from sayhear.data.trim import SilenceTrim
+from sayhear.data.config import DEFAULT_BATCH_SECONDS, DataConfig, SilenceTrim
 from sayhear.formats.keys import Section
 from sayhear.formats.nemo.augmentors import flattened, read_augmentors
 from sayhear.text.normalize import TextConfig

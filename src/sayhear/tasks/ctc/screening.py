@@ -16,8 +16,8 @@ from sayhear.base import console
 from sayhear.data.corpus import Corpus, Problem
 from sayhear.models.ctc import CtcModel
 from sayhear.tasks.ctc.vocabulary import listed
+from sayhear.text.normalize import Target, TargetEncoder
 from sayhear.text.tags import describe_tags
-from sayhear.text.targets import Target, TargetEncoder
 
 _ROWS_BETWEEN_UPDATES, _WORDS_REMEMBERED = 4096, 500_000
 _DIGIT = re.compile(r"\d")

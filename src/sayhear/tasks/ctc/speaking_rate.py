@@ -11,13 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from sayhear.audio import AudioError
+from sayhear.data.config import SilenceTrim
 from sayhear.data.dataset import Dataset
-from sayhear.data.trim import SilenceTrim
 from sayhear.models.ctc import CtcModel
 from sayhear.nn.mel import MelConfig
 from sayhear.tasks.ctc.screening import frames_needed
 from sayhear.tasks.recipe import Recipe
-from sayhear.text.targets import TargetEncoder
+from sayhear.text.normalize import TargetEncoder
 
 _SAMPLED_CLIPS, _MAX_CLIP_SECONDS = 200, 60
 _SAMPLE_RATE, _FRAME_SAMPLES = 16000, 320

@@ -20,7 +20,7 @@ from sayhear.nn.span_mask import MaskingConfig, hide, step_rng, time_spans
 from sayhear.nn.spec_augment import SpecAugmentConfig, spec_augment
 from sayhear.runtime.folder import save_model
 from sayhear.text.metrics import ErrorCounts, count_errors
-from sayhear.text.targets import TargetEncoder
+from sayhear.text.normalize import TargetEncoder
 from sayhear.text.tokenizers import Tokenizer
 from sayhear.training.task import Batch, Counts, Example, Loss, Position, Task, error_figures, worst_of
 

@@ -7,7 +7,7 @@ import re
 from sayhear.base.errors import SayhearError
 from sayhear.base.results import Transcript, Word
 from sayhear.decode.greedy import Tokens
-from sayhear.text.scripts import word_spans
+from sayhear.text.spelling import word_spans
 from sayhear.text.tokenizers import Tokenizer
 
 _NAMELESS = re.compile(r"<\d+>")  # as an imported class is called whose letter is not known

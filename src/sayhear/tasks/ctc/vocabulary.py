@@ -12,8 +12,8 @@ from sayhear.base.console import some_of
 from sayhear.data.corpus import Corpus
 from sayhear.models.ctc import CtcModel
 from sayhear.tasks.recipe import Recipe
-from sayhear.text.dotless import looks_turkic
 from sayhear.text.normalize import Normalizer, capital_of, is_in_capitals
+from sayhear.text.spelling import looks_turkic
 from sayhear.text.tokenizers import CharacterTokenizer, Tokenizer, build_tokenizer
 
 _FAMILIES = {"characters": "characters", "bpe": "sentencepiece", "unigram": "sentencepiece", "wordpiece": "wordpiece"}

@@ -16,8 +16,7 @@ from sayhear.audio import AudioSource
 from sayhear.base import console
 from sayhear.base.errors import SayhearError
 from sayhear.data.cache import AudioCache
-from sayhear.data.corpus import Clip, Corpus, Problem
-from sayhear.data.faults import left_out
+from sayhear.data.corpus import Clip, Corpus, Problem, left_out
 from sayhear.data.limits import Fault
 from sayhear.data.readers.kaldi import Table
 from sayhear.formats.kaldi.model import (

@@ -21,10 +21,9 @@ from sayhear.base.errors import SayhearError, error_list, flag
 from sayhear.base.results import Evaluation, Transcript
 from sayhear.base.schema import explain
 from sayhear.data.corpus import Clip, Corpus, Problem
-from sayhear.data.limits import Fault
-from sayhear.data.origin import Origin
+from sayhear.data.limits import Fault, check_decoded
+from sayhear.data.listing import Origin
 from sayhear.data.readers import read_corpus
-from sayhear.data.readers.lines import check_decoded
 from sayhear.data.readers.splits import ALL
 from sayhear.decode.graph import Graph
 from sayhear.formats.kaldi.options import fitting_feature_configs, read_feature_config

@@ -15,7 +15,7 @@ from sayhear.models.voice import StoredVoice
 from sayhear.nn.spectrogram import from_scale
 from sayhear.runtime.exported_folder import ExportDescription, read_export
 from sayhear.runtime.onnx_session import Session
-from sayhear.text.reading.reader import ReadingConfig
+from sayhear.text.frontend import ReadingConfig
 
 ENCODER, DECODER, SOUND = "encoder.onnx", "decoder.onnx", "sound.onnx"
 

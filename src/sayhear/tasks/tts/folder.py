@@ -17,7 +17,7 @@ from sayhear.runtime.folder import (
     read_folder,
     write_folder,
 )
-from sayhear.text.reading.reader import ReadingConfig
+from sayhear.text.frontend import ReadingConfig
 
 
 class _Voice(Description):

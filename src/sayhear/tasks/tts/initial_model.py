@@ -14,7 +14,7 @@ from sayhear.nn.weights import misfits
 from sayhear.tasks.recipe import VoiceRecipe, differences
 from sayhear.tasks.tts.folder import blank_voice
 from sayhear.tasks.tts.task import UNNAMED
-from sayhear.text.reading.reader import ReadingConfig, describe
+from sayhear.text.frontend import ReadingConfig, describe
 
 Loaded = LoadedRecipe[VoiceRecipe]
 

@@ -22,10 +22,10 @@ from sayhear.tasks.recipe import VoiceRecipe
 from sayhear.tasks.tts.initial_model import initial_voice
 from sayhear.tasks.tts.reading import reading_for
 from sayhear.tasks.tts.task import TtsTask, does_not_fit
-from sayhear.text.reading.reader import Reader, Tokens, Units, describe
+from sayhear.text.frontend import TextFrontend, Tokens, Units, describe
+from sayhear.text.metrics import unify_spelling
 from sayhear.text.spelling import is_said
 from sayhear.text.tags import count_tags, describe_tags, tags_in, without_tags
-from sayhear.text.variants import unify_spelling
 from sayhear.training.feed import ClipJob
 
 Loaded = LoadedRecipe[VoiceRecipe]
@@ -47,7 +47,7 @@ def _is_sound(symbol: str, units: Units) -> bool:
     return is_said(symbol) or is_spelling_mark
 
 
-def _lost_speech(loaded: Loaded, reader: Reader, transcript: str, tokens: Tokens) -> tuple[str, str] | None:
+def _lost_speech(loaded: Loaded, reader: TextFrontend, transcript: str, tokens: Tokens) -> tuple[str, str] | None:
     """The fault of a clip in which something is said that its tokens lack."""
     prefix, rule = loaded.prefix, loaded.recipe.text.unknown
     if gaps := [tag.text for tag in tags_in(transcript) if tag.stands_for_speech]:

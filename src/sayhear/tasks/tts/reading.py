@@ -14,10 +14,8 @@ from sayhear.base.schema import explain
 from sayhear.commands.recipes import LoadedRecipe
 from sayhear.data.corpus import Corpus
 from sayhear.tasks.recipe import VoiceRecipe, VoiceTextConfig, differences
-from sayhear.text.espeak import espeak
-from sayhear.text.reading.languages import base_language, espeak_language, guess_language
-from sayhear.text.reading.lexicon import read_lexicon
-from sayhear.text.reading.reader import Reader, ReadingConfig, describe
+from sayhear.text.espeak import base_language, espeak, espeak_language, guess_language
+from sayhear.text.frontend import ReadingConfig, TextFrontend, describe, read_lexicon
 from sayhear.text.tags import without_tags
 
 _MARKS = {"blank": "<BLNK>", "start": "<BOS>", "end": "<EOS>"}
@@ -95,7 +93,10 @@ def reading_for(
     except ValidationError as error:
         raise error_list(loaded.source, [f"text.{key}: {why}" for key, why in explain(ReadingConfig, error)]) from None
     base = text.symbols if text.symbols is not None else old.symbols if old else ()
-    reader, readings = Reader(config.model_copy(update={"symbols": base, **dict.fromkeys(_MARKS)})), dict[str, str]()
+    reader, readings = (
+        TextFrontend(config.model_copy(update={"symbols": base, **dict.fromkeys(_MARKS)})),
+        dict[str, str](),
+    )
     with console.Progress("reading transcripts", len(corpus)) as progress:
         for row, written in enumerate(corpus.texts):
             if (spoken := without_tags(written or "")) and spoken not in readings:

@@ -25,8 +25,8 @@ from sayhear.tasks.tts.flat_start import FlatStart, Utterances
 from sayhear.tasks.tts.folder import save_voice
 from sayhear.tasks.tts.samples import Samples, SamplesConfig
 from sayhear.tasks.tts.voice import Voice
+from sayhear.text.frontend import TextFrontend, Tokens
 from sayhear.text.metrics import ErrorCounts, count_errors
-from sayhear.text.reading.reader import Reader, Tokens
 from sayhear.text.tags import without_tags
 from sayhear.training.task import AddUp, Batch, Counts, Loss, Position, Task, error_figures
 
@@ -77,7 +77,7 @@ class TtsTask(Task[Batch]):
         clip_vector: Callable[[Clip], Tensor | None] | None = None,
     ) -> None:
         """`readings` holds the symbols of texts that were read before. `clip_vector` gives a clip's own d-vector."""
-        self.voice, self.model, self.reader, self.readings = voice, voice.model, Reader(voice.reading), readings
+        self.voice, self.model, self.reader, self.readings = voice, voice.model, TextFrontend(voice.reading), readings
         self.clip_vector, self.samples = clip_vector, Samples(voice, samples)
         self.judge: Recognizer | None = None
         self.report: Callable[[Problem], None] = lambda problem: None

@@ -23,8 +23,8 @@ from sayhear.base.results import SpokenFile, SpokenWord
 from sayhear.models.voice import Speaker, StoredVoice, speaker_vector
 from sayhear.tasks.tts.exported import ExportedVoice
 from sayhear.tasks.tts.waveform import Vocoder, WaveformGenerator
-from sayhear.text.reading.reader import Reader, Tokens, describe
-from sayhear.text.reading.sentences import LONGEST, halved_until, sentences
+from sayhear.text.frontend import TextFrontend, Tokens, describe
+from sayhear.text.passages import LONGEST, halved_until, sentences
 
 _PAUSE_SECONDS = 0.3  # between sentences
 _MOST_SYMBOLS = 2 * LONGEST  # of an utterance as it is said, in which a digit may take a dozen
@@ -70,7 +70,7 @@ class Voice:
         self._history_file: Path | None = None  # lists the clips that it was trained on
         self._model = stored.model if isinstance(stored, StoredVoice) else stored
         self._names = stored.speakers if isinstance(stored, StoredVoice) else stored.names
-        self._reader = Reader(stored.reading)
+        self._reader = TextFrontend(stored.reading)
         self._sounder = WaveformGenerator(self._model.config, vocoder)
 
     @property

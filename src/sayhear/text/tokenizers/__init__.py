@@ -1,10 +1,7 @@
 """Text to token ids and back: characters, SentencePiece and WordPiece, given or learned."""
 
-from sayhear.text.tokenizers.base import Tokenizer
 from sayhear.text.tokenizers.build import TokenizerConfig, build_tokenizer, tokenizer_from_files
-from sayhear.text.tokenizers.characters import CharacterTokenizer
-from sayhear.text.tokenizers.pieces import SentencePieceTokenizer
-from sayhear.text.tokenizers.wordpiece import WordPieceTokenizer
+from sayhear.text.tokenizers.kinds import CharacterTokenizer, SentencePieceTokenizer, Tokenizer, WordPieceTokenizer
 
 __all__ = [
     "CharacterTokenizer",

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from rapidfuzz.distance import Levenshtein
 
-from sayhear.base.files.private import file_name_if_absolute
+from sayhear.base.files import file_name_if_absolute
 from sayhear.text.metrics import compared_form
-from sayhear.text.scripts import join_words, split_words
+from sayhear.text.spelling import join_words, split_words
 from sayhear.text.tags import without_tags
 from sayhear.training.report.markup import plain, player, table, text, tiles
 from sayhear.training.report.notes import Example

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from sayhear.base.files import BLANK_MARK, output_file, require_replaceable
-from sayhear.base.files.private import file_name_if_absolute, without_folders
+from sayhear.base.files import BLANK_MARK, file_name_if_absolute, output_file, require_replaceable, without_folders
 from sayhear.training.logs import METRICS, read_log
 from sayhear.training.report.examples import voice_samples, worst_clips
 from sayhear.training.report.figures import curves, summary

@@ -16,7 +16,7 @@ from sayhear.tasks.ctc.align.pauses import Loudness
 from sayhear.tasks.ctc.recognizer import Recognizer
 from sayhear.tasks.ctc.streaming.track import LogProbs
 from sayhear.text.spelling import lower
-from sayhear.text.tokenizers.base import Tokenizer, is_tag
+from sayhear.text.tokenizers.kinds import Tokenizer, is_tag
 
 _PART_SECONDS, _CHOICE_SECONDS = 120.0, 10.0  # a part ends at the quietest place of its last seconds
 

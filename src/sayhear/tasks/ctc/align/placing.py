@@ -13,7 +13,7 @@ from sayhear.decode.anchors import AnchoredBand, anchors
 from sayhear.decode.forced import NAT, WORST, best_path, labels_of
 from sayhear.tasks.ctc.align.hearing import Ear, Heard, length_of
 from sayhear.tasks.ctc.align.script import Script
-from sayhear.text.scripts import split_words
+from sayhear.text.spelling import split_words
 
 _ANCHOR_LETTERS = 10
 _LONGEST_WORDS, _PIECE_WORDS = 100, 20  # a longer passage is searched in pieces, of which any may be missing

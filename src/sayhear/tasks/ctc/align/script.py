@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 from sayhear.decode.forced import BLANK
 from sayhear.tasks.ctc.align.hearing import Ear, Heard, length_of, letters_in
-from sayhear.text.dotless import lower_dotless
 from sayhear.text.english import cardinal, spell_out
 from sayhear.text.normalize import Normalizer, TextConfig
-from sayhear.text.reading.numbers import spoken
+from sayhear.text.spelling import lower_dotless
+from sayhear.text.verbalize import spoken
 
 _YEAR = re.compile(r"(?<![0-9,.])([0-9]{2})([0-9]{2})(?![0-9]|[,.][0-9])")
 _SIGNS_SAID = "%‰٪％&＆@#§+=×÷°$€£¥"

@@ -19,8 +19,7 @@ import numpy.typing as npt
 
 from sayhear.audio import AudioError
 from sayhear.base import console
-from sayhear.base.errors import SayhearError
-from sayhear.base.extras import kaldi_library
+from sayhear.base.errors import SayhearError, kaldi_library
 from sayhear.base.files import output_file
 from sayhear.data.limits import Fault
 from sayhear.data.readers import read_corpus

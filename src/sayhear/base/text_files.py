@@ -1,4 +1,7 @@
-"""The lines of a text file, in whatever encoding and with whatever line ends it was saved."""
+"""The one place where the encoding of a user's text is decided.
+
+The lines of a text file, in whatever encoding and with whatever line ends it was saved.
+"""
 
 from __future__ import annotations
 
@@ -11,9 +14,52 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sayhear.base.encoding import code_page_warnings, encoding_of
-from sayhear.base.errors import SayhearError
-from sayhear.data.limits import Fault
+import chardet
+
+from sayhear.base.errors import OptionError, SayhearError
+
+# What editors and spreadsheets save today, each with its prior. A few Western words often score a little higher in
+# another code page, whereas real text of that code page scores far higher.
+_PRIORS = {
+    **dict.fromkeys(("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"), 1.0),
+    **dict.fromkeys(("cp1250", "cp1254", "cp1257", "iso8859-2"), 0.8),
+    **dict.fromkeys(("cp874", "cp1251", "cp1253", "cp1255", "cp1256", "koi8-r"), 0.3),
+    **dict.fromkeys(("big5", "cp932", "cp949", "euc-jp", "gb18030"), 0.8),
+}
+_LEAST_BYTES = 10
+"""chardet does not look for UTF-16 in fewer bytes."""
+
+
+def encoding_of(content: bytes) -> str:
+    """The name of Python's codec for a text that starts with `content`."""
+    sample = content * _LEAST_BYTES if len(content) < _LEAST_BYTES and len(content) % 2 == 0 else content
+    guesses = chardet.detect_all(
+        sample, ignore_threshold=True, max_bytes=len(sample) + 1, include_encodings=_PRIORS, compat_names=False
+    )
+    name = max(guesses, key=lambda guess: guess["confidence"] * _PRIORS.get(guess["encoding"] or "", 1))["encoding"]
+    return "utf-8" if name is None or name == "ascii" or (is_code_page(name) and _is_damaged_utf8(content)) else name
+
+
+def is_code_page(encoding: str) -> bool:
+    """Whether this is a legacy encoding, which bytes can suggest but not prove."""
+    return not encoding.startswith("utf")
+
+
+def unicode_encoding_of(content: bytes) -> str:
+    """For a text that must be Unicode, as nothing could overrule a guess. A code page then fails to decode."""
+    return "utf-8" if is_code_page(encoding := encoding_of(content)) else encoding
+
+
+def code_page_warnings(name: object, encoding: str) -> list[str]:
+    guessed = f"{name}: is not UTF-8, and is read as {encoding}; if its letters come out wrong, save it as UTF-8"
+    return [guessed] if is_code_page(encoding) else []
+
+
+def _is_damaged_utf8(content: bytes) -> bool:
+    """One stray byte makes a detector rule out UTF-8, which would garble every sound line in silence."""
+    lines = [line.decode(errors="replace") for line in content.splitlines() if not line.isascii()]
+    return sum("\ufffd" not in line for line in lines) * 4 > len(lines)
+
 
 MAX_LINE_CHARACTERS = 10_000_000
 
@@ -31,14 +77,6 @@ def decode(content: bytes, encoding: str | None) -> str:
 
 def is_decoded(text: str) -> bool:
     return text.isascii() or not _UNDECODED.search(text)
-
-
-def check_decoded(text: str) -> None:
-    if not is_decoded(text):
-        raise Fault(
-            "bad-line",
-            "this line is not valid UTF-8, or is not in the encoding of the others; correct it, or give --encoding",
-        )
 
 
 class TextFile:
@@ -91,3 +129,14 @@ class TextFile:
 
     def filled_lines(self) -> Iterator[tuple[int, str]]:
         return ((number, line) for number, line in self.lines() if line and not line.isspace())
+
+
+def codec_named(encoding: str | None) -> str | None:
+    if encoding is None:
+        return None
+    try:
+        "a".encode(encoding)  # Unlike a look-up, this refuses codecs such as base64.
+    except (LookupError, TypeError, ValueError):
+        problem = f"{encoding!r:.40} is unknown; give one such as utf-8, utf-16, cp1250 or gb18030"
+        raise OptionError("encoding", "--encoding", problem) from None
+    return codecs.lookup(encoding).name

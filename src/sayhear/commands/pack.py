@@ -1,0 +1,29 @@
+"""`pack`: a corpus as tar shards."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sayhear.base.arguments import ColumnRoles, Data, PathLike
+from sayhear.base.files import require_free
+
+if TYPE_CHECKING:
+    from sayhear.data.writing import PackResult
+
+
+def pack(
+    data: Data,
+    out: PathLike,
+    *,
+    shards: int | None = None,
+    split: str | None = None,
+    columns: ColumnRoles | None = None,
+    encoding: str | None = None,
+) -> PackResult:
+    """Write a corpus as tar shards, which NeMo reads too, into a new or empty folder."""
+    from sayhear.data import writing as writer
+    from sayhear.data.readers import read_corpus
+
+    require_free(Path(out))
+    return writer.pack(read_corpus(data, split=split, columns=columns, encoding=encoding), Path(out), shards=shards)

@@ -1,1 +1,0 @@
-"""How a voice reads: from written text to the symbols that it was trained on."""
