@@ -8,8 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sayhear import SayhearError
-from sayhear.commands.text_lines import read_lines
-from sayhear.text.passages import by_line, by_sentence, filled, is_prose
+from sayhear.text.passages import by_line, by_sentence, filled, is_prose, read_lines
 
 SENTENCES = [
     "The ferry left at dawn, and Mr. Okafor watched the harbour shrink until it was a smudge.",

@@ -120,7 +120,7 @@ def test_playlists_are_not_followed(tmp_path, monkeypatch, script):
     (tmp_path / "list.m4a").write_text(script)
     with pytest.raises(AudioError, match="playlist"):
         read_audio("list.m4a")
-    monkeypatch.setattr("sayhear.audio.opening._NOT_AUDIO", {})
+    monkeypatch.setattr("sayhear.audio.decoders._NOT_AUDIO", {})
     with pytest.raises(AudioError):
         read_audio("list.m4a")
 

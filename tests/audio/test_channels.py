@@ -14,7 +14,7 @@ from tones import say
 
 import sayhear
 from sayhear.audio import read_audio, to_mono
-from sayhear.audio.downmix import mono_blocks
+from sayhear.audio.reading import mono_blocks
 from sayhear.base.errors import SayhearError
 
 VOICE, OTHER = np.random.default_rng(0).uniform(-0.3, 0.3, (2, 5 * RATE)).astype(np.float32)

@@ -5,7 +5,7 @@ import pytest
 from recordings import RATE, encoded, tone, write_film
 
 from sayhear.audio import AudioError, DamagedAudio, Selection, audio_seconds, open_audio, read_audio
-from sayhear.audio.blocks import read_blocks
+from sayhear.audio.reading import read_blocks
 
 NOISE = np.random.default_rng(0).uniform(-0.3, 0.3, 6 * RATE).astype(np.float32)
 ID3V1 = b"TAG" + b"title".ljust(125, b"\0")
@@ -66,7 +66,7 @@ def test_an_ogg_chained_to_itself_has_one_serial_number_twice(stored):
 
 
 def test_a_long_recording_that_grows_is_measured_again(stored, monkeypatch):
-    monkeypatch.setattr("sayhear.audio.opening._LONG_RECORDING_BYTES", 0)
+    monkeypatch.setattr("sayhear.audio.decoders._LONG_RECORDING_BYTES", 0)
     link = encoded(tone(1), "OGG")
     assert [len(read_audio(stored(link * count), offset=0.5)[0]) / RATE for count in (1, 2, 3)] == [0.5, 1.5, 2.5]
 

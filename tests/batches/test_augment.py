@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from sayhear.audio.reading import AudioCache
 from sayhear.base.errors import SayhearError
 from sayhear.data.augment import AugmentContext, Chain
-from sayhear.data.cache import AudioCache
 from sayhear.data.config import DataConfig
 
 RATE = 16000

@@ -4,7 +4,7 @@ from corpus.building import RATE, checked, faults, record, sound, warned, write
 
 from sayhear.data.limits import Fault
 from sayhear.data.readers import read_corpus
-from sayhear.data.readers.commands import decoded_file
+from sayhear.data.readers.kaldi import decoded_file
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ import soundfile
 import soxr
 from tones import say, write_corpus
 
-from sayhear.audio.mp3 import id3_bytes
+from sayhear.audio.containers import id3_bytes
 from sayhear.audio.pipe import Pipe, RawFormat
 
 SPEECH = np.concatenate([say("ab cd "), np.random.default_rng(0).normal(0, 0.002, 24000), say("da c")])

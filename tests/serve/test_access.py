@@ -87,7 +87,7 @@ def test_names_in_a_request_are_never_paths(server, folders, direct, tmp_path):
 def test_playlists_open_nothing(server, tmp_path, monkeypatch, recognised):
     """Also where only the decoder's own list of formats stands in the way."""
     if not recognised:
-        monkeypatch.setattr("sayhear.audio.opening._NOT_AUDIO", {})
+        monkeypatch.setattr("sayhear.audio.decoders._NOT_AUDIO", {})
     monkeypatch.chdir(tmp_path)
     (real := tmp_path / "real.wav").write_bytes(CLIP)
     with socket.create_server(("127.0.0.1", 0)) as bait:

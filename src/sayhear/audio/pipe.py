@@ -10,9 +10,8 @@ from dataclasses import dataclass
 
 import soundfile
 
-from sayhear.audio.mp3 import mp3_frame
+from sayhear.audio.containers import is_cut_short, is_placeholder, mp3_frame
 from sayhear.audio.source import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, AudioError, Samples
-from sayhear.audio.wav import is_cut_short, is_placeholder
 
 # libsndfile's name for each encoding, and its bytes.
 ENCODINGS = {"s16": ("PCM_16", 2), "s24": ("PCM_24", 3), "s32": ("PCM_32", 4), "u8": ("PCM_U8", 1)}

@@ -1,16 +1,116 @@
-"""Reading a stretch of audio as samples."""
+"""Reading a stretch of audio as samples.
+
+From several channels to one.
+
+Mono audio of any length at a wanted rate, in blocks of bounded size.
+
+Audio kept in memory for the length of a run.
+"""
 
 from __future__ import annotations
 
 import math
+import threading
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 import soxr
 
-from sayhear.audio.downmix import to_mono
-from sayhear.audio.opening import as_source, open_audio
-from sayhear.audio.source import AudioError, AudioSource, Samples
+from sayhear.audio.decoders import as_source, open_audio
+from sayhear.audio.source import DEFAULT_SELECTION, AudioError, AudioSource, Samples, Selection
+
+
+class AudioCache:
+    """Keeps what comes first until its budget is spent. Access is random, so evicting would gain nothing."""
+
+    def __init__(self, budget_bytes: int) -> None:
+        self._free_bytes = budget_bytes
+        self._kept: dict[Hashable, Samples] = {}
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable, make: Callable[[], Samples]) -> Samples:
+        """What `make` gives, or gave before. The result is shared, so it is read-only."""
+        if (samples := self._kept.get(key)) is not None:
+            return samples
+        samples = make()
+        samples.flags.writeable = False
+        with self._lock:
+            if samples.nbytes <= self._free_bytes and key not in self._kept:
+                self._kept[key] = samples
+                self._free_bytes -= samples.nbytes
+        return samples
+
+
+_WINDOW_SAMPLES = 1 << 14  # a second at 16 kHz
+_LEAST_SAMPLES = 256
+_CANCELLING = 0.3  # independent sounds are less correlated than this over a window
+
+
+class Downmix:
+    """The mean of the channels, with a channel inverted for as long as it would cancel those before it.
+
+    Polarity is judged from the latest window of samples, so nothing is held back from a live stream.
+    """
+
+    def __init__(self) -> None:
+        self._latest = np.zeros((0, 0), np.float32)  # (channels, samples)
+        self._signs = np.ones(0, np.float32)
+
+    def _judge_polarity(self) -> None:
+        centred = self._latest - self._latest.mean(axis=1, keepdims=True)
+        mix = centred[0]
+        for channel, samples in enumerate(centred[1:], 1):
+            agreement = self._signs[channel] * (mix @ samples)
+            if agreement < -_CANCELLING * np.linalg.norm(mix) * np.linalg.norm(samples):
+                self._signs[channel] *= -1
+            mix += self._signs[channel] * samples
+
+    def __call__(self, block: Samples) -> Samples:
+        """The next (samples, channels) as (samples,)."""
+        channels = block.shape[1]
+        if channels == 1:
+            return np.ascontiguousarray(block[:, 0])
+        if channels != len(self._signs):
+            self._latest, self._signs = np.zeros((channels, 0), np.float32), np.ones(channels, np.float32)
+        mixed = np.empty(len(block), np.float32)
+        for start in range(0, len(block), _WINDOW_SAMPLES):
+            window = np.ascontiguousarray(block[start : start + _WINDOW_SAMPLES].T)
+            earlier = self._latest[:, max(self._latest.shape[1] + window.shape[1] - _WINDOW_SAMPLES, 0) :]
+            self._latest = np.concatenate([earlier, window], axis=1)
+            if self._latest.shape[1] >= _LEAST_SAMPLES:
+                self._judge_polarity()
+            mixed[start : start + _WINDOW_SAMPLES] = np.dot(self._signs, window) / channels
+        return mixed
+
+
+def to_mono(samples: Samples, channel: int | None, source: object) -> Samples:
+    """One channel of (samples, channels), counted from 0, or else their downmix."""
+    if channel is None:
+        return Downmix()(samples)
+    channels = samples.shape[1]
+    if not 0 <= channel < channels:
+        message = f"{source}: has no channel {channel}; choose one from 0 to {channels - 1}"
+        raise AudioError(message, "out-of-range")
+    return np.ascontiguousarray(samples[:, channel])
+
+
+def mono_blocks(blocks: Iterable[Samples], channel: int | None, source: object) -> Iterator[Samples]:
+    """Joined, they are what `to_mono` gives for the whole."""
+    downmix, held, held_samples = Downmix(), [], 0
+    for block in blocks:
+        if channel is not None or block.shape[1] == 1:
+            yield to_mono(block, channel, source)
+            continue
+        held.append(block)
+        if (held_samples := held_samples + len(block)) >= _WINDOW_SAMPLES:
+            joined, held_samples = np.concatenate(held), held_samples % _WINDOW_SAMPLES
+            whole_windows = len(joined) - held_samples
+            held = [joined[whole_windows:]]
+            yield downmix(joined[:whole_windows])
+    if held_samples:
+        yield downmix(np.concatenate(held))
+
 
 MAX_VALUES_IN_MEMORY = 1 << 30
 """Samples times channels that one call returns: 4 GiB, or 18 hours of mono at 16 kHz."""
@@ -78,3 +178,41 @@ def read_audio(
     """Mono float32 samples and their rate, which is the file's own unless `sample_rate` is given."""
     samples, rate = read_channels(path, offset=offset, seconds=seconds)
     return resample(to_mono(samples, channel, path), rate, sample_rate or rate), sample_rate or rate
+
+
+BLOCK_SAMPLES = 1 << 16
+
+
+def resampled_blocks(blocks: Iterable[Samples], from_rate: float, to_rate: float) -> Iterator[Samples]:
+    """Joined, they are what `resample` gives for the whole."""
+    if from_rate == to_rate:
+        yield from blocks
+        return
+    resampler, first, given = soxr.ResampleStream(from_rate, to_rate, 1), np.zeros(0, np.float32), 0
+    for block in blocks:
+        first = first if len(first) else block[:1].copy()
+        for start in range(0, len(block), BLOCK_SAMPLES):
+            resampled = resampler.resample_chunk(block[start : start + BLOCK_SAMPLES])
+            given += len(resampled)
+            yield resampled
+    rest = resampler.resample_chunk(first[:0], last=True)
+    yield rest if given or len(rest) else first
+
+
+def read_blocks(path: Path, sample_rate: int, selection: Selection = DEFAULT_SELECTION) -> Generator[Samples]:
+    """Joined, they are what `read_audio` gives."""
+    source = AudioSource(str(path))
+
+    def checked(blocks: Iterable[Samples]) -> Iterator[Samples]:
+        count = 0
+        for block in blocks:
+            if not np.isfinite(block).all():
+                raise not_finite(source)
+            count += len(block)
+            yield block
+        if not count:
+            raise no_samples(source)
+
+    with open_audio(source, selection.track) as decoder:
+        mono = mono_blocks(checked(decoder.blocks()), selection.channel, source)
+        yield from resampled_blocks(mono, decoder.sample_rate, sample_rate)

@@ -15,7 +15,7 @@ from sayhear.base.files import output_file, require_replaceable
 from sayhear.base.results import Transcript
 from sayhear.cli.pipes import reader_has_gone
 from sayhear.commands.transcribe import Input, find_inputs, transcribe_each
-from sayhear.data.readers.locate import folded
+from sayhear.data.readers.paths import folded
 from sayhear.runtime.transcripts import SUFFIXES, ctm_id, write_json, write_transcript
 from sayhear.tasks.ctc.recognizer import Recognizer
 from sayhear.tasks.hybrid.recognizer import HybridRecognizer

@@ -14,14 +14,13 @@ from sayhear.base.files import require_free
 from sayhear.base.results import AlignedSentence, Alignment
 from sayhear.commands.cutting import write_clips
 from sayhear.commands.listener import least_score, listener
-from sayhear.commands.text_lines import read_lines
 from sayhear.commands.tracks import announce_track
 from sayhear.runtime.clips import Audio, blocks_of
 from sayhear.tasks.ctc.align.hearing import Ear
 from sayhear.tasks.ctc.align.pauses import Loudness
 from sayhear.tasks.ctc.align.sentences import aligned
 from sayhear.tasks.ctc.recognizer import Recognizer
-from sayhear.text.passages import by_line, by_sentence, cues_of, is_prose
+from sayhear.text.passages import by_line, by_sentence, cues_of, is_prose, read_lines
 
 _MOST_NAMED = 10
 _PROBLEMS = {

@@ -1,4 +1,7 @@
-"""`lm`: an ARPA language model from text files and the transcripts of corpora."""
+"""`lm`: an ARPA language model from text files and the transcripts of corpora.
+
+The lines that `lm` learns from: those of text files, of folders of them, and the transcripts of corpora.
+"""
 
 from __future__ import annotations
 
@@ -6,20 +9,116 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from sayhear.base import console
+from sayhear.base.arguments import ColumnRoles
+from sayhear.base.console import some_of
 from sayhear.base.errors import OptionError, SayhearError
 from sayhear.base.files import require_replaceable
 from sayhear.base.results import LanguageModelResult
-from sayhear.commands.language_model_text import TextReader
-from sayhear.data.readers.patterns import expand_paths
-from sayhear.decode.arpa import write_arpa
+from sayhear.base.text_files import TextFile, is_decoded
+from sayhear.data.corpus import left_out
+from sayhear.data.readers import read_corpus
+from sayhear.data.readers.fairseq import is_fairseq
+from sayhear.data.readers.jsonlines import looks_like_json
+from sayhear.data.readers.kaldi import KALDI_FILES
+from sayhear.data.readers.paths import Locator, expand_paths
+from sayhear.data.readers.request import ALL, split_called, split_in
+from sayhear.data.readers.tables import layout_of
+from sayhear.data.readers.trees import walk
+from sayhear.decode.arpa import is_arpa, write_arpa
 from sayhear.decode.kneser_ney import estimate
 from sayhear.decode.ngrams import END, START, UNKNOWN
 from sayhear.decode.spelling import without_punctuation
 from sayhear.text.spelling import looks_turkic, lower, lower_dotless, split_words
 from sayhear.text.tags import without_tags
+
+_STRAY_NULS = 5  # a tar or a recording has more
+
+
+def _split_of(path: Path) -> str:
+    """By the first of its folders, or else its name, that speaks of one. Any other text is for training."""
+    return next(filter(None, map(split_in, path.parts)), "train")
+
+
+@dataclass(frozen=True)
+class TextReader:
+    split: str | None = None
+    columns: ColumnRoles | None = None
+    encoding: str | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    def lines(self, source: Path) -> Iterator[str]:
+        if not self.columns and source.is_dir() and (files := self._text_files(source)):
+            for path in self._of_split(source, files):
+                file = self._plain_text(path)
+                yield from self._lines_of(file) if file else self._transcripts(path, None)
+        elif not self.columns and (file := self._plain_text(source)):
+            if self.split not in (None, ALL):
+                raise SayhearError(f"{source}: is plain text, which has no splits; leave out --split")
+            yield from self._lines_of(file)
+        else:
+            yield from self._transcripts(source, self.split)
+
+    def _plain_text(self, path: Path) -> TextFile | None:
+        """The file, unless it is a corpus."""
+        if not path.is_file() or (path.name in KALDI_FILES and path.with_name("wav.scp").is_file()):
+            return None
+        start = (file := TextFile(path, self.encoding)).read(1 << 16)
+        if is_arpa(path):
+            raise SayhearError(f"{path}: is a language model already; give it to --lm, or give text here")
+        if not start.strip():
+            raise SayhearError(f"{path}: is empty; write one sentence on each line")
+        if looks_like_json(start) or start.count("\0") > _STRAY_NULS or is_fairseq(file):
+            return None
+        # One sentence that ends in a name such as abc.net.au makes no table of clips.
+        layout = layout_of(file, Locator.beside(path))
+        return None if layout and (layout.is_certain or layout.delimiter == "|") else file
+
+    def _text_files(self, folder: Path) -> list[Path]:
+        """Those below a folder that holds nothing else but language models, and so is no corpus."""
+        unreadable: list[str] = []
+        files = [path for path in walk(folder, unreadable) if not path.name.lower().endswith((".arpa", ".arpa.gz"))]
+        if not all(path.name.lower().endswith((".txt", ".txt.gz")) for path in files):
+            return []
+        if unreadable:
+            raise SayhearError(f"{unreadable[0]}; make it readable, or name the other folders")
+        return files
+
+    def _of_split(self, folder: Path, files: list[Path]) -> list[Path]:
+        """A score means nothing if the language model has seen the dev or test sentences."""
+        if self.split == ALL:
+            return files
+        wanted = self.split or "train"
+        names = {path: path.relative_to(folder) for path in files}
+        others = {path: name for path, name in names.items() if _split_of(name) != split_called(wanted)}
+        listed = some_of(list(others.values()), 8)
+        if len(others) == len(files):
+            raise SayhearError(f"{folder}: has no {wanted} text, only {listed}; to learn from that, add --split all")
+        if others:
+            self.warnings.append(f"{folder}: read the {wanted} text and left out {listed}; --split all reads it too")
+        return [path for path in files if path not in others]
+
+    def _lines_of(self, file: TextFile) -> Iterator[str]:
+        self.warnings.extend(file.warnings())
+        for number, line in file.filled_lines():
+            if not is_decoded(line):
+                raise SayhearError(f"{file.name}:{number}: is not valid UTF-8; save it as UTF-8, or give --encoding")
+            yield line
+
+    def _transcripts(self, source: Path, split: str | None) -> Iterator[str]:
+        corpus = read_corpus(source, split=split, default_split="train", columns=self.columns, encoding=self.encoding)
+        corpus.require_text()
+        notes = [*corpus.warnings, *left_out(corpus.problems, corpus.name, len(corpus))]
+        if not len(corpus):
+            fix = "correct them, or give the sentences alone, with no header or file names"
+            fault = f"{source}: reads as a corpus, and none of its clips is usable; {fix}"
+            raise SayhearError("\n".join([fault, *notes]))
+        self.warnings.extend(notes)
+        yield from (corpus[row].text or "" for row in range(len(corpus)))
+
 
 _HIGHEST_ORDER = 10
 _MARK = re.compile(f"({'|'.join((START, END, UNKNOWN))})", re.IGNORECASE)

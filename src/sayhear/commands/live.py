@@ -13,8 +13,8 @@ from typing import cast
 import numpy as np
 
 from sayhear.audio import DEFAULT_SELECTION, AudioError, Samples, Selection, open_audio, to_mono
-from sayhear.audio.downmix import Downmix
 from sayhear.audio.pipe import Pipe, RawFormat
+from sayhear.audio.reading import Downmix
 from sayhear.audio.source import no_such_track
 from sayhear.base import console
 from sayhear.base.errors import SayhearError

@@ -21,6 +21,6 @@ def lm(
 ) -> LanguageModelResult:
     """Write a Kneser-Ney language model of text files or corpora as an ARPA file. Case is kept only if asked for."""
     from sayhear.commands import language_model
-    from sayhear.commands.language_model_text import TextReader
+    from sayhear.commands.language_model import TextReader
 
     return language_model.build(paths_of(text), TextReader(split, columns, encoding), Path(out), order, case, force)

@@ -22,8 +22,8 @@ def pack(
     encoding: str | None = None,
 ) -> PackResult:
     """Write a corpus as tar shards, which NeMo reads too, into a new or empty folder."""
-    from sayhear.data import writing as writer
+    from sayhear.data import writing
     from sayhear.data.readers import read_corpus
 
     require_free(Path(out))
-    return writer.pack(read_corpus(data, split=split, columns=columns, encoding=encoding), Path(out), shards=shards)
+    return writing.pack(read_corpus(data, split=split, columns=columns, encoding=encoding), Path(out), shards=shards)

@@ -30,7 +30,7 @@ def speak_corpus(
     """
     from sayhear.commands.load import LoadOptions, load_voice
     from sayhear.commands.spoken_corpus import speak_lines
-    from sayhear.commands.text_lines import read_lines
+    from sayhear.text.passages import read_lines
 
     lines = read_lines(text)
     voice = load_voice(model, None, LoadOptions()) if isinstance(model, str | os.PathLike) else model

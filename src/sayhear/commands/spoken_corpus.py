@@ -9,14 +9,13 @@ from sayhear.base.arguments import PathLike
 from sayhear.base.errors import SayhearError
 from sayhear.base.files import new_folder, require_free
 from sayhear.base.results import SpokenCorpus
-from sayhear.commands.text_lines import TextLines
 from sayhear.data import limits
 from sayhear.data.corpus import Problem
 from sayhear.data.limits import Fault
 from sayhear.data.writing import add_clip
 from sayhear.tasks.tts.voice import Voice
 from sayhear.text.frontend import describe
-from sayhear.text.passages import PARAGRAPH_CHARACTERS
+from sayhear.text.passages import PARAGRAPH_CHARACTERS, TextLines
 
 
 def _require_sayable(voice: Voice, text: str) -> None:

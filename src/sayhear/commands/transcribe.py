@@ -13,7 +13,7 @@ from sayhear.base import console
 from sayhear.base.errors import SayhearError
 from sayhear.base.results import Transcript
 from sayhear.commands.tracks import announce_track
-from sayhear.data.readers.locate import names_audio, without_suffix
+from sayhear.data.readers.paths import names_audio, without_suffix
 from sayhear.data.readers.trees import walk
 from sayhear.tasks.ctc.emissions import WHOLE_SECONDS
 from sayhear.tasks.ctc.recognizer import Recognizer

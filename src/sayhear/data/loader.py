@@ -14,9 +14,9 @@ import numpy as np
 import numpy.typing as npt
 
 from sayhear.audio import AudioError, Samples, open_audio
+from sayhear.audio.reading import AudioCache
 from sayhear.base import console
 from sayhear.data.augment import AugmentContext, Chain
-from sayhear.data.cache import AudioCache
 from sayhear.data.corpus import Clip
 from sayhear.data.dataset import Dataset
 

@@ -13,8 +13,7 @@ import numpy.typing as npt
 import torch
 
 from sayhear.audio import DEFAULT_SELECTION, Samples, Selection
-from sayhear.audio.blocks import BLOCK_SAMPLES, read_blocks, resampled_blocks
-from sayhear.audio.downmix import mono_blocks
+from sayhear.audio.reading import BLOCK_SAMPLES, mono_blocks, read_blocks, resampled_blocks
 from sayhear.base.errors import OptionError, SayhearError
 
 Array = npt.NDArray[Any] | torch.Tensor

@@ -14,8 +14,8 @@ from starlette.requests import ClientDisconnect
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from sayhear.audio import Samples
-from sayhear.audio.downmix import Downmix
 from sayhear.audio.pipe import ENCODINGS, RawFormat, has_header
+from sayhear.audio.reading import Downmix
 from sayhear.audio.source import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from sayhear.base.errors import suggest
 from sayhear.base.results import StreamResult

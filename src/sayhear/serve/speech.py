@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.types import Send
 
 from sayhear.audio import Samples, audio_writer
-from sayhear.audio.blocks import resampled_blocks
+from sayhear.audio.reading import resampled_blocks
 from sayhear.audio.writing import as_int16
 from sayhear.base.errors import SayhearError, install_command
 from sayhear.runtime.onnx_session import GraphError
@@ -79,7 +79,7 @@ def _raw(sentences: Iterable[Samples]) -> Generator[bytes]:
 def _written(sentences: Iterable[Samples], path: Path, rate: int) -> Generator[bool]:
     """A step for each sentence. A header that states the length can be written only at the end."""
     if path.suffix == ".aac":
-        from sayhear.audio.aac import aac_writer
+        from sayhear.audio.media import aac_writer
 
         writer = aac_writer(path, rate)
     else:

@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Send
 
-from sayhear.audio.blocks import read_blocks
+from sayhear.audio.reading import read_blocks
 from sayhear.base.results import Transcript
 from sayhear.serve.bodies import Parameters, read_form
 from sayhear.serve.catalog import Catalog, ServedRecognizer

@@ -46,7 +46,7 @@ def run(options: Namespace) -> int:
     with text_to_speak(options.text, options.file) as text:
         from sayhear.commands.load import LoadOptions, load_voice
         from sayhear.commands.spoken_corpus import speak_lines
-        from sayhear.commands.text_lines import read_lines
+        from sayhear.text.passages import read_lines
 
         voice = load_voice(options.model, options.device, LoadOptions(options.vocoder, options.lexicon))
         if options.out is not None:

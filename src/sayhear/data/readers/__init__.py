@@ -1,37 +1,194 @@
-"""One reader for every corpus. It recognises the format by content and makes the cheap checks."""
+"""One reader for every corpus. It recognises the format by content and makes the cheap checks.
+
+Finding the listing in a folder.
+
+A folder that can be read in two ways: by a listing in it, or as recordings with a transcript beside each.
+"""
 
 from __future__ import annotations
 
 import gzip
+import os
 import re
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from sayhear.audio import AudioError, DamagedAudio, open_audio
 from sayhear.base.arguments import ColumnRoles, Data, paths_of
-from sayhear.base.console import some_of
+from sayhear.base.console import counted, some_of
 from sayhear.base.errors import SayhearError
 from sayhear.base.text_files import codec_named
 from sayhear.data.corpus import Corpus
+from sayhear.data.limits import Fault
 from sayhear.data.listing import DefaultSplit
-from sayhear.data.readers.archives import is_tar, shard_number
-from sayhear.data.readers.discover import parts_of
+from sayhear.data.readers.archives import is_tar, read_webdataset, shard_number, tars_in
+from sayhear.data.readers.audit import has_transcripts_beside
 from sayhear.data.readers.fairseq import is_fairseq, read_fairseq
+from sayhear.data.readers.fields import read_transcript, transcript_beside
 from sayhear.data.readers.index import Found, Indexer
-from sayhear.data.readers.jsonlines import looks_like_json
+from sayhear.data.readers.jsonlines import looks_like_json, names_clips
 from sayhear.data.readers.kaldi import KALDI_FILES, read_kaldi
-from sayhear.data.readers.layouts import layout_of
-from sayhear.data.readers.locate import Locator, names_audio
-from sayhear.data.readers.manifests import SHARDED_MANIFESTS, TARRED_MANIFEST, ManifestReader
-from sayhear.data.readers.patterns import expand_paths
-from sayhear.data.readers.request import Request, StatedColumns
-from sayhear.data.readers.rivals import account_for_recordings
-from sayhear.data.readers.splits import SplitChooser
-from sayhear.data.readers.tables import read_table
-from sayhear.data.readers.trees import read_recording, read_tree
-from sayhear.data.readers.webdataset import read_webdataset
+from sayhear.data.readers.manifests import SHARDED_MANIFESTS, TARRED_MANIFEST, JsonListing, ManifestReader
+from sayhear.data.readers.paths import Locator, expand_paths, folded, names_audio, natural_order, without_suffix
+from sayhear.data.readers.request import Request, SplitChooser, StatedColumns, split_in
+from sayhear.data.readers.roles import Roles, Sample, named_roles, say_the_same
+from sayhear.data.readers.tables import layout_of, read_table, table_roles, table_sample
+from sayhear.data.readers.trees import CHAPTER_SUFFIX, is_hidden, is_run_or_model, read_recording, read_tree, walk
+
+_COMPARED_ROWS = 24
+_MAX_CLIPS_TO_ACCOUNT_FOR = 100_000
+
+
+def _first_look(path: Path, request: Request) -> tuple[Sample, Roles] | None:
+    locator = Locator.beside(path)
+    try:
+        file = request.open(path)
+        if looks_like_json(file.read(1 << 16)):
+            sample = JsonListing(file, locator, request).sample
+            return sample, named_roles(sample, request.columns)
+        if not is_fairseq(file) and (layout := layout_of(file, locator, request.columns.columns)):
+            sample = table_sample(file, layout, locator)
+            return sample, table_roles(sample, layout, request)
+    except SayhearError:
+        pass  # Reading it will say what is wrong.
+    return None
+
+
+def _text_beside(name: str, sample: Sample, request: Request) -> str:
+    audio = sample.locator.find_quietly(name)
+    try:
+        return read_transcript(path, request.encoding) if audio and (path := transcript_beside(audio)) else ""
+    except Fault:
+        return ""
+
+
+def is_stray(path: Path, request: Request) -> bool:
+    """Whether a table only remarks on recordings that have their own transcripts. Two sets of texts are refused."""
+    if split_in(path.name) or request.columns.names or not (look := _first_look(path, request)):
+        return False
+    sample, roles = look
+    audio, text = roles.columns.get("audio"), roles.columns.get("text")
+    if not audio or roles.columns.keys() & {"split", "start", "offset"} or not has_transcripts_beside(sample, audio):
+        return False
+    if text is None:
+        return True
+    beside = [_text_beside(name, sample, request) for name in sample.column(audio)[:_COMPARED_ROWS]]
+    if roles.text_is_path or say_the_same(sample.column(text)[:_COMPARED_ROWS], beside):
+        return False
+    raise SayhearError(
+        f"{path.parent}: {path.name} gives other texts than the files beside the recordings, such as "
+        f"{sample.column(text)[0]!r:.60} for {beside[0]!r:.60}; name {path} to read it, or move it away to read those"
+    )
+
+
+def account_for_recordings(folder: Path, corpus: Corpus) -> None:
+    """Name the recordings that the one listing found in `folder` passes over. Transcribed ones are refused."""
+    if len(corpus.origins) != 1 or not corpus.origins[0].columns or len(corpus) > _MAX_CLIPS_TO_ACCOUNT_FOR:
+        return
+    listed = {clip.source.path for clip in corpus if not clip.source.member}
+    folders = sorted({Path(path).parent for path in listed})
+    present = [parent / name for parent in folders for name in sorted(next(os.walk(parent), ("", [], []))[2])]
+    unlisted = [path for path in present if names_audio(path.name) and path.name[0] != "." and str(path) not in listed]
+    listing, faulty_rows = corpus.origins[0].path, len(corpus.problems)
+    if len(unlisted) <= faulty_rows or any("left out" in warning for warning in corpus.warnings):
+        return
+    transcribed = [path.name for path in unlisted if transcript_beside(path)]
+    if len(transcribed) > faulty_rows:
+        raise SayhearError(
+            f"{folder}: {listing} lists {counted(len(corpus), 'clip')}, but not {some_of(transcribed, 3)}, which "
+            f"have transcripts beside them; name {listing} to read only its clips, or move it away to read every pair"
+        )
+    corpus.warnings.append(f"{listing}: has no usable row for {some_of((path.name for path in unlisted), 3)}")
+
+
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".manifest", ".csv", ".tsv", ".psv", ".txt", ".list", ".lst")
+_MAX_DEPTH = 3
+_MAX_TEXT_FILES = 20
+"""A folder with more .txt files holds transcripts, and they are not opened in search of a listing."""
+
+
+def _entries(folder: Path) -> tuple[list[str], list[str]]:
+    """The names of a folder's files and of its folders."""
+    _, folders, files = next(os.walk(folder), ("", list[str](), list[str]()))
+    folders = [name for name in folders if not is_hidden(name) and not is_run_or_model(folder / name)]
+    return [name for name in files if not is_hidden(name)], folders
+
+
+def _is_listing(path: Path, request: Request) -> bool:
+    if not path.is_file():
+        return False
+    try:
+        file = request.open(path)
+        if looks_like_json(head := file.read(1 << 16)):
+            return names_clips(head, request.columns.columns.get("audio"))
+        if ".json" in path.name.lower():
+            return False
+        if is_fairseq(file):
+            return True
+        layout = layout_of(file, Locator.beside(path), request.columns.columns)
+    except SayhearError:
+        # Reading it will say what is wrong, which is better than training on another file.
+        return path.suffix.lower() != ".txt"
+    return layout is not None and (layout.is_certain or path.name.lower().startswith("metadata"))
+
+
+def _listings_in(folder: Path, files: list[str], request: Request) -> list[Path]:
+    if "wav.scp" in files:
+        return [folder / "wav.scp"]
+    recordings = {folded(without_suffix(name)) for name in files if names_audio(name)}
+    names = [name for name in files if name.lower().removesuffix(".gz").endswith(_SUFFIXES)]
+    names = [name for name in names if not name.endswith(CHAPTER_SUFFIX) and not name.endswith(".trans.tsv")]
+    # A text named like a recording is its transcript, but talk.jsonl may list parts of talk.wav.
+    beside = [name for name in names if name.lower().endswith((".txt", ".json")) and len(recordings) > 1]
+    skipped = {name for name in beside if {folded(name.partition(".")[0]), folded(Path(name).stem)} & recordings}
+    texts = {name for name in names if name.lower().endswith(".txt")} - skipped
+    skipped |= texts if len(texts) > _MAX_TEXT_FILES else set()
+    paths = [folder / name for name in sorted(names, key=natural_order) if name not in skipped]
+    listings = [path for path in paths if _is_listing(path, request) and not is_stray(path, request)]
+    return listings or ([] if recordings else tars_in(folder))
+
+
+def _holds_listing(folder: Path, depth: int, request: Request) -> bool:
+    files, folders = _entries(folder)
+    deeper = (_holds_listing(folder / name, depth - 1, request) for name in folders)
+    return bool(_listings_in(folder, files, request)) or (depth > 1 and any(deeper))
+
+
+def _is_split_of_recordings(folder: Path) -> bool:
+    return split_in(folder.name) is not None and any(names_audio(path.name) for path in walk(folder, []))
+
+
+def parts_of(folder: Path, request: Request) -> Iterator[Path | str]:
+    """The listings that stand for `folder`, and warnings. A folder in the result has no listing."""
+    files, names = _entries(folder)
+    if "feats.scp" in files and "wav.scp" not in files:
+        raise SayhearError(f"{folder}: has Kaldi features but no wav.scp; add the one that names its audio")
+    if listings := _listings_in(folder, files, request):
+        chosen, warnings = request.splits.parts(folder, listings)
+        yield from warnings
+        yield from chosen
+        return
+    inner = [folder / name for name in sorted(names, key=natural_order)]
+    listed = [path for path in inner if _holds_listing(path, _MAX_DEPTH, request)]
+    if not listed:
+        yield folder
+        return
+    chosen, warnings = request.splits.parts(
+        folder, [path for path in inner if path in listed or _is_split_of_recordings(path)]
+    )
+    for part in (part for path in chosen for part in parts_of(path, request)):
+        if (
+            isinstance(part, Path)
+            and not warnings
+            and len(chosen) == 1
+            and (len(inner) > 1 or any(map(names_audio, files)))
+        ):
+            warnings = [f"{folder}: read only what {part.relative_to(folder)} lists"]
+        yield part
+    yield from warnings
+
 
 __all__ = ["read_corpus"]
 

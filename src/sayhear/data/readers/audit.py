@@ -10,11 +10,9 @@ from statistics import median
 from sayhear.data import limits
 from sayhear.data.corpus import Span
 from sayhear.data.limits import Fault
-from sayhear.data.readers.fields import channel_in, plain_name, words_of
-from sayhear.data.readers.locate import names_audio
-from sayhear.data.readers.roles import Roles
-from sayhear.data.readers.sample import Record, Recording, Sample, cell_text, say_the_same, time_in
-from sayhear.data.readers.transcripts import ANNOTATION_SUFFIXES, transcript_beside
+from sayhear.data.readers.fields import ANNOTATION_SUFFIXES, channel_in, plain_name, transcript_beside, words_of
+from sayhear.data.readers.paths import names_audio
+from sayhear.data.readers.roles import Record, Recording, Roles, Sample, cell_text, say_the_same, time_in
 
 _TIME_WORDS = {"start", "begin", "onset", "offset", "end", "stop"}
 _TRANSCRIPT_NAMES = {"text", "transcript", "transcription", "sentence"}

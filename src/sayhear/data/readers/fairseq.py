@@ -11,7 +11,7 @@ from sayhear.base.text_files import TextFile
 from sayhear.data.limits import Fault, check_decoded
 from sayhear.data.listing import Origin
 from sayhear.data.readers.index import Found, Row, problem_at
-from sayhear.data.readers.locate import MAX_PATH_CHARACTERS, Locator, names_audio
+from sayhear.data.readers.paths import MAX_PATH_CHARACTERS, Locator, names_audio
 from sayhear.data.readers.request import Request
 
 _ROW = re.compile(r'\s*"?([^\t]+?)"?\s*(?:\t([^\t]*)|[ ,;]"?(\d+)"?)\s*')

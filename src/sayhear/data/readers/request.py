@@ -1,17 +1,156 @@
-"""What the caller has said about how a corpus is to be read."""
+"""What the caller has said about how a corpus is to be read.
+
+Choosing one split of a corpus, so that test data is never trained on and training data is never scored.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from sayhear.base.arguments import ColumnRoles
-from sayhear.base.errors import OptionError, suggest
+from sayhear.base.console import some_of
+from sayhear.base.errors import OptionError, SayhearError, suggest
 from sayhear.base.text_files import TextFile
-from sayhear.data.readers.fields import TIME_ROLES, Unit
-from sayhear.data.readers.splits import SplitChooser
+from sayhear.data.readers.fields import TIME_ROLES, Unit, words_of
+
+ALL = "all"
+# Where a name has words of two splits, as train_dev has, the earlier split wins.
+_WORDS = {
+    "test": {"test", "testing", "eval", "evaluation"},
+    "dev": {"dev", "devel", "development", "val", "valid", "validation"},
+    "train": {"train", "training"},
+}
+_REJECTED = {"invalidated", "reported", "durations"}
+
+
+def split_in(name: str) -> str | None:
+    """The split that a name such as an4_train.json or dev-clean speaks of: train, dev or test."""
+    words = words_of(name)
+    return next((split for split, known in _WORDS.items() if words & known), None)
+
+
+def split_called(word: str) -> str | None:
+    """The split that has just this name."""
+    return next((split for split, known in _WORDS.items() if word.lower() in known), None)
+
+
+def _stem(name: str) -> str:
+    return name.lower().partition(".")[0]
+
+
+def _are_shards(paths: Sequence[Path]) -> bool:
+    """Whether files differ only in a running number."""
+    patterns = {re.sub(r"\d+", "#", path.name) for path in paths}
+    if len(patterns) > 1 or not all(path.is_file() for path in paths):
+        return False
+    if paths[0].suffix == ".tar":
+        return True
+    numbers = sorted(tuple(map(int, re.findall(r"\d+", path.name))) for path in paths)
+    firsts = [number[0] for number in numbers]
+    return firsts[0] in (0, 1) and firsts == list(range(firsts[0], firsts[0] + len(paths)))
+
+
+class SplitChooser:
+    """Makes the choices below one path that the user named, and remembers them.
+
+    `asked` is the user's own choice and `default` the split that the job needs. Without either, the training split is
+    preferred, and a corpus that has only another is read too.
+    """
+
+    def __init__(self, path: Path, asked: str | None, default: str | None) -> None:
+        self._path = path
+        self._asked = None if asked is None else asked.strip().lower()
+        self._wanted = self._asked if self._asked is not None else default or "train"
+        self._takes_any = asked is None and default is None
+        self._named = split_in(path.absolute().name)
+        self.offered: dict[str, None] = {}
+        self.chosen: str | None = None
+
+    def _matching(self, names: Collection[str]) -> list[str]:
+        """Those of `names` that belong to the wanted split."""
+        if self._wanted == ALL:
+            return [name for name in names if split_in(name)] or list(names)
+        if not (split := split_called(self._wanted)):
+            return [name for name in names if self._wanted in (name.lower(), _stem(name))]
+        found = [name for name in names if split_in(name) == split]
+        # Recipes say eval for either held-out split.
+        evaluation = [name for name in names if words_of(name) & {"eval", "evaluation"}]
+        if split == "dev":
+            return found or evaluation
+        if split == "train":
+            return found or [name for name in names if not split_in(name)]
+        return evaluation if self._wanted.startswith("eval") else [n for n in found if n not in evaluation] or found
+
+    def among(self, place: object, names: Collection[str]) -> list[str]:
+        """The wanted ones of the names of files or folders, or of a column's values. All, if none names a split."""
+        splits = dict.fromkeys(filter(None, map(split_in, names)))
+        is_own_name = self._asked is not None and not split_called(self._asked) and self._asked != ALL
+        if not splits and not (is_own_name and self._matching(names)):
+            return list(names)
+        self.offered |= splits
+        if found := self._matching(names):
+            self.chosen = split_called(self._wanted) or self._wanted
+            return found
+        # The user may have named this very split, as in `evaluate MODEL dev-set/`, or have chosen the folder above.
+        is_settled = self.chosen is not None and (is_own_name or self.chosen in splits)
+        is_named = self._asked is None and self._named in splits
+        if is_settled or (len(splits) == 1 and (self._takes_any or is_named)):
+            self.chosen = self.chosen or next(iter(splits))
+            return [name for name in names if split_in(name)]
+        raise self._refusal(place, names)
+
+    def _refusal(self, place: object, names: Collection[str]) -> SayhearError:
+        example = next(filter(None, map(split_in, names)), next(iter(names)))
+        return SayhearError(
+            f"{place}: has no {self._wanted} split, only {some_of([name or '(none)' for name in names], 12)}; "
+            f"name the part to read, or choose it as in --split {example}"
+        )
+
+    def rows(self, file: str, counts: Mapping[str, int]) -> tuple[set[str], list[str]]:
+        """The wanted values of a split column, given how many rows have each, and a warning that names the others."""
+        if self._wanted == ALL:
+            self.chosen = ALL
+            return set(counts), []
+        if len(counts) > 1 and not any(map(split_in, counts)) and self._wanted not in map(str.lower, counts):
+            raise self._refusal(file, counts)
+        wanted = self.among(file, counts)
+        others = [f"{count:,} of {value or 'no split'}" for value, count in counts.items() if value not in wanted]
+        read = f"{sum(counts[value] for value in wanted):,} rows of {some_of(value or 'no split' for value in wanted)}"
+        return set(wanted), [f"{file}: read {read} and left out {some_of(others, 8)}"] if others else []
+
+    def parts(self, folder: Path, parts: Sequence[Path]) -> tuple[list[Path], list[str]]:
+        """The listings or folders to read, and a warning that names the others."""
+        names = set(self.among(folder, [part.name for part in parts]))
+        wanted = [part for part in parts if part.name in names]
+        narrowings = (
+            wanted,
+            [part for part in wanted if split_called(_stem(part.name))] if self._wanted != ALL else [],
+            [part for part in wanted if part.name == "validated.tsv"],
+            [part for part in wanted if not words_of(part.name) & _REJECTED],
+        )
+        chosen = next((found for found in narrowings if len(found) == 1 or (found and _are_shards(found))), [])
+        if not chosen and (self._wanted == ALL or all(split_in(name) == "dev" for name in names)):
+            chosen = narrowings[-1]
+        if not chosen:
+            raise SayhearError(
+                f"{folder}: holds several corpora ({some_of((part.name for part in parts), 12)}); "
+                "name one, or several with commas between them"
+            )
+        taken = set(chosen)
+        others = [part.name for part in parts if part not in taken]
+        read = some_of((part.name for part in chosen), 3)
+        return chosen, [f"{folder}: read {read} and left out {some_of(others, 8)}"] if others else []
+
+    def require_asked_split(self) -> None:
+        """Refuse a `--split` that chose nothing."""
+        if self._asked in (None, ALL) or self.chosen is not None:
+            return
+        if self._named is None or self._named != split_in(self._wanted):
+            raise SayhearError(f"{self._path}: has no splits to choose '{self._asked}' from; leave out --split")
+
 
 _PLAIN_ROLES = ("audio", "text", "text_file", "speaker", "language", "id", "channel", "split", "ignore")
 _UNIT_SUFFIXES: dict[str, Unit] = {"": "s", "_ms": "ms", "_samples": "samples"}

@@ -16,18 +16,16 @@ from sayhear.base.text_files import code_page_warnings
 from sayhear.data.corpus import Problem, Span
 from sayhear.data.limits import Fault
 from sayhear.data.listing import Origin
-from sayhear.data.readers.index import Found, Row, problem_at
-from sayhear.data.readers.locate import folded, names_audio
-from sayhear.data.readers.patterns import natural_order
-from sayhear.data.readers.request import Request
-from sayhear.data.readers.splits import SplitChooser, split_in
-from sayhear.data.readers.transcripts import (
+from sayhear.data.readers.fields import (
     ANNOTATION_SUFFIXES,
     TRANSCRIPT_SUFFIXES,
     encodings_of,
     read_annotation,
     transcript_beside,
 )
+from sayhear.data.readers.index import Found, Row, problem_at
+from sayhear.data.readers.paths import folded, names_audio, natural_order
+from sayhear.data.readers.request import Request, SplitChooser, split_in
 
 CHAPTER_SUFFIX = ".trans.txt"
 _NOTICES = re.compile(r"readme|licen[cs]e|copy(ing|right)|source|notes?\b|speaker|chapters|books|update", re.I)

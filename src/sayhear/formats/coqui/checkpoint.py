@@ -16,7 +16,7 @@ from torch import Tensor
 
 from sayhear.base.errors import SayhearError, error_list
 from sayhear.data.corpus import Clip
-from sayhear.data.readers.locate import without_suffix
+from sayhear.data.readers.paths import without_suffix
 from sayhear.formats.coqui.model import (
     COMBINING_TILDE,
     find_file,

@@ -10,11 +10,20 @@ from pydantic import FiniteFloat
 
 from sayhear.base.errors import suggest
 from sayhear.data.augment.base import Step
-from sayhear.data.augment.codecs import Transcode
-from sayhear.data.augment.level import Gain, WhiteNoise
-from sayhear.data.augment.position import RandomSegment, Shift, Silence
-from sayhear.data.augment.room import Impulse, Noise, NoiseAtLevel, Room
-from sayhear.data.augment.tempo import Speed, TimeStretch
+from sayhear.data.augment.effects import (
+    Gain,
+    Impulse,
+    Noise,
+    NoiseAtLevel,
+    RandomSegment,
+    Room,
+    Shift,
+    Silence,
+    Speed,
+    TimeStretch,
+    Transcode,
+    WhiteNoise,
+)
 from sayhear.formats.keys import Section
 
 _BY_OFFSET = "tars are read by offset, so every sound is equally likely without a buffer"

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from sayhear.audio import AudioSource
+from sayhear.audio.reading import AudioCache
 from sayhear.base import console
 from sayhear.base.errors import SayhearError
-from sayhear.data.cache import AudioCache
 from sayhear.data.corpus import Clip, Corpus, Problem, left_out
 from sayhear.data.limits import Fault
 from sayhear.data.readers.kaldi import Table

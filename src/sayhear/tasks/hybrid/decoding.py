@@ -24,7 +24,7 @@ from sayhear.data.corpus import Clip, Corpus, Problem
 from sayhear.data.limits import Fault, check_decoded
 from sayhear.data.listing import Origin
 from sayhear.data.readers import read_corpus
-from sayhear.data.readers.splits import ALL
+from sayhear.data.readers.request import ALL
 from sayhear.decode.graph import Graph
 from sayhear.formats.kaldi.options import fitting_feature_configs, read_feature_config
 from sayhear.models.hybrid import HybridModel

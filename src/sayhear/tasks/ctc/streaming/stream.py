@@ -13,7 +13,7 @@ import numpy as np
 import soxr
 
 from sayhear.audio import Samples
-from sayhear.audio.downmix import Downmix
+from sayhear.audio.reading import Downmix
 from sayhear.base.errors import SayhearError
 from sayhear.base.results import StreamInfo, StreamResult
 from sayhear.runtime.clips import Array, live_chunk

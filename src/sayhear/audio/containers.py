@@ -1,11 +1,18 @@
-"""Where an MP3's frames lie. Decoders stop at the first of several joined files, or stumble over their tags."""
+"""The size of a WAV's data. libsndfile reads the lesser of what is stated and what is there, and reports neither.
+
+The links of a chained Ogg file. libsndfile reads only the first, and FFmpeg fails where the rate changes.
+
+Where an MP3's frames lie. Decoders stop at the first of several joined files, or stumble over their tags.
+"""
 
 from __future__ import annotations
 
 import re
+import struct
+import zlib
 from typing import NamedTuple
 
-from sayhear.audio.source import AudioSource, DamagedAudio, Part, Window
+from sayhear.audio.source import AudioError, AudioSource, DamagedAudio, Part, Window
 
 MOST_DELAY_SAMPLES = 2304
 """A decoder drops up to two frames of the encoder's delay."""
@@ -138,3 +145,112 @@ def mp3_parts(source: AudioSource, window: Window) -> list[Part]:
             raise DamagedAudio(source, "it ends inside an MP3 frame")
         parts[-1] = parts[-1]._replace(size_bytes=window.size_bytes - parts[-1].start_byte)
     return parts
+
+
+_PAGE_HEADER = struct.Struct("<4sxBqIIIB")
+_FIRST_PAGE, _LAST_PAGE = 2, 4
+_PAGE_START = b"OggS\0"
+_REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
+
+
+def _checksum(page: bytes) -> int:
+    """Ogg's CRC is zlib's with the bits in reverse order, and without its inversions."""
+    content = (page[:22] + bytes(4) + page[26:]).translate(_REVERSED_BITS)
+    return int(f"{zlib.crc32(content, 0xFFFFFFFF) ^ 0xFFFFFFFF:032b}"[::-1], 2)
+
+
+def is_multiplexed(window: Window) -> bool:
+    """Whether a second stream, such as a picture or another sound track, begins beside the first."""
+    second = window.find(_PAGE_START, 1)
+    return second is not None and window.peek(second + 5, 1) == bytes([_FIRST_PAGE])
+
+
+def ogg_parts(source: AudioSource, window: Window) -> list[Part]:
+    """Each link, with its pages checked. The last may lack its end mark, which many live recorders never write."""
+    parts: list[Part] = []
+    next_page: dict[int, int | None] = {}  # for each stream that has not ended
+    position, previous_flags = 0, 0
+    while position < window.size_bytes:
+        head = window.peek(position, _PAGE_HEADER.size + 255)
+        if parts and not next_page and not head.startswith(b"OggS"):  # such as a tag
+            if (found := window.find(_PAGE_START, position)) is None:
+                break
+            position = found
+            continue
+        _, flags, granule, stream, number, checksum, segments = _PAGE_HEADER.unpack_from(head.ljust(_PAGE_HEADER.size))
+        size = _PAGE_HEADER.size + segments + sum(head[_PAGE_HEADER.size :][:segments])
+        if len(page := window.peek(position, size)) < size or _checksum(page) != checksum:
+            raise DamagedAudio(source, f"the Ogg page at byte {position:,} is not whole")
+        if flags & _FIRST_PAGE and not previous_flags & _FIRST_PAGE:
+            parts.append(Part(position, 0))
+            next_page.clear()
+        if not flags & _FIRST_PAGE and (not parts or next_page.get(stream) not in (None, number)):
+            raise DamagedAudio(source, f"Ogg pages are missing before byte {position:,}")
+        # A capture of a broadcast has the header pages, and then those from when it was joined.
+        next_page[stream] = number + 1 if granule > 0 or next_page.get(stream) else None
+        if flags & _LAST_PAGE:
+            del next_page[stream]
+        position, previous_flags = position + size, flags
+        parts[-1] = Part(parts[-1].start_byte, position - parts[-1].start_byte)
+    return parts
+
+
+_MAX_CHUNKS = 100
+_MAX_SIZE = 0xFFFFFFFF
+_HEADER_BYTES = 100  # some writers count the header into the size of the data
+_PADDING_BYTES = 4096  # and some fill up the last block of a disk
+
+
+def is_placeholder(size: int) -> bool:
+    """Whether a size is what a writer states that cannot know it: 0, or about 2 GiB (sox, arecord) or 4 (FFmpeg)."""
+    return size == 0 or 0x7EFF0000 <= size <= 0x80000100 or 0xFFFF0000 <= size <= _MAX_SIZE or size >= 1 << 62
+
+
+def is_cut_short(stated_bytes: int, present_bytes: int) -> bool:
+    return stated_bytes > present_bytes + _HEADER_BYTES and not is_placeholder(stated_bytes)
+
+
+def _data_chunk(window: Window, start: int) -> tuple[int, int] | None:
+    """Where the samples of the WAV at `start` begin, and their stated size."""
+    position = start + 12
+    for _ in range(_MAX_CHUNKS):
+        head = window.peek(position, 8)
+        size = int.from_bytes(head[4:], "little")
+        if len(head) < 8:
+            return None
+        if head[:4] == b"data":
+            return position + 8, size
+        position += 8 + size + size % 2
+    return None
+
+
+def _is_metadata(window: Window, position: int) -> bool:
+    head = window.peek(position, 8)
+    is_chunk = re.match(rb"[\w ]{4}", head) and position + 8 + int.from_bytes(head[4:], "little") <= window.size_bytes
+    return bool(is_chunk) or head.startswith((b"ID3", b"TAG", b"APETAGEX"))
+
+
+def wav_parts(source: AudioSource, window: Window) -> list[Part]:
+    """Each of the files that were joined. Data whose size was never filled in is made to run to the end."""
+    parts, start = [], 0
+    while data := _data_chunk(window, start):
+        first, size = data
+        present = window.size_bytes - first
+        if size == present:
+            break
+        if is_cut_short(size, present):
+            raise DamagedAudio(source, f"its header states {size:,} bytes of samples, and {present:,} are there")
+        end = start + 8 + int.from_bytes(window.peek(start + 4, 4), "little")
+        if end >= first and window.peek(end, 4) == b"RIFF":
+            parts.append(Part(start, end - start))
+            start = end
+            continue
+        # A recorder that was killed leaves the size that it last wrote.
+        outgrown = present > size + _PADDING_BYTES and end <= first + size + 1
+        unfinished = outgrown or (is_placeholder(size) and present > size)
+        if unfinished and not _is_metadata(window, first + size + size % 2):
+            if present > _MAX_SIZE:
+                raise AudioError(f"{source}: is larger than a WAV can state (4 GiB); convert it to FLAC")
+            window.corrections = dict.fromkeys([*range(start + 4, start + 8), *range(first - 4, first)], 0xFF)
+        break
+    return [*parts, Part(start, window.size_bytes - start)]
