@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import typing
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, ValidationError, model_validator
@@ -28,9 +28,16 @@ class Config(BaseModel):
                 raise ValueError(f"{name} is {str(value).lower()}; give a number")
         return config
 
+    @classmethod
+    def variants(cls) -> Sequence[type[Config]]:
+        """The classes that a field of this type can hold. A base class with a table of subclasses lists them."""
+        return [cls]
+
 
 def models_in(annotation: Any) -> Iterator[type[BaseModel]]:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+    if isinstance(annotation, type) and issubclass(annotation, Config):
+        yield from annotation.variants()
+    elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
         yield annotation
     for argument in typing.get_args(annotation):
         yield from models_in(argument)

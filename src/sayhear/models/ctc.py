@@ -10,11 +10,8 @@ from torch import Tensor, nn
 
 from sayhear.base.schema import Config, explain
 from sayhear.decode.settings import SearchConfig
-from sayhear.models.conformer import ConformerConfig, ConformerEncoder
-from sayhear.models.gated_conv.encoder import GatedConvConfig, GatedConvEncoder
-from sayhear.models.jasper.encoder import JasperConfig, JasperEncoder
-from sayhear.models.sizes import require_buildable, require_same_width
-from sayhear.models.wav2vec2 import TransformerConfig, TransformerEncoder, WaveformConfig, WaveformFeatures
+from sayhear.models.encoders import AnyEncoderConfig, require_buildable
+from sayhear.models.wav2vec2 import WaveformConfig, WaveformFeatures
 from sayhear.nn.dropout import Dropout, Rate
 from sayhear.nn.init import InitMode, initialize
 from sayhear.nn.mel import MelConfig, MelFeatures
@@ -22,9 +19,7 @@ from sayhear.nn.mel import MelConfig, MelFeatures
 
 class CtcConfig(Config):
     features: Annotated[MelConfig | WaveformConfig, Field(discriminator="kind")] = MelConfig()
-    encoder: Annotated[
-        JasperConfig | GatedConvConfig | TransformerConfig | ConformerConfig, Field(discriminator="kind")
-    ]
+    encoder: AnyEncoderConfig
     head_init: InitMode = "default"
     temperature: PositiveFloat = 1.0  # divides the logits outside training
     head_dropout: Rate = 0.0
@@ -51,25 +46,10 @@ class CtcConfig(Config):
 
     @model_validator(mode="after")
     def _widths_fit(self) -> Self:
-        learned = self.features.rough_size if isinstance(self.features, WaveformConfig) else 0
-        require_buildable(learned + self.encoder.rough_size)
-        if isinstance(self.encoder, TransformerConfig):
-            require_same_width(self.features.width, self.encoder.width)
-        if isinstance(self.encoder, JasperConfig):
-            self.encoder.check(self.features.width)
+        learned = self.features.approximate_parameters if isinstance(self.features, WaveformConfig) else 0
+        require_buildable(learned + self.encoder.approximate_parameters)
+        self.encoder.check_feature_width(self.features.width)
         return self
-
-
-def _encoder(config: CtcConfig) -> JasperEncoder | GatedConvEncoder | TransformerEncoder | ConformerEncoder:
-    match config.encoder:
-        case JasperConfig():
-            return JasperEncoder(config.features.width, config.encoder)
-        case GatedConvConfig():
-            return GatedConvEncoder(config.features.width, config.encoder)
-        case TransformerConfig():
-            return TransformerEncoder(config.encoder)
-        case ConformerConfig():
-            return ConformerEncoder(config.features.width, config.encoder)
 
 
 class CtcModel(nn.Module):
@@ -81,12 +61,12 @@ class CtcModel(nn.Module):
             raise RuntimeError(f"blank_position is beyond its {symbols + 1} classes")
         front = config.features
         self.features = MelFeatures(front) if isinstance(front, MelConfig) else WaveformFeatures(front)
-        self.encoder = _encoder(config)
+        self.encoder = config.encoder.build(front.width)
         self.head = nn.Linear(self.encoder.width, symbols + 1)
         initialize(self.head.weight, config.head_init)
         self.sample_rate = config.features.sample_rate
         self.feature_seconds = config.features.hop_samples / self.sample_rate
-        self.frame_seconds = self.feature_seconds * self.encoder.stride
+        self.frame_seconds = self.feature_seconds * config.encoder.subsampling_factor
 
     @property
     def device(self) -> torch.device:
@@ -100,24 +80,23 @@ class CtcModel(nn.Module):
         return order
 
     def lengths(self, samples: Tensor) -> Tensor:
-        """Output frames for each count of samples."""
-        return self.encoder.lengths(self.features.lengths(samples))
+        """The output frames of clips of so many samples."""
+        frames: Tensor = self.config.encoder.output_lengths(self.config.features.lengths(samples))
+        return frames
 
     @property
     def look_aheads_ms(self) -> list[float | None]:
-        """One for each of a Conformer's contexts, of which None is without limit."""
-        if not isinstance(config := self.config.encoder, ConformerConfig):
-            return []
-        frames = (config.look_ahead(config.context(index)) for index in range(len(config.contexts)))
-        return [None if own is None else round(1000 * own * self.frame_seconds, 3) for own in frames]
+        """The look-ahead of each of the encoder's attention contexts. None is without limit."""
+        return [
+            None if timing is None else round(1000 * timing.look_ahead * self.frame_seconds, 3)
+            for timing in self.config.encoder.stream_timings
+        ]
 
     def encode(self, features: Tensor, samples: Tensor, context: int | None = None) -> Tensor:
-        """(batch, frames, width) from the features of clips of `samples` samples. `context` is a Conformer's."""
-        lengths, chosen = (
-            (self.features.lengths(samples), self.features.extents(samples)),
-            [context] * (context is not None),
-        )
-        encoded: Tensor = self.encoder(features, *lengths, *chosen)
+        """Encode the features of clips of so many samples, with the attention context of this index if one is given."""
+        lengths, extents = self.config.features.lengths(samples), self.config.features.extents(samples)
+        arguments = (features, lengths, extents) if context is None else (features, lengths, extents, context)
+        encoded: Tensor = self.encoder(*arguments)
         return encoded
 
     def classify(self, encoded: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from sayhear.base.schema import Config
-from sayhear.models.sizes import require_buildable
+from sayhear.models.encoders import require_buildable
 from sayhear.nn.conv import KernelSize
 from sayhear.nn.spectrogram import SpectrogramConfig
 

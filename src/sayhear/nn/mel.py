@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from torch import Tensor, nn
 
 from sayhear.base.schema import Config
-from sayhear.nn.padding import frame_mask
+from sayhear.nn.padding import Count, at_least, frame_mask
 
 
 class MelConfig(Config):
@@ -56,6 +56,37 @@ class MelConfig(Config):
     @property
     def width(self) -> int:
         return self.bands * self.copies
+
+    @property
+    def edge_samples(self) -> int:
+        """The padding at each end of a clip."""
+        return (self.fft_samples - (0 if self.centered else self.hop_samples)) // 2
+
+    @property
+    def lead_in_samples(self) -> int:
+        """The samples that a frame may need before its time, with those that pre-emphasis and reflection add."""
+        return self.edge_samples + 4
+
+    @property
+    def final_samples(self) -> int:
+        """The samples from a frame's time until it can no longer change.
+
+        That is the end of its window, or later under the settings that erase a clip's last samples.
+        """
+        edge, hop = self.edge_samples, self.hop_samples
+        return max(self.fft_samples - edge + 1, hop) + (0 if self.centered else edge + hop)
+
+    def _whole_hops(self, samples: Count) -> Count:
+        return (samples + (2 * self.edge_samples - self.fft_samples)) // self.hop_samples
+
+    def lengths(self, samples: Count) -> Count:
+        """The valid frames of a clip of so many samples. Even the shortest clip gets one."""
+        return at_least(self._whole_hops(samples) + int(self.keep_last_frame), 1)
+
+    def extents(self, samples: Count) -> Count:
+        """The frames that a clip has when it is alone, including those of `pad_value` at its end."""
+        multiple = max(self.pad_to, 1)
+        return (at_least(self._whole_hops(samples) + 1, 1) + (multiple - 1)) // multiple * multiple
 
 
 # Slaney's scale: linear below 1 kHz (15 mels), logarithmic above.
@@ -113,21 +144,8 @@ class MelFeatures(nn.Module):
     def __init__(self, config: MelConfig) -> None:
         super().__init__()
         self.config = config
-        self.edge_samples = (config.fft_samples - (0 if config.centered else config.hop_samples)) // 2
         self.register_buffer("window", _window(config))
         self.register_buffer("filters", mel_filters(config))
-
-    def _whole_hops(self, samples: Tensor) -> Tensor:
-        return (samples + 2 * self.edge_samples - self.config.fft_samples) // self.config.hop_samples
-
-    def lengths(self, samples: Tensor) -> Tensor:
-        """Valid frames for each count of samples. Even the shortest clip gets one."""
-        return (self._whole_hops(samples) + self.config.keep_last_frame).clamp(min=1)
-
-    def extents(self, samples: Tensor) -> Tensor:
-        """Frames, with the `pad_value` ones at the end, that each clip has when it is alone."""
-        frames, multiple = (self._whole_hops(samples) + 1).clamp(min=1), max(self.config.pad_to, 1)
-        return (frames + multiple - 1) // multiple * multiple
 
     def forward(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         config = self.config
@@ -139,7 +157,7 @@ class MelFeatures(nn.Module):
                 features = features.clamp_(min=config.log_floor).log_()
             if config.copies > 1:
                 features = features.repeat(1, 1, config.copies)
-            frames = self.lengths(lengths)
+            frames = config.lengths(lengths)
             features = F.pad(features, (0, 0, 0, -features.shape[1] % max(config.pad_to, 1)))
             mask = frame_mask(frames, features.shape[1])
             features = self._normalize(features, mask) * mask
@@ -150,16 +168,16 @@ class MelFeatures(nn.Module):
         if self.training and config.dither:
             samples = samples + config.dither * torch.randn_like(samples)
         if not config.centered:
-            samples = _pad_each(_cut(samples, lengths), lengths, self.edge_samples, config.pad_mode)
+            samples = _pad_each(_cut(samples, lengths), lengths, config.edge_samples, config.pad_mode)
         if config.preemphasis:
             samples = samples.sub(F.pad(samples[:, :-1], (1, 0)), alpha=config.preemphasis)
         if config.centered:
-            samples = _pad_each(_cut(samples, lengths), lengths, self.edge_samples, config.pad_mode)
+            samples = _pad_each(_cut(samples, lengths), lengths, config.edge_samples, config.pad_mode)
         elif config.pad_mode == "zeros" and config.preemphasis:
             # Counted from the padded start, this erases a clip's last samples. Weights trained so expect it.
             samples = _cut(samples, lengths)
         else:
-            samples = _cut(samples, lengths + 2 * self.edge_samples)
+            samples = _cut(samples, lengths + 2 * config.edge_samples)
         return F.pad(samples, (0, missing)) if (missing := config.fft_samples - samples.shape[1]) > 0 else samples
 
     def _spectrum(self, samples: Tensor) -> Tensor:

@@ -2,8 +2,19 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
+
+# A number of frames or samples: an int, a tensor with one for each clip, or a value in an ONNX graph.
+Count = Any
+
+
+def at_least(count: Count, least: int) -> Count:
+    if isinstance(count, Tensor):
+        return count.clamp(min=least)
+    return max(count, least) if isinstance(count, int) else count.at_least(least)
 
 
 def frame_mask(lengths: Tensor, frames: int) -> Tensor:
@@ -12,7 +23,7 @@ def frame_mask(lengths: Tensor, frames: int) -> Tensor:
     return inside[:, :, None].float()
 
 
-def strided_lengths(lengths: Tensor, stride: int) -> Tensor:
+def strided_lengths(lengths: Count, stride: int) -> Count:
     """Lengths after a convolution whose padding makes up for its kernel."""
     return lengths if stride == 1 else (lengths + stride - 1) // stride
 

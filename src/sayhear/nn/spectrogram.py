@@ -123,7 +123,8 @@ class Spectrogram(nn.Module):
             self.mel.window = torch.hann_window(config.window_samples, dtype=torch.float64)
 
     def lengths(self, samples: Tensor) -> Tensor:
-        return self.mel.lengths(samples)
+        frames: Tensor = self.mel.config.lengths(samples)
+        return frames
 
     def forward(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         config = self.config

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -15,9 +15,16 @@ from pydantic import (
     model_validator,
 )
 
-from sayhear.base.schema import Config
+from sayhear.models.encoders import CacheSource, EncoderConfig, StreamTiming
 from sayhear.nn.conv import KernelSize
 from sayhear.nn.dropout import Rate
+from sayhear.nn.padding import Count
+
+if TYPE_CHECKING:
+    from sayhear.models.conformer.encoder import ConformerEncoder
+    from sayhear.nn.onnx.graph import Value
+    from sayhear.nn.onnx.layers import Part
+
 
 Reach = Annotated[int, Field(ge=0, le=100_000)] | None  # in encoder frames; None is without limit
 
@@ -37,7 +44,7 @@ class Context:
         return self.right + 1 if self.chunked and self.right is not None else 1
 
 
-class ConformerConfig(Config):
+class ConformerConfig(EncoderConfig):
     kind: Literal["conformer"] = "conformer"
     width: int = Field(176, gt=0, le=16384, multiple_of=2)
     inner_width: int | None = Field(None, gt=0, le=65536)  # None: four times the width
@@ -69,6 +76,8 @@ class ConformerConfig(Config):
     layer_drop: Rate = 0.0
     layer_drop_rises: bool = True  # from nothing to `layer_drop` at the last layer
     layer_drop_from: PositiveInt = 1  # so many first layers are always kept
+
+    training_settings = frozenset({"dropout", "input_dropout", "position_dropout", "attention_dropout", "layer_drop"})
 
     @field_validator("contexts", mode="before")
     @classmethod
@@ -111,25 +120,51 @@ class ConformerConfig(Config):
     def conv_right(self) -> int:
         return self.kernel // 2 if self.conv_look_ahead is None else self.conv_look_ahead
 
+    def build(self, feature_width: int) -> ConformerEncoder:
+        from sayhear.models.conformer.encoder import ConformerEncoder
+
+        return ConformerEncoder(feature_width, self)
+
     @property
-    def rough_size(self) -> int:
+    def subsampling_stages(self) -> int:
+        return self.stride.bit_length() - 1
+
+    def halved(self, count: Count) -> Count:
+        """The frames or bands that are left after one stage of subsampling."""
+        return (count + (2 if self.causal_subsampling else 1)) // 2
+
+    def output_lengths(self, frames: Count) -> Count:
+        for _ in range(self.subsampling_stages):
+            frames = self.halved(frames)
+        return frames
+
+    @property
+    def subsampling_factor(self) -> int:
+        return self.stride
+
+    @property
+    def lead_features(self) -> int:
+        """A causal output needs no feature frame after its first, so a stream's steps begin this much earlier."""
+        return self.stride - 1 if self.causal_subsampling else 0
+
+    @property
+    def approximate_parameters(self) -> int:
         return self.layers * self.width * (4 * (self.inner_width or 4 * self.width) + 8 * self.width)
 
     def context(self, index: int) -> Context:
         return Context(*self.contexts[index], self.chunked)
 
-    def delay(self, context: Context) -> int | None:
-        """The frames by which a stream's output lags its input, beyond the wait for a chunk. None: it never comes."""
+    @property
+    def stream_timings(self) -> list[StreamTiming | None]:
+        return [self._timing(self.context(index)) for index in range(len(self.contexts))]
+
+    def _timing(self, context: Context) -> StreamTiming | None:
         if context.right is None:
             return None
         delay = 0
         for _ in range(self.layers):
             delay += (-delay % context.chunk if context.chunked else context.right) + self.conv_right
-        return delay
-
-    def look_ahead(self, context: Context) -> int | None:
-        """The most frames after its own that an output waits for."""
-        return None if (delay := self.delay(context)) is None else delay + context.chunk - 1
+        return StreamTiming(context.chunk, delay, context.left, self.lead_features, self.cache_aware(context))
 
     def cache_aware(self, context: Context) -> dict[str, int | list[int]]:
         """NeMo's `CacheAwareStreamingConfig`. A pair is for the first step and the later ones."""
@@ -150,3 +185,27 @@ class ConformerConfig(Config):
             "last_channel_num": 0,  # NeMo never counts its layers into these two
             "last_time_num": 0,
         }
+
+    def onnx_graph(
+        self, part: Part, features: Value, feature_width: int, lengths: Value, extents: Value, context: int
+    ) -> Value:
+        from sayhear.models.conformer import onnx
+
+        whole = onnx.EncoderGraph(part, self, self.context(context), start=lengths * 0)
+        return whole(features, feature_width, lengths, extents)
+
+    def onnx_step(
+        self,
+        part: Part,
+        features: Value,
+        feature_width: int,
+        lengths: Value,
+        extents: Value,
+        context: int,
+        start: Value,
+        caches: CacheSource,
+    ) -> tuple[Value, list[Value]]:
+        from sayhear.models.conformer import onnx
+
+        step = onnx.EncoderGraph(part, self, self.context(context), start, caches)
+        return step(features, feature_width, lengths, extents), step.kept

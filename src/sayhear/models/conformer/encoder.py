@@ -12,6 +12,7 @@ from sayhear.models.conformer.attention import Attention
 from sayhear.models.conformer.config import ConformerConfig, Context
 from sayhear.models.conformer.subsampling import Subsampling
 from sayhear.models.conformer.timeline import Step, Timeline
+from sayhear.models.encoders import Encoder, EncoderStep
 from sayhear.nn.batch_norm import BatchNorm
 from sayhear.nn.compiled import Compilable
 from sayhear.nn.conv import Pointwise, along_width, conv
@@ -66,17 +67,16 @@ class _Layer(nn.Module):
         return normed
 
 
-class ConformerEncoder(nn.Module):
+class ConformerEncoder(Encoder):
+    optional_modules = ("input_norm",)  # it has only statistics, which the first training steps gather
+
     def __init__(self, bands: int, config: ConformerConfig) -> None:
-        super().__init__()
-        self.config, self.stride, self.width = config, config.stride, config.output_width or config.width
+        super().__init__(config.output_width or config.width)
+        self.config = config
         self.input_norm = BatchNorm(bands, affine=False) if config.input_norm else None
         self.subsampling, self.input_dropout = Subsampling(bands, config), Dropout(config.input_dropout)
         self.layers = nn.ModuleList(_Layer(config) for _ in range(config.layers))
         self.output = Pointwise(config.width, self.width) if self.width != config.width else nn.Identity()
-
-    def lengths(self, lengths: Tensor) -> Tensor:
-        return self.subsampling.lengths(lengths)
 
     def _chance_to_skip(self, layer: int) -> float:
         config = self.config
@@ -107,7 +107,7 @@ class ConformerEncoder(nn.Module):
             features = features.masked_scatter(real, self.input_norm(features[real[:, :, 0]]))
         elif self.input_norm is not None:
             features = self.input_norm(features)
-        read, timeline = lengths if config.mask_padding else extents, Timeline(self.lengths(lengths))
+        read, timeline = lengths if config.mask_padding else extents, Timeline(config.output_lengths(lengths))
         return self._encode(features, torch.zeros_like(lengths), read, config.context(context or 0), timeline)
 
     def step(
@@ -116,17 +116,13 @@ class ConformerEncoder(nn.Module):
         start: Tensor,
         lengths: Tensor,
         extents: Tensor,
-        context: Context,
+        context: int,
         caches: Sequence[Tensor],
         constants: dict[Hashable, Tensor],
-    ) -> tuple[Tensor, Step]:
-        """The next whole chunks of some streams, each of which has been given `start` encoder frames' worth before.
-
-        A stream's features begin with `subsampling.lead` frames of anything, and its output with `config.delay`.
-        `lengths` and `extents` are as for whole clips, or any larger number until a stream has ended. The step that
-        is returned has the next caches. `constants` saves work, if all steps with this context are given the same one.
-        """
-        timeline = Step(self.lengths(lengths), start, caches, constants)
+    ) -> EncoderStep:
+        config = self.config
+        timeline = Step(config.output_lengths(lengths), start, caches, constants)
         features = features if self.input_norm is None else self.input_norm(features)
-        first, read = start * self.stride - self.subsampling.lead, lengths if self.config.mask_padding else extents
-        return self._encode(features, first, read, context, timeline), timeline
+        first, read = start * config.stride - config.lead_features, lengths if config.mask_padding else extents
+        encoded = self._encode(features, first, read, config.context(context), timeline)
+        return EncoderStep(encoded, timeline.kept, timeline.growing)

@@ -7,17 +7,14 @@ from collections.abc import Callable, Hashable
 import torch
 
 from sayhear.models.conformer import ConformerConfig, Context
-from sayhear.models.framing import halved
+from sayhear.models.encoders import CacheSource
 from sayhear.nn.onnx.graph import Size, Value, concat
 from sayhear.nn.onnx.layers import HIDDEN, Part, conv, glu, image_conv, inside, join_heads, relu, silu, split_heads
-
-# Gives the next cache: so many earlier frames, or all of them for None, each of that shape.
-CacheSource = Callable[[int | None, tuple[int, ...]], Value]
 
 _MOST_FIXED_DISTANCES = 256  # up to so many are projected once, when the graph loads
 
 
-class Encoder:
+class EncoderGraph:
     """One pass. With `caches` it is a step, which follows `start` frames and leaves the next caches in `kept`."""
 
     def __init__(
@@ -58,8 +55,8 @@ class Encoder:
             x = image_conv(x, own["weight"], own["bias"], pads, (2, 2), group=channels // own["weight"].shape[1])
             if stage and config.subsampling == "dw_striding":
                 x = (part / "mixers" / (stage - 1)).linear(x)
-            x, first, read = relu(x), (first + 1) // 2, halved(read, config)
-            bands, channels = halved(bands, config), len(own["weight"])
+            x, first, read = relu(x), (first + 1) // 2, config.halved(read)
+            bands, channels = config.halved(bands), len(own["weight"])
         scale = config.width**0.5 if config.scale_input else 1
         return (part / "project").linear(x.transpose(0, 1, 3, 2).reshape(0, 0, -1), scale)
 
@@ -137,9 +134,8 @@ class Encoder:
         return x + (part / "contract").linear(silu((part / "expand").linear((part / "norm").layer_norm(x))), 0.5)
 
     def __call__(self, features: Value, bands: int, lengths: Value, extents: Value) -> Value:
-        part, config, self._lengths = self._part, self._config, lengths
-        for _ in range(config.stride.bit_length() - 1):
-            self._lengths = halved(self._lengths, config)
+        part, config = self._part, self._config
+        self._lengths: Value = config.output_lengths(lengths)
         features = (part / "input_norm").batch_norm(features) if config.input_norm else features
         x = self._subsampled(features, bands, lengths if config.mask_padding else extents)
         for layer in (part / "layers" / index for index in range(config.layers)):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -23,17 +22,8 @@ class Subsampling(nn.Module):
             nn.Conv2d(channels, channels, 3, 2, groups=channels if separable else 1) for _ in range(stages - 1)
         ]
         self.mixers = nn.ModuleList(Pointwise(channels, channels) for _ in range((stages - 1) * separable))
-        self.project = Pointwise(channels * int(self.lengths(torch.tensor(bands))), config.width)
-        # A causal output needs no frame after its own first, so a stream's steps begin this much earlier.
-        self.lead = (config.stride - 1) * config.causal_subsampling
-
-    def _halved(self, lengths: Tensor) -> Tensor:
-        return (lengths + self._before) // 2
-
-    def lengths(self, lengths: Tensor) -> Tensor:
-        for _ in self.convs:
-            lengths = self._halved(lengths)
-        return lengths
+        self.project = Pointwise(channels * config.output_lengths(bands), config.width)
+        self.config = config
 
     def forward(self, features: Tensor, first: Tensor, lengths: Tensor, timeline: Timeline) -> Tensor:
         """(batch, frames, bands), which begin at the frames `first` of clips of so many."""
@@ -52,7 +42,7 @@ class Subsampling(nn.Module):
                 mixer = self.mixers[stage - 1]
                 assert isinstance(mixer, Pointwise)
                 image = image_conv(image, mixer.weight[:, :, None, None], mixer.bias, (1, 1))
-            first, lengths = (first + 1) // 2, self._halved(lengths)
+            first, lengths = (first + 1) // 2, self.config.halved(lengths)
             # In place on the image itself: on a view of it, the backward pass would copy the largest tensor twice.
             if stage < len(self.convs) - 1:
                 image = masked_relu_(image, inside(first, image.shape[2], lengths)[:, None, :, None].to(image.dtype))

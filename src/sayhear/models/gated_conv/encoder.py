@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import math
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import torch
 import torch.nn.functional as F
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
-from sayhear.base.schema import Config
+from sayhear.models.encoders import Encoder, EncoderConfig
 from sayhear.nn.compiled import Compilable
 from sayhear.nn.conv import KernelSize, TimeConv
 from sayhear.nn.dropout import Dropout, Rate
-from sayhear.nn.padding import frame_mask, strided_lengths
+from sayhear.nn.padding import Count, frame_mask, strided_lengths
+
+if TYPE_CHECKING:
+    from sayhear.nn.onnx.graph import Value
+    from sayhear.nn.onnx.layers import Part
 
 
-class GatedConvConfig(Config):
+class GatedConvConfig(EncoderConfig):
     kind: Literal["gated_conv"] = "gated_conv"
     stem_channels: tuple[PositiveInt, PositiveInt] = (16, 32)
     stride: int = Field(2, gt=0, le=3)
@@ -27,9 +31,28 @@ class GatedConvConfig(Config):
     kernel: KernelSize = 9
     dropout: Rate = 0.0
 
+    training_settings = frozenset({"dropout"})
+
+    def build(self, feature_width: int) -> GatedConvEncoder:
+        return GatedConvEncoder(feature_width, self)
+
+    def output_lengths(self, frames: Count) -> Count:
+        return strided_lengths(frames, self.stride)
+
     @property
-    def rough_size(self) -> int:
+    def subsampling_factor(self) -> int:
+        return self.stride
+
+    @property
+    def approximate_parameters(self) -> int:
         return 3 * self.layers * self.width * self.inner_width
+
+    def onnx_graph(
+        self, part: Part, features: Value, feature_width: int, lengths: Value, extents: Value, context: int
+    ) -> Value:
+        from sayhear.models.gated_conv import onnx
+
+        return onnx.encode(part, self, features, lengths)
 
 
 class _Stem(nn.Module):
@@ -69,21 +92,18 @@ class _Block(Compilable):
         return x + self.dropout(self.project(F.silu(self.conv(value * mask)) * gate))
 
 
-class GatedConvEncoder(nn.Module):
+class GatedConvEncoder(Encoder):
     def __init__(self, bands: int, config: GatedConvConfig) -> None:
-        super().__init__()
-        self.width, self.stride = config.width, config.stride
+        super().__init__(config.width)
+        self.config = config
         self.stem = _Stem(bands, config)
         self.blocks = nn.ModuleList(_Block(config) for _ in range(config.layers))
         self.norm = nn.LayerNorm(config.width)
 
-    def lengths(self, lengths: Tensor) -> Tensor:
-        return strided_lengths(lengths, self.stride)
-
     def forward(self, features: Tensor, lengths: Tensor, extents: Tensor) -> Tensor:
         """(batch, frames, bands) to (batch, frames / stride, width). Nothing past `lengths` is read."""
         x = self.stem(features, frame_mask(lengths, features.shape[1]))
-        mask = frame_mask(self.lengths(lengths), x.shape[1])
+        mask = frame_mask(self.config.output_lengths(lengths), x.shape[1])
         for block in self.blocks:
             x = block(x, mask)
         encoded: Tensor = self.norm(x)

@@ -13,11 +13,11 @@ from torch import Tensor, nn
 
 from sayhear.base.schema import Config
 from sayhear.decode.monotonic import align, gaussian_scores
+from sayhear.models.encoders import require_buildable
 from sayhear.models.glow_tts.encoder import DurationPredictor, DurationsConfig, EncoderConfig, TextEncoder
 from sayhear.models.glow_tts.flow import Flow, FlowConfig
 from sayhear.models.glow_tts.layers import Conv, Width
 from sayhear.models.glow_tts.transformer import TransformerConfig
-from sayhear.models.sizes import require_buildable
 from sayhear.nn.padding import frame_mask
 from sayhear.nn.spectrogram import Spectrogram, SpectrogramConfig
 

@@ -1,1 +1,5 @@
 """The Jasper family."""
+
+from sayhear.models.jasper.encoder import JasperConfig
+
+__all__ = ["JasperConfig"]

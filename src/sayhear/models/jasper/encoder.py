@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import torch
 import torch.nn.functional as F
@@ -13,12 +13,18 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from sayhear.base.schema import Config
+from sayhear.models.encoders import Encoder, EncoderConfig
 from sayhear.nn.batch_norm import BatchNorm
 from sayhear.nn.compiled import Compilable
 from sayhear.nn.conv import KernelSize, TimeConv
 from sayhear.nn.dropout import Dropout, Rate
 from sayhear.nn.init import InitMode, initialize
-from sayhear.nn.padding import frame_mask, masked_relu_, strided_lengths
+from sayhear.nn.padding import Count, frame_mask, masked_relu_, strided_lengths
+
+if TYPE_CHECKING:
+    from sayhear.nn.onnx.graph import Value
+    from sayhear.nn.onnx.layers import Part
+
 
 # Each maps zero to zero, so padding that is zeroed before an activation stays zero.
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -64,8 +70,13 @@ class BlockConfig(Config):
     def strides(self) -> list[int]:
         return [1 if self.stride_last else self.stride] * (self.repeat - 1) + [self.stride]
 
+    @property
+    def projection(self) -> BlockConfig:
+        """The settings of the layer that a residual input passes through."""
+        return BlockConfig(channels=self.channels)
 
-class JasperConfig(Config):
+
+class JasperConfig(EncoderConfig):
     kind: Literal["jasper"] = "jasper"
     blocks: tuple[BlockConfig, ...] = Field(min_length=1, max_length=500)
     activation: Literal["relu", "hardtanh", "selu", "silu", "gelu", "identity"] = "relu"
@@ -74,11 +85,24 @@ class JasperConfig(Config):
     mask_padding: bool = True
     init: InitMode = "xavier_uniform"
 
+    training_settings = frozenset({"dropout", "init"})
+
+    def build(self, feature_width: int) -> JasperEncoder:
+        return JasperEncoder(feature_width, self)
+
+    def output_lengths(self, frames: Count) -> Count:
+        return strided_lengths(frames, self.subsampling_factor)
+
     @property
-    def rough_size(self) -> int:
+    def subsampling_factor(self) -> int:
+        return math.prod(stride for block in self.blocks for stride in block.strides)
+
+    @property
+    def approximate_parameters(self) -> int:
         return sum(b.repeat * b.channels**2 * (1 if b.separable else b.kernel) // b.groups for b in self.blocks)
 
-    def check(self, inputs: int) -> None:
+    def check_feature_width(self, width: int) -> None:
+        inputs = width
         for index, block in enumerate(self.blocks):
             widths = {inputs, block.channels}
             for what, parts, sizes in (
@@ -89,6 +113,13 @@ class JasperConfig(Config):
                 if parts and (uneven := [size for size in sizes if size % parts]):
                     raise ValueError(f"block {index}: {parts} {what} do not divide {uneven[0]} channels; change one")
             inputs = block.channels
+
+    def onnx_graph(
+        self, part: Part, features: Value, feature_width: int, lengths: Value, extents: Value, context: int
+    ) -> Value:
+        from sayhear.models.jasper import onnx
+
+        return onnx.encode(part, self, features, lengths, extents)
 
 
 @dataclass(frozen=True)
@@ -197,7 +228,7 @@ class _Block(Compilable):
             if block.squeeze_ratio
             else None
         )
-        projection = BlockConfig(channels=block.channels)
+        projection = block.projection
         self.residuals = nn.ModuleList(_Layer(channels, projection, stride, config) for channels, stride in shortcuts)
 
     def forward(self, x: Tensor, shortcuts: list[Tensor], frames: _Frames) -> tuple[Tensor, _Frames]:
@@ -218,9 +249,9 @@ class _Block(Compilable):
         return self.dropout(ACTIVATIONS[self.activation](x * frames.visible))
 
 
-class JasperEncoder(nn.Module):
+class JasperEncoder(Encoder):
     def __init__(self, inputs: int, config: JasperConfig) -> None:
-        super().__init__()
+        super().__init__(config.blocks[-1].channels)
         self.config = config
         self.blocks = nn.ModuleList()
         self.sources: list[list[int]] = []  # for each block, the blocks whose inputs are its shortcuts
@@ -234,13 +265,9 @@ class JasperEncoder(nn.Module):
             rates.append(rates[-1] * math.prod(block.strides))
             shortcuts = [(widths[source], rates[-1] // rates[source]) for source in self.sources[-1]]
             self.blocks.append(_Block(widths[index], block, shortcuts, config))
-        self.width, self.stride = widths[-1], rates[-1]
         for module in self.modules():
             if isinstance(module, TimeConv | nn.Linear):
                 initialize(module.weight, config.init)
-
-    def lengths(self, lengths: Tensor) -> Tensor:
-        return strided_lengths(lengths, self.stride)
 
     def forward(self, features: Tensor, lengths: Tensor, extents: Tensor) -> Tensor:
         """(batch, frames, features) to (batch, frames / stride, width)."""

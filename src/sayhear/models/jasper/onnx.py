@@ -62,8 +62,7 @@ def encode(part: Part, config: JasperConfig, features: Value, lengths: Value, ex
             x = x if config.mask_padding else x * masks.valid
         shortcuts = {"none": [], "input": inputs[-1:], "oldest": inputs[:1], "dense": inputs}[block.residual]
         for number, (shortcut, since) in enumerate(shortcuts):
-            projection = BlockConfig(channels=block.channels)
-            added = _layer(own / "residuals" / number, shortcut, projection, rate // since, masks, config)
+            added = _layer(own / "residuals" / number, shortcut, block.projection, rate // since, masks, config)
             x = x + added if block.combine == "add" else x.at_least(added)
         x = activate(x * masks.visible)
     return x

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from sayhear.base.schema import Config
 from sayhear.nn.conv import along_width
 from sayhear.nn.dropout import Dropout, Rate
-from sayhear.nn.padding import frame_mask
+from sayhear.nn.padding import Count, at_least, frame_mask
 
 _Sizes = Annotated[tuple[Annotated[int, Field(gt=0, le=16384)], ...], Field(min_length=1, max_length=32)]
 # The first layer's output is a hundred times the audio's size. A CPU is quickest on about this many values at once.
@@ -61,9 +61,17 @@ class WaveformConfig(Config):
         return 1 + sum((kernel - 1) * math.prod(self.strides[:index]) for index, kernel in enumerate(self.kernels))
 
     @property
-    def rough_size(self) -> int:
+    def approximate_parameters(self) -> int:
         layers = zip(itertools.pairwise((1, *self.channels)), self.kernels, strict=True)
         return sum(inputs * outputs * kernel for (inputs, outputs), kernel in layers)
+
+    def lengths(self, samples: Count) -> Count:
+        """The valid frames of a clip of so many samples. Even the shortest clip gets one."""
+        return at_least(samples - self.reach_samples, 0) // self.hop_samples + 1
+
+    def extents(self, samples: Count) -> Count:
+        """The same as `lengths`, because these features add no padding."""
+        return self.lengths(samples)
 
 
 @torch.no_grad()
@@ -111,15 +119,8 @@ class WaveformFeatures(nn.Module):
             self.convs.requires_grad_(False)
             self.conv_norms.requires_grad_(False)
 
-    def lengths(self, samples: Tensor) -> Tensor:
-        """Valid frames for each count of samples. Even the shortest clip gets one."""
-        return (samples - self.config.reach_samples).clamp(min=0) // self.config.hop_samples + 1
-
-    def extents(self, samples: Tensor) -> Tensor:
-        return self.lengths(samples)
-
     def forward(self, audio: Tensor, samples: Tensor) -> tuple[Tensor, Tensor]:
-        return self.project(self.normed(self.convolve(audio, samples))), self.lengths(samples)
+        return self.project(self.normed(self.convolve(audio, samples))), self.config.lengths(samples)
 
     def convolve(self, audio: Tensor, samples: Tensor) -> Tensor:
         """The last convolution's (batch, frames, channels), in float32 and zero past each clip's end."""
@@ -134,7 +135,7 @@ class WaveformFeatures(nn.Module):
         samples = samples.clamp(min=config.reach_samples)
 
         x = self._in_parts(audio, samples) if audio.device.type == "cpu" else self._layers(audio, samples)
-        x = x * frame_mask(self.lengths(samples), x.shape[1])
+        x = x * frame_mask(self.config.lengths(samples), x.shape[1])
         if x.requires_grad and config.gradient_scale != 1:
             x = torch.lerp(x.detach(), x, config.gradient_scale)
         return x

@@ -8,11 +8,13 @@ import torch
 from pydantic import model_validator
 from torch import nn
 
+from sayhear.base.errors import SayhearError
 from sayhear.base.schema import Config
-from sayhear.models.sizes import require_buildable, require_same_width
+from sayhear.models.encoders import EncoderConfig, require_buildable
 from sayhear.models.wav2vec2.extractor import WaveformConfig, WaveformFeatures
 from sayhear.models.wav2vec2.quantizer import Quantizer, QuantizerConfig
 from sayhear.models.wav2vec2.transformer import TransformerConfig, TransformerEncoder
+from sayhear.nn.mel import MelConfig
 
 
 class PretrainedConfig(Config):
@@ -22,9 +24,21 @@ class PretrainedConfig(Config):
 
     @model_validator(mode="after")
     def _widths_fit(self) -> Self:
-        require_buildable(self.features.rough_size + self.encoder.rough_size)
-        require_same_width(self.features.width, self.encoder.width)
+        require_buildable(self.features.approximate_parameters + self.encoder.approximate_parameters)
+        self.encoder.check_feature_width(self.features.width)
         return self
+
+
+def pretrainable(
+    features: MelConfig | WaveformConfig, encoder: EncoderConfig, source: object
+) -> tuple[WaveformConfig, TransformerConfig]:
+    """The given parts of a model, which must be those of wav2vec 2.0."""
+    if not isinstance(features, WaveformConfig) or not isinstance(encoder, TransformerConfig):
+        raise SayhearError(
+            f"{source}: has {features.kind} features and a {encoder.kind} encoder; "
+            "pre-training needs waveform features and a transformer"
+        )
+    return features, encoder
 
 
 class PretrainedModel(nn.Module):

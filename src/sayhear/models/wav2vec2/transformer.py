@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import torch
 import torch.nn.functional as F
@@ -10,17 +10,22 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from sayhear.base.schema import Config
+from sayhear.models.encoders import Encoder, EncoderConfig
 from sayhear.nn.compiled import Compilable
 from sayhear.nn.conv import Pointwise, along_width
 from sayhear.nn.dropout import BATCH_DRAWS, Dropout, Rate
-from sayhear.nn.padding import frame_mask
+from sayhear.nn.padding import Count, frame_mask
+
+if TYPE_CHECKING:
+    from sayhear.nn.onnx.graph import Value
+    from sayhear.nn.onnx.layers import Part
+
 
 # Which keys a padded batch's queries may see, or the lengths of clips that lie end to end in one row.
 _Clips = Tensor | list[int]
 
 
-class TransformerConfig(Config):
+class TransformerConfig(EncoderConfig):
     kind: Literal["transformer"] = "transformer"
     width: int = Field(768, gt=0, le=16384)
     inner_width: int = Field(3072, gt=0, le=131072)
@@ -40,6 +45,11 @@ class TransformerConfig(Config):
     layer_drop: Rate = 0.0
     checkpointing: bool = False  # recompute each layer in the backward pass, to save memory
 
+    training_settings = frozenset(
+        {"dropout", "position_dropout", "feed_forward_dropout", "attention_dropout", "activation_dropout"}
+        | {"layer_drop", "checkpointing"}
+    )
+
     @model_validator(mode="after")
     def _divisible(self) -> Self:
         for name, count in (("attention heads", self.heads), ("groups for positions", self.position_groups)):
@@ -47,10 +57,31 @@ class TransformerConfig(Config):
                 raise ValueError(f"a width of {self.width} cannot be shared among {count} {name}; change one")
         return self
 
+    def build(self, feature_width: int) -> TransformerEncoder:
+        return TransformerEncoder(self)
+
+    def output_lengths(self, frames: Count) -> Count:
+        return frames
+
     @property
-    def rough_size(self) -> int:
+    def subsampling_factor(self) -> int:
+        return 1
+
+    @property
+    def required_feature_width(self) -> int:
+        return self.width
+
+    @property
+    def approximate_parameters(self) -> int:
         positions = self.width * self.position_kernel // self.position_groups
         return self.width * (positions + self.layers * (4 * self.width + 2 * self.inner_width))
+
+    def onnx_graph(
+        self, part: Part, features: Value, feature_width: int, lengths: Value, extents: Value, context: int
+    ) -> Value:
+        from sayhear.models.wav2vec2 import onnx
+
+        return onnx.encode(part, self, features, lengths)
 
 
 def _linear(inputs: int, outputs: int) -> nn.Linear:
@@ -121,19 +152,14 @@ class _Layer(Compilable):
         return normed
 
 
-class TransformerEncoder(nn.Module):
-    stride = 1
-
+class TransformerEncoder(Encoder):
     def __init__(self, config: TransformerConfig) -> None:
-        super().__init__()
+        super().__init__(config.width)
         self.position_dropout = Dropout(config.dropout if (rate := config.position_dropout) is None else rate)
-        self.config, self.width = config, config.width
+        self.config = config
         self.positions = _Positions(config)
         self.norm = nn.LayerNorm(config.width, config.norm_eps)  # last under `norm_first`, and otherwise first
         self.layers = nn.ModuleList(_Layer(config) for _ in range(config.layers))
-
-    def lengths(self, lengths: Tensor) -> Tensor:
-        return lengths
 
     def forward(self, features: Tensor, lengths: Tensor, extents: Tensor) -> Tensor:
         """(batch, frames, width) to the same. Nothing past `lengths` is read."""

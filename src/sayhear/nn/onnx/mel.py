@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from sayhear.models.framing import edge_samples, lead_in_samples
 from sayhear.nn.mel import MelConfig
 from sayhear.nn.onnx.graph import Array, Graph, Value, concat
 from sayhear.nn.onnx.layers import Part, frame_mask, inside, windows
@@ -31,14 +30,14 @@ def _extended(x: Value, places: Value, samples: Value, config: MelConfig) -> Val
     """With each clip's padding at its own two ends."""
     if config.pad_mode == "zeros":
         return x
-    last, edge = (samples[:, None] - 1).at_least(0), edge_samples(config)
+    last, edge = (samples[:, None] - 1).at_least(0), config.edge_samples
     mirrored = last - (places % (2 * last).at_least(1) - last).op("Abs")
     columns = (mirrored - places[:, :1]).at_least(0).at_most(x.size(1) - 1)
     return x.op("GatherElements", columns, axis=1) * inside(places + edge, samples + 2 * edge).to()
 
 
 def _prepared(audio: Value, places: Value, samples: Value, config: MelConfig) -> Value:
-    real, edge = inside(places, samples).to(), edge_samples(config)
+    real, edge = inside(places, samples).to(), config.edge_samples
     x = audio * real if config.centered else _extended(audio * real, places, samples, config)
     if config.preemphasis:
         x = x - config.preemphasis * x[:, :-1].pad(None, (1, 0))
@@ -50,9 +49,9 @@ def _prepared(audio: Value, places: Value, samples: Value, config: MelConfig) ->
 
 def band_energies(part: Part, config: MelConfig, audio: Value, first: Value, count: Value, samples: Value) -> Value:
     """`count` frames from each clip's frame `first`. `audio` begins `lead_in_samples` before that frame's own time."""
-    hop, size, lead_in = config.hop_samples, config.fft_samples, lead_in_samples(config)
+    hop, size, lead_in = config.hop_samples, config.fft_samples, config.lead_in_samples
     rows, spare = -(-config.window_samples // hop), (size - config.window_samples) // 2
-    skipped, length = lead_in - edge_samples(config) + spare, (count + rows - 1) * hop
+    skipped, length = lead_in - config.edge_samples + spare, (count + rows - 1) * hop
     audio = audio.pad(None, (0, (length + skipped - audio.size(1)).at_least(0)))
     places = (first * hop - lead_in)[:, None] + audio.graph.arange(audio.size(1))
     x = _prepared(audio, places, samples, config)[:, skipped : length + skipped]

@@ -8,15 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from sayhear.models import framing
-from sayhear.models.conformer import ConformerConfig
-from sayhear.models.conformer import onnx as conformer
 from sayhear.models.ctc import CtcConfig, CtcModel
 from sayhear.models.framing import step_layout, why_not_exact
-from sayhear.models.gated_conv import onnx as gated_conv
-from sayhear.models.gated_conv.encoder import GatedConvConfig
-from sayhear.models.jasper import onnx as jasper
-from sayhear.models.jasper.encoder import JasperConfig
-from sayhear.models.wav2vec2 import TransformerConfig
 from sayhear.models.wav2vec2 import onnx as wav2vec2
 from sayhear.nn.mel import MelConfig
 from sayhear.nn.onnx.graph import Graph, Value, WeightsFile
@@ -28,16 +21,7 @@ from sayhear.text.tokenizers import Tokenizer
 
 
 def encode(part: Part, config: CtcConfig, features: Value, lengths: Value, extents: Value, context: int) -> Value:
-    match encoder := config.encoder:
-        case JasperConfig():
-            return jasper.encode(part / "encoder", encoder, features, lengths, extents)
-        case GatedConvConfig():
-            return gated_conv.encode(part / "encoder", encoder, features, lengths)
-        case TransformerConfig():
-            return wav2vec2.encode(part / "encoder", encoder, features, lengths)
-        case ConformerConfig():
-            whole = conformer.Encoder(part / "encoder", encoder, encoder.context(context), lengths * 0)
-            return whole(features, config.features.width, lengths, extents)
+    return config.encoder.onnx_graph(part / "encoder", features, config.features.width, lengths, extents, context)
 
 
 def classify(part: Part, config: CtcConfig, encoded: Value, order: Sequence[int]) -> Value:
@@ -48,11 +32,11 @@ def classify(part: Part, config: CtcConfig, encoded: Value, order: Sequence[int]
 def _whole(graph: Graph, part: Part, model: CtcModel, context: int) -> None:
     config, front = model.config, model.config.features
     audio, samples = graph.input("audio", ("batch", "samples")), graph.input("lengths", ("batch",), np.int64)
-    lengths, extents = framing.feature_lengths(samples, front), framing.feature_extents(samples, front)
+    lengths, extents = front.lengths(samples), front.extents(samples)
     if isinstance(front, MelConfig):
         count, led_in = (
-            framing.feature_extents(audio.size(1), front),
-            audio.pad(None, (framing.lead_in_samples(front), 0)),
+            front.extents(audio.size(1)),
+            audio.pad(None, (front.lead_in_samples, 0)),
         )
         energies = band_energies(part / "features", front, led_in, samples * 0, count, samples)
         features = features_of(energies, front, lengths)
@@ -66,7 +50,7 @@ def _whole(graph: Graph, part: Part, model: CtcModel, context: int) -> None:
 
 def _step(graph: Graph, part: Part, model: CtcModel, context: int) -> None:
     config, front, encoder = model.config, model.config.features, model.config.encoder
-    assert isinstance(front, MelConfig) and isinstance(encoder, ConformerConfig)
+    assert isinstance(front, MelConfig)
     audio, layout = graph.input("audio", ("batch", "samples")), step_layout(config, context)
     start, samples = (graph.input(name, ("batch",), np.int64) for name in ("start", "lengths"))
     shapes: list[tuple[int | str, ...]] = []
@@ -76,15 +60,17 @@ def _step(graph: Graph, part: Part, model: CtcModel, context: int) -> None:
         return graph.input(f"state_{len(shapes) - 1}", shapes[-1])
 
     count = (audio.size(1) - layout.overlap_samples) // front.hop_samples
-    first, lengths = start * encoder.stride - framing.lead_frames(encoder), framing.feature_lengths(samples, front)
+    first = start * encoder.subsampling_factor - framing.stream_timing(config, context).lead_features
+    lengths, extents = front.lengths(samples), front.extents(samples)
     features = features_of(
         band_energies(part / "features", front, audio, first, count, samples), front, lengths - first
     )
-    step = conformer.Encoder(part / "encoder", encoder, encoder.context(context), start, cache)
-    encoded = step(features, front.width, lengths, framing.feature_extents(samples, front))
+    encoded, caches = encoder.onnx_step(
+        part / "encoder", features, front.width, lengths, extents, context, start, cache
+    )
     graph.output("log_probs", classify(part, config, encoded, model.class_order), ("batch", "frames", model.blank + 1))
     graph.output("frame_lengths", framing.output_lengths(samples, config), ("batch",))
-    for index, (kept, (batch, frames, *shape)) in enumerate(zip(step.kept, shapes, strict=True)):
+    for index, (kept, (batch, frames, *shape)) in enumerate(zip(caches, shapes, strict=True)):
         graph.output(
             f"next_state_{index}", kept, (batch, frames if isinstance(frames, int) else f"next_{frames}", *shape)
         )

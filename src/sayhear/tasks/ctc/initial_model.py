@@ -10,8 +10,8 @@ from sayhear.models.wav2vec2 import (
     PretrainedConfig,
     PretrainedModel,
     QuantizerConfig,
-    TransformerConfig,
     WaveformConfig,
+    pretrainable,
 )
 from sayhear.nn.mel import MelConfig
 from sayhear.nn.weights import misfits
@@ -23,7 +23,6 @@ from sayhear.tasks.recipe import Recipe, differences
 from sayhear.text.tokenizers import Tokenizer
 
 _TRAINING_ONLY = {"dither", "narrowband_prob", "narrowband_hz", "dropout", "gradient_scale", "init"}
-_HARMLESS_TO_WEIGHTS = ("dropout", "init", "layer_drop", "checkpointing")
 
 
 def _changed(old: CtcConfig, loaded: LoadedRecipe[Recipe]) -> CtcConfig:
@@ -53,7 +52,7 @@ def _config_after(old_model: Model, loaded: LoadedRecipe[Recipe], notes: list[st
     if isinstance(old, PretrainedConfig):
         old = CtcConfig(features=old.features, encoder=old.encoder)
     new = loaded.recipe.model or _changed(old, loaded)
-    if new.features.width != old.features.width and isinstance(new.encoder, TransformerConfig):
+    if new.features.width != old.features.width and new.encoder.required_feature_width is not None:
         raise _misfit(loaded, f"its features are {old.features.width} wide, not {new.features.width}")
     features = old.features
     if new.features.kind == features.kind:
@@ -68,14 +67,15 @@ def _config_after(old_model: Model, loaded: LoadedRecipe[Recipe], notes: list[st
     if changed := differences(new.features.model_dump(), features.model_dump()):
         notes.append(f"--init: its features are used in place of the recipe's: {', '.join(changed)}")
     changed = differences(old.encoder.model_dump(), new.encoder.model_dump())
-    if changed := [change for change in changed if not change.split()[0].endswith(_HARMLESS_TO_WEIGHTS)]:
+    harmless = old.encoder.training_settings | new.encoder.training_settings
+    if changed := [change for change in changed if change.split()[0].split(".")[-1] not in harmless]:
         notes.append(f"--init: the recipe changes its encoder: {', '.join(changed[:8])}")
     return new.model_copy(update={"features": features, "blank_position": old.blank_position})
 
 
 def _carry_network(old: Model, new: Model, loaded: LoadedRecipe[Recipe]) -> None:
-    # A Conformer's `input_norm` may be new: it has only statistics, which the first steps gather.
-    fresh = {name: tensor for name, tensor in new.encoder.state_dict().items() if name.startswith("input_norm.")}
+    optional = tuple(f"{module}." for module in new.encoder.optional_modules)
+    fresh = {name: tensor for name, tensor in new.encoder.state_dict().items() if name.startswith(optional)}
     if faults := misfits(weights := fresh | old.encoder.state_dict(), new.encoder.state_dict()):
         raise _misfit(loaded, faults)
     new.features.load_state_dict(new.features.state_dict() | old.features.state_dict())  # a mask may be new
@@ -118,24 +118,15 @@ def initial_model(loaded: LoadedRecipe[Recipe], corpus: Corpus) -> tuple[CtcMode
     return model, tokenizer, notes
 
 
-def _wav2vec2_parts(config: CtcConfig | PretrainedConfig, source: object) -> tuple[WaveformConfig, TransformerConfig]:
-    if not isinstance(config.features, WaveformConfig) or not isinstance(config.encoder, TransformerConfig):
-        raise SayhearError(
-            f"{source}: has {config.features.kind} features and a {config.encoder.kind} encoder; "
-            "pre-training needs waveform features and a transformer"
-        )
-    return config.features, config.encoder
-
-
 def model_to_pretrain(loaded: LoadedRecipe[Recipe]) -> tuple[PretrainedModel, list[str]]:
     """A new model, or that of `--init` with its quantiser if it has the one asked for; and notes on it."""
     recipe, notes = loaded.recipe, list[str]()
     old = None if recipe.init is None else open_stored(recipe.init)[0]
     if old is not None:
-        _wav2vec2_parts(old.config, recipe.init)
+        pretrainable(old.config.features, old.config.encoder, recipe.init)
     config = recipe.model if old is None else _config_after(old, loaded, notes)
     assert config is not None
-    features, encoder = _wav2vec2_parts(config, loaded.source)
+    features, encoder = pretrainable(config.features, config.encoder, loaded.source)
     if features.gradient_scale == 0:
         notes.append("the convolutions are frozen; model.features.gradient_scale=0.1 trains them")
     trained = old.quantizer if isinstance(old, PretrainedModel) else None

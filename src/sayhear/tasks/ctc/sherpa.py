@@ -13,8 +13,6 @@ import numpy as np
 
 from sayhear.base.errors import SayhearError, error_list
 from sayhear.models import framing
-from sayhear.models.conformer import ConformerConfig
-from sayhear.models.conformer import onnx as conformer
 from sayhear.models.ctc import CtcModel
 from sayhear.nn.mel import MelConfig, MelFeatures
 from sayhear.nn.onnx.graph import Array, Graph, Value, concat
@@ -107,8 +105,10 @@ def _step(graph: Graph, part: Part, model: CtcModel, config: MelConfig, context:
     One array holds all of the encoder's caches, the other the features that a step begins early with.
     """
     encoder = model.config.encoder
-    assert isinstance(encoder, ConformerConfig)
-    layout, lead = framing.step_layout(model.config, context), framing.lead_frames(encoder)
+    layout, lead = (
+        framing.step_layout(model.config, context),
+        framing.stream_timing(model.config, context).lead_features,
+    )
     frames = layout.chunk_frames * round(model.frame_seconds * 100)
     given = graph.input("audio_signal", ("batch", config.bands, frames))
     counts = graph.input("length", ("batch",), np.int64)
@@ -125,15 +125,15 @@ def _step(graph: Graph, part: Part, model: CtcModel, config: MelConfig, context:
     endless = counts * 0 + _NOT_ENDED
     new = features_of(_energies(given, model, config, streamed=True), config, endless)
     features = concat([earlier.squeeze(1), new], 1)
-    step = conformer.Encoder(part / "encoder", encoder, encoder.context(context), start, cache)
-    encoded = step(features[:, 1 : 1 + layout.chunk_frames * encoder.stride], config.width, endless, endless)
+    chunk = features[:, 1 : 1 + layout.chunk_frames * encoder.subsampling_factor]
+    encoded, caches = encoder.onnx_step(part / "encoder", chunk, config.width, endless, endless, context, start, cache)
     log_probs = classify(part, model.config, encoded, range(model.blank + 1))
     if layout.delay_frames:
         begun = (start[:, None] + np.arange(layout.chunk_frames) >= layout.delay_frames)[:, :, None]
         log_probs = log_probs.where(begun, np.r_[np.full(model.blank, -100.0), 0])
     graph.output("logprobs", log_probs, ("batch", layout.chunk_frames, model.blank + 1))
     graph.output("encoded_lengths", counts * 0 + layout.chunk_frames, ("batch",))
-    kept = concat([own.reshape(0, 1, 1, -1) for own in step.kept], 3)
+    kept = concat([own.reshape(0, 1, 1, -1) for own in caches], 3)
     graph.output("cache_last_channel_next", kept, ("batch", 1, 1, size))
     graph.output("cache_last_time_next", features[:, None, -lead - 1 :], ("batch", 1, lead + 1, config.width))
     graph.output("cache_last_channel_next_len", start + layout.chunk_frames, ("batch",))
@@ -155,10 +155,11 @@ def _tokens(tokenizer: Tokenizer, source: object) -> str:
 
 def streaming_contexts(model: CtcModel) -> list[int]:
     """Those whose caches have a fixed size."""
-    if not isinstance(encoder := model.config.encoder, ConformerConfig):
-        return []
-    exact = (index for index in range(len(encoder.contexts)) if not framing.why_not_exact(model.config, index))
-    return [index for index in exact if encoder.context(index).left is not None]
+    return [
+        index
+        for index, timing in enumerate(model.config.encoder.stream_timings)
+        if timing and timing.history is not None and not framing.why_not_exact(model.config, index)
+    ]
 
 
 def write_sherpa(folder: Path, model: CtcModel, tokenizer: Tokenizer, int8: bool, source: object) -> list[str]:

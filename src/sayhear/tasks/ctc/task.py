@@ -98,7 +98,7 @@ class CtcTask(Task[Batch]):
         if self._augment != SpecAugmentConfig():
             features = spec_augment(features, frames, self._augment, model.feature_seconds)
         if self._masking.time_prob or self._masking.channel_prob:
-            rng, lengths = step_rng(), model.features.lengths(torch.from_numpy(batch.audio.lengths)).tolist()
+            rng, lengths = step_rng(), model.config.features.lengths(torch.from_numpy(batch.audio.lengths)).tolist()
             times = time_spans(lengths, features.shape[1], self._masking, rng)
             features = hide(features, times, model.features.mask, self._masking, rng)
         return features

@@ -129,7 +129,7 @@ class ContrastiveTask(Task[Batch]):
         save_model(folder, self.model, None)
 
     def _drawn_terms(self, batch: Batch, temperature: float, rng: np.random.Generator) -> Terms:
-        frames = self.model.features.lengths(torch.from_numpy(batch.audio.lengths)).tolist()
+        frames = self.model.config.features.lengths(torch.from_numpy(batch.audio.lengths)).tolist()
         masked = time_spans(frames, max(frames), self._masking, rng)
         masked[0, 0] |= not masked.any()  # a batch of very short clips still needs a frame to score
         negatives = draw_negatives(masked, self._config.negatives, rng)
@@ -146,7 +146,7 @@ class ContrastiveTask(Task[Batch]):
     ) -> Terms:
         """The loss for a (batch, frames) mask and negatives as `draw_negatives` gives them."""
         model, config, device = self.model, self._config, audio.device
-        convolved, frames = model.features.convolve(audio, samples), model.features.lengths(samples)
+        convolved, frames = model.features.convolve(audio, samples), model.config.features.lengths(samples)
         normed = model.features.normed(convolved)
         masking = self._masking if model.training else MaskingConfig()
         encoded = model.encoder(

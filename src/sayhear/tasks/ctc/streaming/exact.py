@@ -11,7 +11,6 @@ from torch import Tensor
 
 from sayhear.base.results import StreamInfo
 from sayhear.models import framing
-from sayhear.models.conformer import ConformerConfig
 from sayhear.nn.mel import MelConfig
 from sayhear.tasks.ctc.networks import CtcNetwork
 from sayhear.tasks.ctc.streaming.track import LogProbs, Track
@@ -28,20 +27,20 @@ class Stepped(NamedTuple):
 
 class CachedEngine(ABC):
     def __init__(self, model: CtcNetwork, context: int) -> None:
-        config, mel = model.config.encoder, model.config.features
-        assert isinstance(config, ConformerConfig) and isinstance(mel, MelConfig)
-        self._config, self._context = model.config, config.context(context)
-        self._stride, self._lead, self._after = config.stride, framing.lead_frames(config), framing.final_samples(mel)
-        self._delay = config.delay(self._context) or 0
+        mel, timing = model.config.features, framing.stream_timing(model.config, context)
+        assert isinstance(mel, MelConfig)
+        self._config, self._context, self._timing = model.config, context, timing
+        self._stride, self._lead = model.config.encoder.subsampling_factor, timing.lead_features
+        self._delay, self._after = timing.delay, mel.final_samples
         frame_ms = 1000 * model.frame_seconds
         self.info = StreamInfo(
             exact=True,
             reason=None,
-            look_ahead_ms=round((config.look_ahead(self._context) or 0) * frame_ms, 3),
-            chunk_ms=round(self._context.chunk * frame_ms, 3),
-            latency_ms=round((self._context.chunk + self._delay) * frame_ms + 1000 * self._after / mel.sample_rate, 3),
-            history_ms=None if self._context.left is None else round(self._context.left * frame_ms, 3),
-            cache_aware=config.cache_aware(self._context),
+            look_ahead_ms=round(timing.look_ahead * frame_ms, 3),
+            chunk_ms=round(timing.chunk * frame_ms, 3),
+            latency_ms=round((timing.chunk + timing.delay) * frame_ms + 1000 * self._after / mel.sample_rate, 3),
+            history_ms=None if timing.history is None else round(timing.history * frame_ms, 3),
+            cache_aware=timing.cache_aware,
         )
 
     @abstractmethod
@@ -54,7 +53,7 @@ class CachedEngine(ABC):
 
     def _waiting(self, track: Track) -> int:
         """The frames, in whole chunks, that the track can be moved on by."""
-        chunk = self._context.chunk
+        chunk = self._timing.chunk
         if track.ended:
             return -((track.taken - self._end(track) - self._delay) // chunk) * chunk if track.samples else 0
         final = (track.samples - self._after) // self._config.features.hop_samples + 1
@@ -79,7 +78,7 @@ class CachedEngine(ABC):
 
     @torch.inference_mode()
     def step(self, tracks: Sequence[Track]) -> list[LogProbs]:
-        chunk = self._context.chunk
+        chunk = self._timing.chunk
         # Few sizes of step keep the shapes that kernels and constants are made for few.
         chunks = min(*map(self._waiting, tracks), max(_FRAMES_AT_ONCE, chunk)) // chunk
         frames = chunk << (chunks.bit_length() - 1)

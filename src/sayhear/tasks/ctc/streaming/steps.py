@@ -10,7 +10,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sayhear.models import framing
-from sayhear.models.conformer import ConformerEncoder
 from sayhear.models.ctc import CtcModel
 from sayhear.nn.mel import MelFeatures
 from sayhear.tasks.ctc.exported import ExportedCtc
@@ -21,9 +20,9 @@ from sayhear.tasks.ctc.streaming.track import Track, padded
 class TorchEngine(CachedEngine):
     def __init__(self, model: CtcModel, context: int) -> None:
         super().__init__(model, context)
-        assert isinstance(model.encoder, ConformerEncoder) and isinstance(model.features, MelFeatures)
+        assert isinstance(model.features, MelFeatures)
         self._model, self._encoder, self._features = model, model.encoder, model.features
-        self._frames_before = model.features.edge_samples // model.features.config.hop_samples + 1
+        self._frames_before = model.features.config.edge_samples // model.features.config.hop_samples + 1
         self._constants: dict[Hashable, Tensor] = {}
 
     def _ends(self, track: Track) -> tuple[int, int]:
@@ -31,13 +30,13 @@ class TorchEngine(CachedEngine):
         if not track.ended:
             return NOT_ENDED, NOT_ENDED
         config = self._features.config
-        return framing.feature_lengths(track.samples, config), framing.feature_extents(track.samples, config)
+        return config.lengths(track.samples), config.extents(track.samples)
 
     def _features_of(self, tracks: Sequence[Track], count: int) -> Tensor:
         """The offline extractor runs on a little more than a step's samples. Frames at the cuts are dropped."""
         config, clips, skips = self._features.config, [], []
         for track in tracks:
-            first = track.taken * self._encoder.stride - self._lead
+            first = track.taken * self._stride - self._lead
             known = min(first, self._ends(track)[0] - 1)
             origin = max(known - self._frames_before, 0)
             clips.append(
@@ -53,10 +52,10 @@ class TorchEngine(CachedEngine):
     def _compute(self, tracks: Sequence[Track], frames: int, caches: list[Tensor]) -> Stepped:
         places = [(track.taken, *self._ends(track)) for track in tracks]
         start, lengths, extents = torch.tensor(places, device=self._model.device).T
-        features = self._features_of(tracks, frames * self._encoder.stride)
-        constants = {} if self._context.left is None else self._constants  # without a limit, no shape comes twice
-        encoded, step = self._encoder.step(features, start, lengths, extents, self._context, caches, constants)
-        return Stepped(self._model.classify(encoded).cpu().numpy(), step.kept, step.growing)
+        features = self._features_of(tracks, frames * self._stride)
+        constants = {} if self._timing.history is None else self._constants  # without a limit, no shape comes twice
+        step = self._encoder.step(features, start, lengths, extents, self._context, caches, constants)
+        return Stepped(self._model.classify(step.encoded).cpu().numpy(), step.caches, step.growing)
 
 
 class ExportedEngine(CachedEngine):
