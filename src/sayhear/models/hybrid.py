@@ -47,19 +47,20 @@ class TransitionsConfig(Config):
         states = {phone: topology.states for topology in self.topologies for phone in topology.phones}
         rows = [(0, 0, 0, False, False)]
         for phone, state, pdf, loop_pdf in self.tuples:
-            if state >= len(own := states.get(phone, ())):
+            phone_states = states.get(phone, ())
+            if state >= len(phone_states):
                 raise ValueError(
                     f"the topology lacks state {state} of phone {phone}; the file is damaged, so restore it"
                 )
             rows += [
-                (loop_pdf if to == state else pdf, phone, state, to == state, to == len(own) - 1)
-                for to, _ in own[state].arcs
+                (loop_pdf if target == state else pdf, phone, state, target == state, target == len(phone_states) - 1)
+                for target, _ in phone_states[state].arcs
             ]
         return np.array(rows, np.int64)
 
     @property
     def is_chain(self) -> bool:
-        """Only that topology gives a state's self-loop a pdf of its own."""
+        """Only a chain model's topology gives a state's self-loop a separate pdf."""
         return any(len(set(state.pdf_classes)) > 1 for topology in self.topologies for state in topology.states)
 
     @property
@@ -81,13 +82,13 @@ class HybridConfig(Config):
     transform: tuple[PositiveInt, PositiveInt] | None = None  # the shape of its matrix
 
 
-def with_edges(frames: Tensor, before: int, after: int) -> Tensor:
-    """(frames, width) with the first and the last repeated."""
+def _repeat_edges(frames: Tensor, before: int, after: int) -> Tensor:
+    """Pad (frames, width) by repeating the first and the last frame."""
     return frames[torch.arange(-before, len(frames) + after, device=frames.device).clamp(0, len(frames) - 1)]
 
 
 def transformed(frames: Tensor, matrix: Tensor) -> Tensor:
-    """A column more than the frames have is an offset."""
+    """Apply a linear transform, or an affine one if the matrix has an extra column."""
     width = frames.shape[1]
     if matrix.shape[1] not in (width, width + 1):
         raise ValueError(f"the transform has {matrix.shape[1]} columns, but the frames have {width} values")
@@ -100,13 +101,14 @@ class HybridModel(nn.Module):
 
     def __init__(self, config: HybridConfig) -> None:
         super().__init__()
-        self.config, self.network = config, Network(config.network)
+        self.config = config
+        self.network = Network(config.network)
         if config.transitions and config.transitions.pdfs != self.network.outputs:
             raise ValueError(
                 f"the network has {self.network.outputs} outputs, but the transition model {config.transitions.pdfs} "
                 "pdfs; use the ones that were trained together"
             )
-        self.register_buffer("priors", torch.ones(self.network.outputs * config.priors))
+        self.register_buffer("priors", torch.ones(self.network.outputs if config.priors else 0))
         self.register_buffer("transform", torch.zeros(config.transform or (0, 0)))
 
     @property
@@ -115,7 +117,7 @@ class HybridModel(nn.Module):
 
     @property
     def feature_width(self) -> int:
-        """Of the features as they are stored or computed."""
+        """The width of the features as they are stored or computed, before splicing and the transform."""
         if self.config.transform is None:
             return self.network.inputs
         return self.config.transform[1] // (sum(self.config.splice) + 1)
@@ -124,21 +126,21 @@ class HybridModel(nn.Module):
         """Normalised (frames, width) features, spliced and transformed if the model was trained so."""
         if self.config.transform is None:
             return features
-        spliced = with_edges(features, *self.config.splice).unfold(0, sum(self.config.splice) + 1, 1)
+        spliced = _repeat_edges(features, *self.config.splice).unfold(0, sum(self.config.splice) + 1, 1)
         return transformed(spliced.mT.flatten(1), self.transform)
 
     def forward(
         self, inputs: Tensor, chunk: int | None = None, extra: tuple[int, int] = (0, 0), ivectors: Tensor | None = None
     ) -> Tensor:
-        """One utterance's outputs, in chunks that each see `extra` frames before and after their own context.
+        """One utterance's outputs, in chunks that each see `extra` frames before and after the network's context.
 
         `ivectors` has a row for each frame, of which a chunk takes its middle one.
         """
         step = self.config.subsampling
         length = (len(inputs) - 1) // step * step + 1  # up to the last frame that has an output
         chunk = length if chunk is None else -(-chunk // step) * step
-        before, after = (own + more for own, more in zip(self.network.context, extra, strict=True))
-        padded = with_edges(inputs, before, after)
+        before, after = (needed + more for needed, more in zip(self.network.context, extra, strict=True))
+        padded = _repeat_edges(inputs, before, after)
         starts = range(0, length, chunk)
         groups = [starts[:-1][first : first + _CHUNKS_AT_ONCE] for first in range(0, len(starts) - 1, _CHUNKS_AT_ONCE)]
         outputs = []

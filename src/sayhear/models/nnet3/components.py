@@ -1,4 +1,4 @@
-"""What each kind of component computes on one frame, outside training. Names are Kaldi's, so that none is lost."""
+"""What each kind of component computes outside training. Fields keep Kaldi's names, so that all can be written back."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from sayhear.nn.conv import pointwise
 
 
 class Shape(Config):
-    """Stands for a vector or a matrix, whose values are among the weights."""
+    """The shape of a vector or matrix field. Its values are stored with the weights."""
 
     shape: tuple[Annotated[int, Field(ge=0, le=2**24)], ...] = Field(min_length=1, max_length=2)
 
@@ -43,7 +43,8 @@ class Component(nn.Module):
         self.inputs, self.outputs = self._widths()
 
     def _widths(self) -> tuple[int, int]:
-        return (width := int(self.number("Dim"))), width
+        width = int(self.number("Dim"))
+        return width, width
 
     def number(self, tag: str, default: float | None = None) -> float:
         values = self.config.fields.get(tag)
@@ -66,21 +67,22 @@ class Component(nn.Module):
 class Affine(Component):
     def _widths(self) -> tuple[int, int]:
         fields = self.config.fields
-        self._matrix = "LinearParams" if "LinearParams" in fields else "Params"
+        self._matrix_tag = "LinearParams" if "LinearParams" in fields else "Params"
         if isinstance(offsets := fields.get("TimeOffsets"), tuple):
             self.offsets = tuple(map(int, offsets))
-        outputs, inputs = self.array(self._matrix, 2).shape
-        self._biased = "BiasParams" in fields and len(self.array("BiasParams", 1)) > 0
-        if (
-            not self.offsets
-            or inputs % len(self.offsets)
-            or (self._biased and len(self.array("BiasParams")) != outputs)
-        ):
+        outputs, inputs = self.array(self._matrix_tag, 2).shape
+        biases = len(self.array("BiasParams", 1)) if "BiasParams" in fields else 0
+        self.has_bias = biases > 0
+        if not self.offsets or inputs % len(self.offsets) or biases not in (0, outputs):
             raise ValueError("its matrix, bias and offsets do not fit one another")
         return inputs // len(self.offsets), outputs
 
+    @property
+    def matrix(self) -> Tensor:
+        return self.array(self._matrix_tag)
+
     def forward(self, x: Tensor) -> Tensor:
-        return pointwise(x, self.array(self._matrix), self.array("BiasParams") if self._biased else None)
+        return pointwise(x, self.matrix, self.array("BiasParams") if self.has_bias else None)
 
 
 _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -98,14 +100,14 @@ class Function(Component):
 
 
 class Scaled(Component):
-    """Plain dropout is not made up for in training, so it scales here. A truncated recurrence may decay."""
+    """Kaldi's plain dropout does not rescale in training, so it scales here. A truncated recurrence may decay."""
 
     def forward(self, x: Tensor) -> Tensor:
         return x * ((1 - self.number("DropoutProportion", 0)) * self.number("Scale", 1))
 
 
 class DropoutMask(Component):
-    """What an LSTM's gates are multiplied by. It reads nothing."""
+    """The factors for an LSTM's gates. This component has no input."""
 
     offsets = ()
 
@@ -120,7 +122,8 @@ class DropoutMask(Component):
 class PerElement(Component):
     def _widths(self) -> tuple[int, int]:
         self._tag = {"FixedScale": "Scales", "FixedBias": "Bias"}.get(self.config.kind, "Params")
-        return (width := len(self.array(self._tag, 1))), width
+        width = len(self.array(self._tag, 1))
+        return width, width
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.array(self._tag) if self._tag == "Bias" else x * self.array(self._tag)
@@ -136,24 +139,24 @@ class BatchNorm(Component):
         return width, width
 
     def forward(self, x: Tensor) -> Tensor:
-        scale = (self.array("StatsVar").clamp(min=0) + self.number("Epsilon", 1e-3)).rsqrt() * self.number(
-            "TargetRms", 1
-        )
+        variance = self.array("StatsVar").clamp(min=0) + self.number("Epsilon", 1e-3)
+        scale = variance.rsqrt() * self.number("TargetRms", 1)
         return ((torch.unflatten(x, 2, (-1, len(scale))) - self.array("StatsMean")) * scale).flatten(2)
 
 
 class Normalize(Component):
     def _widths(self) -> tuple[int, int]:
         width = int(self.number("InputDim", 0) or self.number("Dim"))
-        self._block = int(self.number("BlockDim", width))
-        if self._block <= 0 or width % self._block:
+        self.block = int(self.number("BlockDim", width))
+        if self.block <= 0 or width % self.block:
             raise ValueError("its blocks do not divide its width")
-        return width, width + width // self._block * int(self.number("AddLogStddev", 0))
+        return width, width + width // self.block * int(self.number("AddLogStddev", 0))
 
     def forward(self, x: Tensor) -> Tensor:
-        x, target = torch.unflatten(x, 2, (-1, self._block)), self.number("TargetRms", 1)
+        x = torch.unflatten(x, 2, (-1, self.block))
+        target = self.number("TargetRms", 1)
         scale = (x.square().mean(3, keepdim=True) / target**2).clamp(min=2**-66).rsqrt()
-        deviation = [math.log(target) - scale.log()] * (self.outputs > self.inputs)
+        deviation = [math.log(target) - scale.log()] if self.outputs > self.inputs else []
         return torch.cat([x * scale, *deviation], 3).flatten(2)
 
 
@@ -180,20 +183,22 @@ class LstmCell(Component):
             raise ValueError("it should have three rows of peepholes")
         return 5 * self.cells + 3 * int(self.number("UseDropout", 0)), 2 * self.cells
 
-    def _squashed(self, part: int, x: Tensor) -> Tensor:
-        """The parts are the input gate, the forget gate, the news, the output gate and the cell."""
+    def _activate(self, part: int, x: Tensor) -> Tensor:
+        """The five parts are the input gate, the forget gate, the candidate, the output gate and the cell."""
         return x.tanh() if part in (2, 4) else x.sigmoid()
 
     def forward(self, x: Tensor) -> Tensor:
-        taking, keeping, news, showing, cell, mask = x.split([self.cells] * 5 + [self.inputs - 5 * self.cells], 2)
-        peep = self.array("Params").unbind()
+        widths = [self.cells] * 5 + [self.inputs - 5 * self.cells]
+        input_gate, forget_gate, candidate, output_gate, cell, mask = x.split(widths, 2)
+        peepholes = self.array("Params").unbind()
 
-        def gate(part: int, row: int, given: Tensor, seen: Tensor) -> Tensor:
-            opened = self._squashed(part, torch.addcmul(given, peep[row], seen))
+        def gate(part: int, row: int, logits: Tensor, state: Tensor) -> Tensor:
+            opened = self._activate(part, torch.addcmul(logits, peepholes[row], state))
             return opened * mask[:, :, row, None] if mask.shape[2] else opened
 
-        cell = torch.addcmul(gate(1, 1, keeping, cell) * cell, gate(0, 0, taking, cell), self._squashed(2, news))
-        return torch.cat([cell, gate(3, 2, showing, cell) * self._squashed(4, cell)], 2)
+        kept = gate(1, 1, forget_gate, cell) * cell
+        cell = torch.addcmul(kept, gate(0, 0, input_gate, cell), self._activate(2, candidate))
+        return torch.cat([cell, gate(3, 2, output_gate, cell) * self._activate(4, cell)], 2)
 
 
 KINDS: dict[str, type[Component]] = {

@@ -1,4 +1,4 @@
-"""A network in training, which may gain layers on the way."""
+"""A network in training. It may grow by layers, and then passes through one stage for each."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from sayhear.models.nnet3.trainable import Learning, Updatable
 
 C = TypeVar("C", bound=Component)
 
-_MERE_STATISTICS = {"OderivRms", "ValueAvg", "DerivAvg"}
+_STATISTICS = {"OderivRms", "ValueAvg", "DerivAvg"}
 _TRAINED_KINDS: dict[str, type[Component]] = {
-    **{kind: own for kind, own in KINDS.items() if kind != "SpecAugmentTimeMask"},
+    **{kind: component for kind, component in KINDS.items() if kind != "SpecAugmentTimeMask"},
     **dict.fromkeys(("Affine", "NaturalGradientAffine", "Linear", "Tdnn"), trainable.Affine),
     **dict.fromkeys(("PerElementScale", "NaturalGradientPerElementScale"), trainable.PerElementScale),
     **dict.fromkeys(("RectifiedLinear", "Sigmoid", "Tanh"), trainable.Function),
@@ -34,7 +34,7 @@ _TRAINED_KINDS: dict[str, type[Component]] = {
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """A component with its first values. Stages that hold the same one share it."""
+    """A component's config and initial values. Stages that hold the same part share its weights."""
 
     config: ComponentConfig
     arrays: dict[str, Tensor]
@@ -49,7 +49,9 @@ class Stage:
     @classmethod
     def of(cls, network: Network) -> Stage:
         pairs = zip(network.config.components, network.components, strict=True)
-        return cls(network.config.nodes, tuple(Part(config, dict(own.state_dict())) for config, own in pairs))
+        return cls(
+            network.config.nodes, tuple(Part(config, dict(component.state_dict())) for config, component in pairs)
+        )
 
 
 def _built(part: Part) -> Component:
@@ -62,7 +64,7 @@ def _built(part: Part) -> Component:
 
 
 class Learner(nn.Module):
-    """It holds the components of all stages from the start, so a run's tensors keep their names and shapes."""
+    """Holds the components of all stages from the start, so that a run's tensors keep their names and shapes."""
 
     priors: Tensor
 
@@ -71,13 +73,16 @@ class Learner(nn.Module):
         self.built = {part: _built(part) for part in dict.fromkeys(part for stage in stages for part in stage.parts)}
         self.components = nn.ModuleList(self.built.values())
         self.networks = tuple(self.wired(stage.nodes, stage.parts) for stage in stages)
-        self.stages, self.stage = stages, 0
+        self.stages = stages
+        self.stage = 0
         self.register_buffer("priors", torch.ones(self.networks[-1].outputs))
         self.begin_job(natural=True)
 
     def wired(self, nodes: tuple[NodeConfig, ...], parts: Sequence[Part]) -> Network:
-        own = [self.built[part] for part in parts]
-        return Network(NetworkConfig(nodes=nodes, components=tuple(component.config for component in own)), own)
+        components = [self.built[part] for part in parts]
+        return Network(
+            NetworkConfig(nodes=nodes, components=tuple(component.config for component in components)), components
+        )
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor(self.stage)
@@ -95,7 +100,7 @@ class Learner(nn.Module):
 
     @property
     def context(self) -> tuple[int, int]:
-        """Enough for every stage."""
+        """The left and right context that is enough for every stage."""
         before, after = zip(*(network.context for network in self.networks), strict=True)
         return max(before), max(after)
 
@@ -104,8 +109,11 @@ class Learner(nn.Module):
         return next(node.objective for node in self.network.config.nodes if node.name == OUTPUT)
 
     def in_use(self, kind: type[C]) -> list[C]:
-        own = (self.built[part] for part in self.stages[self.stage].parts if part.config.name in self.network.used)
-        return [component for component in own if isinstance(component, kind)]
+        """The components of a class that the current stage's output needs."""
+        components = (
+            self.built[part] for part in self.stages[self.stage].parts if part.config.name in self.network.used
+        )
+        return [component for component in components if isinstance(component, kind)]
 
     def begin_job(self, natural: bool) -> None:
         for component in self.components:
@@ -116,49 +124,60 @@ class Learner(nn.Module):
 
     @property
     def saturates(self) -> bool:
-        return any(own.config.kind in ("Sigmoid", "Tanh", "LstmNonlinearity") for own in self.built.values())
+        return any(
+            component.config.kind in ("Sigmoid", "Tanh", "LstmNonlinearity") for component in self.built.values()
+        )
 
     def saturation(self) -> float:
         """The mean over all sigmoids and tanhs; 0 if there are none, or none has seen data."""
-        found = [value for own in self.in_use(trainable.Squashing) for value in own.saturations()]
+        found = [value for component in self.in_use(trainable.Nonlinearity) for value in component.saturations()]
         return sum(found) / max(len(found), 1)
 
     def backward(self, loss: Tensor, decay: float) -> None:
-        """Add to the weights' `grad`. `decay` multiplies each component's own L2 constant."""
-        updated = [own for own in self.in_use(Updatable) if own.watched]
-        derivatives = iter(torch.autograd.grad(loss, [y for own in updated for y in own.watched], allow_unused=True))
+        """Add to the weights' `grad`. `decay` multiplies each component's L2 constant."""
+        updated = [component for component in self.in_use(Updatable) if component.watched]
+        derivatives = iter(
+            torch.autograd.grad(loss, [y for component in updated for y in component.watched], allow_unused=True)
+        )
         with torch.no_grad():
-            for own in updated:
-                given: list[Tensor | None] = [next(derivatives) for _ in own.watched]
-                if all(dy is None for dy in given):
+            for component in updated:
+                of_component: list[Tensor | None] = [next(derivatives) for _ in component.watched]
+                if all(dy is None for dy in of_component):
                     continue
-                l2, factor = own.number("L2Regularize", 0), own.number("LearningRateFactor", 1)
-                for weight, gradient in zip(own.parameters(), own.gradients(given), strict=True):
+                l2, factor = component.number("L2Regularize", 0), component.number("LearningRateFactor", 1)
+                for weight, gradient in zip(component.parameters(), component.gradients(of_component), strict=True):
                     gradient = gradient.add_(weight, alpha=2 * l2 * decay) if l2 else gradient
                     gradient = gradient * factor if factor != 1 else gradient
                     weight.grad = gradient if weight.grad is None else weight.grad + gradient
-            for learning in self.in_use(Learning):
-                learning.end_batch()
+            for stateful in self.in_use(Learning):
+                stateful.end_batch()
 
     def frozen(self) -> tuple[NetworkConfig, dict[str, Tensor]]:
-        """The present stage as a plain `Network` has it."""
-        own = [self.built[part] for part in self.stages[self.stage].parts]
-        configs = tuple(one.frozen_config() if isinstance(one, Learning) else one.config for one in own)
+        """The config and the weights of the current stage, as a plain `Network` takes them."""
+        components = [self.built[part] for part in self.stages[self.stage].parts]
+        configs = tuple(
+            component.frozen_config() if isinstance(component, Learning) else component.config
+            for component in components
+        )
         tensors = {
-            f"components.{index}.{tag}": one.array(tag).detach().cpu()
-            for index, one in enumerate(own)
-            for tag, value in one.config.fields.items()
+            f"components.{index}.{tag}": component.array(tag).detach().cpu()
+            for index, component in enumerate(components)
+            for tag, value in component.config.fields.items()
             if isinstance(value, Shape)
         }
         return NetworkConfig(nodes=self.network.config.nodes, components=configs), tensors
 
     def take(self, network: Network, stage: int) -> None:
-        """Go on from a stored network of that stage. Raises ValueError if it has other components."""
-        self.stage, stored = stage, {part.config.name: part for part in Stage.of(network).parts}
+        """Continue from a stored network of that stage. Raises ValueError if its components differ."""
+        self.stage = stage
+        stored_parts = {part.config.name: part for part in Stage.of(network).parts}
         for part in self.stages[stage].parts:
-            own, name = self.built[part], part.config.name
-            theirs, mine = _built(stored[name]).state_dict() if name in stored else {}, own.state_dict()
-            fitting = {tag: values for tag, values in theirs.items() if tag in mine and values.shape == mine[tag].shape}
-            if not theirs.keys() | mine.keys() <= fitting.keys() | _MERE_STATISTICS or name not in stored:
+            name = part.config.name
+            current = self.built[part].state_dict()
+            stored = _built(stored_parts[name]).state_dict() if name in stored_parts else {}
+            fitting = {
+                tag: values for tag, values in stored.items() if tag in current and values.shape == current[tag].shape
+            }
+            if name not in stored_parts or (stored.keys() | current.keys()) - fitting.keys() - _STATISTICS:
                 raise ValueError(f"its component {name} is missing or has another shape")
-            own.load_state_dict(mine | fitting)
+            self.built[part].load_state_dict(current | fitting)

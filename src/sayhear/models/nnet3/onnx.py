@@ -1,7 +1,4 @@
-"""An nnet3 network, with each node computed only at the frames that the output needs, and recurrences as scans.
-
-What each kind of nnet3 component computes on (batch, frames, width).
-"""
+"""An nnet3 network as an ONNX graph. Nodes are computed only at the frames needed, and recurrences are scans."""
 
 from __future__ import annotations
 
@@ -17,8 +14,8 @@ import torch
 
 from sayhear.models.hybrid import HybridModel
 from sayhear.models.nnet3 import components as kinds
-from sayhear.models.nnet3.descriptors import Term
-from sayhear.models.nnet3.network import INPUT, IVECTOR, OUTPUT, Network, terms
+from sayhear.models.nnet3.descriptors import NodeGroup, Term
+from sayhear.models.nnet3.network import INPUT, IVECTOR, OUTPUT, Network
 from sayhear.nn.onnx.graph import Graph, Value, WeightsFile, concat
 from sayhear.nn.onnx.layers import linear, relu
 from sayhear.runtime.exported_folder import WEIGHTS_FILE, graph_file
@@ -34,32 +31,32 @@ _FUNCTIONS: dict[str, Callable[[Value], Value]] = {
 
 
 def _normalize(component: kinds.Normalize, x: Value) -> Value:
-    x, target = x.reshape(0, 0, -1, component._block), component.number("TargetRms", 1)
+    x = x.reshape(0, 0, -1, component.block)
+    target = component.number("TargetRms", 1)
     spread = ((x * x).reduce("Mean", 3) / target**2).at_least(2**-66).op("Sqrt")
     deviation = [spread.op("Log") + math.log(target)] if component.outputs > component.inputs else []
     return concat([x / spread, *deviation], 3).reshape(0, 0, -1)
 
 
 def _lstm(component: kinds.LstmCell, x: Value) -> Value:
-    cells, peep = component.cells, component.array("Params").numpy()
-    taking, keeping, news, showing, cell = x[:, :, : 5 * cells].split(5)
+    peepholes = component.array("Params").numpy()
+    masks_from = 5 * component.cells
+    input_gate, forget_gate, candidate, output_gate, cell = x[:, :, :masks_from].split(5)
 
-    def gate(row: int, given: Value, seen: Value) -> Value:
-        opened, mask = (given + seen * given.like(peep[row])).op("Sigmoid"), 5 * cells + row
-        return opened * x[:, :, mask : mask + 1] if component.inputs > 5 * cells else opened
+    def gate(row: int, logits: Value, state: Value) -> Value:
+        opened = (logits + state * logits.like(peepholes[row])).op("Sigmoid")
+        return opened * x[:, :, masks_from + row : masks_from + row + 1] if component.inputs > masks_from else opened
 
-    cell = gate(1, keeping, cell) * cell + gate(0, taking, cell) * news.op("Tanh")
-    return concat([cell, gate(2, showing, cell) * cell.op("Tanh")], 2)
+    cell = gate(1, forget_gate, cell) * cell + gate(0, input_gate, cell) * candidate.op("Tanh")
+    return concat([cell, gate(2, output_gate, cell) * cell.op("Tanh")], 2)
 
 
-def apply_component(component: kinds.Component, x: Value, int8: bool) -> Value:
+def _apply_component(component: kinds.Component, x: Value, int8: bool) -> Value:
     match component:
         case kinds.Affine():
-            bias = component.array("BiasParams").numpy() if component._biased else None
+            bias = component.array("BiasParams").numpy() if component.has_bias else None
             # A fixed layer whitens features of very different scales, whose small ones eight bits would lose.
-            return linear(
-                x, component.array(component._matrix).numpy(), bias, int8 and component.config.kind != "FixedAffine"
-            )
+            return linear(x, component.matrix.numpy(), bias, int8 and component.config.kind != "FixedAffine")
         case kinds.Function():
             return _FUNCTIONS[component.config.kind](x)
         case kinds.Normalize():
@@ -68,9 +65,9 @@ def apply_component(component: kinds.Component, x: Value, int8: bool) -> Value:
             return x.reshape(0, 0, -1, component.outputs).reduce("Prod", 2).squeeze(2)
         case kinds.LstmCell():
             return _lstm(component, x)
-    # The others scale and shift each value by itself, so the component can be asked by how much.
+    # The other components scale and shift each value independently, so their outputs at 0 and 1 describe them.
     shift, at_one = (
-        component(torch.full((1, 1, component.inputs), own, dtype=torch.float64)).numpy() for own in (0, 1)
+        component(torch.full((1, 1, component.inputs), value, dtype=torch.float64)).numpy() for value in (0, 1)
     )
     x = x if np.all(at_one - shift == 1) else x * (at_one - shift)
     return x + shift if shift.any() else x
@@ -80,7 +77,7 @@ Read = Callable[[Term], Value]
 
 
 @dataclass(frozen=True)
-class _Run:
+class _NodeValues:
     """A node's (batch, frames, width) values at every `step`th frame of the input from `first` on."""
 
     values: Value
@@ -92,29 +89,34 @@ class _Writer:
     def __init__(self, network: Network, features: Value, ivector: Value | None, int8: bool) -> None:
         self._network, self._features, self._ivector, self._int8 = network, features, ivector, int8
         self._graph = features.graph
-        self._runs = {INPUT: _Run(features, self._graph.sizes(0), 1)}
+        self._computed = {INPUT: _NodeValues(features, self._graph.sizes(0), 1)}
 
     def _grids(self, step: int) -> list[tuple[int, int]]:
-        """For each stage, the spacing of the frames that are needed of it, and one's distance from an output's."""
-        network, needed, grids = self._network, {OUTPUT: [(step, 0)]}, []
-        for stage, delay in zip(reversed(network._stages), reversed(network._steps), strict=True):
-            wanted = [grid for name in stage for grid in needed.get(name, [])]
+        """For each group, the spacing of the frames at which it is needed, and their offset from the output's."""
+        needed = {OUTPUT: [(step, 0)]}
+        grids = []
+        for group in reversed(self._network.groups):
+            wanted = [grid for name in group.names for grid in needed.get(name, [])]
             phase = wanted[0][1]
-            grids.append((spacing := math.gcd(delay, *(math.gcd(own, at - phase) for own, at in wanted)), phase))
-            for term in (term for name in stage for term in terms(network._wiring[name])):
+            spacing = math.gcd(group.delay, *(math.gcd(every, offset - phase) for every, offset in wanted))
+            grids.append((spacing, phase))
+            for term in group.reads:
                 needed.setdefault(term.node, []).append((spacing, phase + term.offset))
         return grids[::-1]
 
     def _node(self, name: str, read: Read, rows: Callable[[], tuple[Value, Value | int]]) -> Value:
         """`rows` gives the batch's size and the frames, for a node that reads nothing."""
-        network, node = self._network, self._network._nodes[name]
+        network = self._network
+        node = network.nodes[name]
         sums = [
-            functools.reduce(operator.add, (read(own) if own.scale == 1 else own.scale * read(own) for own in block))
-            for block in network._wiring[name]
+            functools.reduce(
+                operator.add, (read(term) if term.scale == 1 else term.scale * read(term) for term in block)
+            )
+            for block in network.wiring[name]
         ]
         x = concat(sums, 2) if sums else self._graph.full(0, *rows(), 1)
         if node.kind == "component":
-            return apply_component(network._component(node), x, self._int8)
+            return _apply_component(network.component_of(node), x, self._int8)
         return x[:, :, node.dim_offset : node.dim_offset + node.dim] if node.kind == "dim-range" else x
 
     def _at(self, name: str, frames: Value) -> Value:
@@ -124,52 +126,59 @@ class _Writer:
         if term.timeless:
             assert self._ivector is not None
             return self._ivector[:, None].expand(1, frames.size(0), 1)
-        if (run := self._runs.get(term.node)) is None:  # it has values everywhere, so it is computed where it is read
+        source = self._computed.get(term.node)
+        if source is None:  # the node has values everywhere, so it is computed where it is read
             return self._at(term.node, frames + term.offset)
-        places, count = (frames + (term.offset - run.first)) // run.step, run.values.size(1)
+        places = (frames + (term.offset - source.first)) // source.step
+        count = source.values.size(1)
         if not term.optional:
-            return run.values.take(places, 1)
-        return run.values.pad(None, (0, 1), None).take(places.where((places >= 0) & (places < count), count), 1)
+            return source.values.take(places, 1)
+        return source.values.pad(None, (0, 1), None).take(places.where((places >= 0) & (places < count), count), 1)
 
-    def _recur(self, stage: list[str], frames: Value, spacing: int, backwards: bool) -> dict[str, Value]:
-        network, batch = self._network, self._features.size(0)
-        read = list(dict.fromkeys(term for name in stage for term in terms(network._wiring[name])))
-        outside = [term for term in read if term.node not in stage]
-        ages = {name: max([abs(own.offset) // spacing for own in read if own.node == name] or [0]) for name in stage}
-        states = [(name, age) for name in stage for age in range(1, ages[name] + 1)]
-        results = [name for name in stage if name in network._read_later]
+    def _recur(self, group: NodeGroup, frames: Value, spacing: int) -> dict[str, Value]:
+        """A scan whose states are each node's values at the earlier steps that the group reads."""
+        batch = self._features.size(0)
+        reads = list(dict.fromkeys(group.reads))
+        outside = [term for term in reads if term.node not in group.names]
+        history = {
+            name: max((abs(term.offset) // spacing for term in reads if term.node == name), default=0)
+            for name in group.names
+        }
+        states = [(name, age) for name in group.names for age in range(1, history[name] + 1)]
 
-        def one_frame(given: list[Value]) -> list[Value]:
-            known, rows = dict(zip(states, given, strict=False)), dict(zip(outside, given[len(states) :], strict=True))
+        def one_frame(arguments: list[Value]) -> list[Value]:
+            known = dict(zip(states, arguments, strict=False))
+            inputs = dict(zip(outside, arguments[len(states) :], strict=True))
 
-            def read_now(term: Term) -> Value:
-                return rows[term] if term in rows else known[term.node, abs(term.offset) // spacing]
+            def read(term: Term) -> Value:
+                return inputs[term] if term in inputs else known[term.node, abs(term.offset) // spacing]
 
-            for name in stage:
-                known[name, 0] = self._node(name, read_now, lambda: (batch, 1))
-            return [*(known[name, age - 1] for name, age in states), *(known[name, 0] for name in results)]
+            for name in group.names:
+                known[name, 0] = self._node(name, read, lambda: (batch, 1))
+            return [*(known[name, age - 1] for name, age in states), *(known[name, 0] for name in group.results)]
 
-        zeros = [self._graph.full(0, batch, 1, network._width(name)) for name, _ in states]
+        zeros = [self._graph.full(0, batch, 1, self._network.width(name)) for name, _ in states]
         by_frame = [self._read(term, frames).transpose(1, 0, 2)[:, :, None] for term in outside]
-        scanned = self._graph.scan(zeros, by_frame, one_frame, backwards)
-        return {name: own.squeeze(2).transpose(1, 0, 2) for name, own in zip(results, scanned, strict=True)}
+        scanned = self._graph.scan(zeros, by_frame, one_frame, group.delay < 0)
+        return {name: values.squeeze(2).transpose(1, 0, 2) for name, values in zip(group.results, scanned, strict=True)}
 
     def outputs(self, first: Value, step: int) -> Value:
-        """At every `step`th frame from `first` on that has its context."""
-        network, length = self._network, self._features.size(1)
+        """The network's output at every `step`th frame from `first` on, as far as there is enough context."""
+        length = self._features.size(1)
 
-        def frames_from(start: Value, lost: int, spacing: int) -> Value:
-            return start + spacing * self._graph.arange(-((start + lost - length) // spacing))
+        def frames_from(start: Value, margin: int, spacing: int) -> Value:
+            return start + spacing * self._graph.arange(-((start + margin - length) // spacing))
 
-        for stage, delay, (spacing, phase) in zip(network._stages, network._steps, self._grids(step), strict=True):
-            lost = max(network._margins[name] for name in stage)
-            if stage[0] in (INPUT, IVECTOR, OUTPUT) or lost[0] == -math.inf:
+        for group, (spacing, phase) in zip(self._network.groups, self._grids(step), strict=True):
+            node = group.names[0]
+            if node in (INPUT, IVECTOR, OUTPUT) or group.unbounded:
                 continue
-            start = (first + (phase - int(lost[0]))) % spacing + int(lost[0])
-            frames = frames_from(start, int(lost[1]), spacing)
-            found = self._recur(stage, frames, spacing, delay < 0) if delay else {stage[0]: self._at(stage[0], frames)}
-            self._runs |= {name: _Run(values, start, spacing) for name, values in found.items()}
-        return self._at(OUTPUT, frames_from(first, network.context[1], step))
+            before, after = map(int, group.margins)
+            start = (first + (phase - before)) % spacing + before
+            frames = frames_from(start, after, spacing)
+            results = self._recur(group, frames, spacing) if group.delay else {node: self._at(node, frames)}
+            self._computed |= {name: _NodeValues(values, start, spacing) for name, values in results.items()}
+        return self._at(OUTPUT, frames_from(first, self._network.context[1], step))
 
 
 def write_hybrid(folder: Path, model: HybridModel, int8: bool) -> None:
