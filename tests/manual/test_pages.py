@@ -8,7 +8,7 @@ from manual.pages import PAGES, ROOT, blocks, commands, prose, text
 from pydantic import BaseModel
 
 from sayhear.base.schema import models_in
-from sayhear.cli.arguments import _COMMANDS, parse
+from sayhear.cli import COMMANDS, parse
 from sayhear.commands.recipes import Options, load_recipe, preset_names
 from sayhear.tasks.hybrid.kaldi.flags import FLAGS
 from sayhear.tasks.recipe import HybridRecipe, Recipe, VoiceRecipe
@@ -35,14 +35,14 @@ def test_the_recipe_examples_load(tmp_path, page):
         assert load_recipe(tmp_path / "example.yaml", Options()).recipe != load_recipe("asr-small", Options()).recipe
 
 
-@pytest.mark.parametrize("name", _COMMANDS)
+@pytest.mark.parametrize("name", COMMANDS)
 def test_every_command_and_flag_is_documented(name):
     assert re.search(rf"`{name}\b", text("commands.md"))
     if name == "nnet3":
         rows = re.findall(r"(?m)^\| `--([\w.]*)` \|(.*)", text("kaldi.md"))
         assert {prefix + flag for prefix, row in rows for flag in re.findall(r"`(.+?)`", row)} == set(FLAGS)
     else:
-        _COMMANDS[name].declare(parser := ArgumentParser(add_help=False))
+        COMMANDS[name].declare(parser := ArgumentParser(add_help=False))
         assert set(parser._option_string_actions) - set(re.findall(r"--[\w-]+", MANUAL)) == set()
 
 

@@ -20,7 +20,7 @@ from pydantic import BaseModel
 import sayhear
 from sayhear.base import results
 from sayhear.base.schema import models_in
-from sayhear.cli.arguments import _COMMANDS
+from sayhear.cli import COMMANDS
 from sayhear.commands.recipes import preset_names
 from sayhear.data.writing import PackResult
 from sayhear.decode.settings import SearchConfig
@@ -59,7 +59,7 @@ def _python():
 
 
 def _commands():
-    for name, command in _COMMANDS.items():
+    for name, command in COMMANDS.items():
         command.declare(parser := ArgumentParser(add_help=False))
         section, actions = f"command {name}", parser._actions
         required = [(own.option_strings or [own.metavar])[0] for own in actions if own.required and own.nargs != "*"]

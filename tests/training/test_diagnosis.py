@@ -12,7 +12,7 @@ from small_wav2vec2 import SMALL
 from tones import RATE, TINY, write_corpus
 
 import sayhear
-from sayhear.cli.arguments import _COMMANDS
+from sayhear.cli import COMMANDS
 from sayhear.commands.recipes import Options, load_recipe
 from sayhear.data.loader import Loader
 from sayhear.training import diagnosis, loop, sync
@@ -54,7 +54,7 @@ def only_alarm(result):
     settings = [f"{section}.{key}{value}" for section, key, value in keys if value]
     recipe = load_recipe(result.run / "recipe.yaml", Options(), settings).recipe
     assert keys and all(hasattr(getattr(recipe, section), key) for section, key, _ in keys)
-    assert set(re.findall(r"`sayhear (\w+)", alarm)) <= set(_COMMANDS)
+    assert set(re.findall(r"`sayhear (\w+)", alarm)) <= set(COMMANDS)
     return alarm
 
 

@@ -1,68 +1,77 @@
-"""A command's result, as text or JSON."""
+"""Printing a result as text or JSON, also to a pipe whose reader leaves early, as `head` does."""
 
 from __future__ import annotations
 
 import json
+import os
+import sys
 from argparse import Namespace
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from typing import Any, TextIO
 
 from sayhear.base import console
-from sayhear.base.results import DryRun, TrainResult
 
+# Exit statuses.
 SOME_FAILED = 1
+MISTAKE = 2
+KILLED_BY_SIGNAL = 128  # plus the signal's number
 
 
-def show(options: Namespace, value: Any, *lines: str) -> None:
+def show(options: Namespace, as_json: object, *lines: str) -> None:
+    """Print `as_json` if `--json` was given, and otherwise the lines."""
     if options.json:
-        print(json.dumps(value, indent=2))
+        print(json.dumps(as_json, indent=2))
     else:
         print(console.printable("\n".join(lines)))
 
 
-def rates(metrics: Mapping[str, float], prefix: str = "") -> str:
-    return f"WER {metrics[f'{prefix}wer']:.1%}, CER {metrics[f'{prefix}cer']:.1%}"
+class _TolerantStream:
+    """A text stream that drops what is written once its reader has gone."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self.reader_has_gone = False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def _on_error(self, error: OSError) -> None:
+        console.discard_output(self._stream)
+        if not isinstance(error, BrokenPipeError | ConnectionResetError):
+            raise error
+        self.reader_has_gone = True
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+        except OSError as error:
+            self._on_error(error)
+        return len(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self.write(line)
+
+    def flush(self) -> None:
+        try:
+            self._stream.flush()
+        except OSError as error:
+            self._on_error(error)
 
 
-def trained(result: TrainResult) -> str:
-    speed = result.audio_seconds / max(result.train_seconds, 1e-9)
-    took = console.clock(result.train_seconds)
-    return f"Trained {result.steps:,} steps in {took}, at {speed:.1f} s of audio per second."
+@contextmanager
+def tolerating_closed_pipes() -> Iterator[None]:
+    """Let a command finish its work even if nobody reads its standard output or error any more."""
+    with ExitStack() as stack:
+        for redirect, stream in ((redirect_stdout, sys.stdout), (redirect_stderr, sys.stderr)):
+            # A stream is None if the shell closed it, as with `>&-`.
+            tolerant = _TolerantStream(stream or stack.enter_context(open(os.devnull, "w")))  # noqa: PTH123
+            stack.enter_context(redirect(tolerant))
+            stack.callback(tolerant.flush)
+        yield
 
 
-def _plan_lines(plan: DryRun) -> list[str]:
-    symbols = f" ({plan.symbols} symbols)" if plan.symbols else ""
-    return [
-        f"parameters  {plan.parameters:,}{symbols}, on {plan.device} in {plan.precision}",
-        f"utterances  {plan.utterances:,} usable; {plan.train_utterances:,} to train on "
-        f"({console.clock(plan.seconds)}), {plan.valid_utterances:,} to validate",
-        f"steps       {plan.steps:,} ({plan.epochs:,.1f} epochs, {plan.padding:.1%} padding)",
-        f"peak rate   {plan.peak_lr:.4g}",
-        f"warm-up     {plan.warmup_share:.1%} of the run",
-        f"warnings    {len(plan.warnings)}",
-        *(f"no effect   {key}: {reason}" for key, reason in plan.ignored.items()),
-    ]
-
-
-def show_run(options: Namespace, result: TrainResult | DryRun) -> int:
-    from sayhear.training.distributed.launch import launched
-
-    if (place := launched()) and place[0]:  # the first process speaks for all
-        return 0
-    if isinstance(result, DryRun):
-        show(options, result.to_json(), *_plan_lines(result))
-        return 0
-    splits = {"Validation": "", "Test": "test_"}
-    scores = [f"{name}: {rates(result.metrics, key)}." for name, key in splits.items() if f"{key}wer" in result.metrics]
-    if "seen_loss" in (metrics := result.metrics) and "loss" in metrics:
-        accuracy = f", frame accuracy {metrics['accuracy']:.1%}" if "accuracy" in metrics else ""
-        scores.append(f"Validation: loss {metrics['loss']:.3f}{accuracy}.")
-    if "chance" in metrics:
-        scores.append(
-            f"Validation: accuracy {metrics['accuracy']:.1%} (chance {metrics['chance']:.1%}), "
-            f"codebook perplexity {metrics['perplexity']:.0f}."
-        )
-    if "likelihood_loss" in metrics:
-        scores.append(f"Validation: loss {metrics['loss']:.3f}. Samples: {result.run / 'samples'}")
-    show(options, result.to_json(), trained(result), *scores, f"Model: {result.model}")
-    return 0
+def reader_has_gone() -> bool:
+    """Whether standard output is a closed pipe. A command whose only result is what it prints may then stop."""
+    return isinstance(sys.stdout, _TolerantStream) and sys.stdout.reader_has_gone

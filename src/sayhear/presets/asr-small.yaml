@@ -1,5 +1,5 @@
-# A recogniser that two CPU cores train from scratch in minutes, for any language.
-# Give it the time that you have with --minutes.
+# A recogniser that two CPU cores train from scratch in minutes.
+# It suits any language. Give it the time that you have with --minutes.
 name: asr-small
 
 model:

@@ -1,5 +1,5 @@
-# A live recogniser that two CPU cores train from scratch in minutes, with 440, 120 or 0 ms of look-ahead.
-# Give it the time that you have with --minutes.
+# A streaming recogniser that two CPU cores train in minutes.
+# It streams with 440, 120 or 0 ms of look-ahead. Give it the time that you have with --minutes.
 name: asr-streaming-small
 
 model:

@@ -1,5 +1,6 @@
-# Citrinet-256 (Majumdar et al., 2021): 10 million parameters, word pieces, one output per 80 ms.
-# At that rate single letters do not fit the frames, so it needs text enough to learn its word pieces from.
+# Citrinet-256: 10 million parameters, word pieces.
+# From Majumdar et al., 2021. It has one output per 80 ms, too few for single letters, so it needs enough text
+# to learn its word pieces from.
 name: citrinet-256
 
 model:

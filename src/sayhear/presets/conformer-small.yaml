@@ -1,5 +1,6 @@
-# Conformer-CTC small (Gulati et al., 2020): 13 million parameters, one output per 40 ms, and the whole clip as context.
-# It is for a GPU and hundreds of hours, or for --init.
+# Conformer-CTC small: 13 million parameters, for a GPU.
+# From Gulati et al., 2020. It has one output per 40 ms and the whole clip as context.
+# Train it on hundreds of hours, or start from --init.
 name: conformer-small
 
 model:

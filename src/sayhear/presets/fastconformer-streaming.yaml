@@ -1,5 +1,6 @@
-# A cache-aware FastConformer (Noroozi et al., 2024): 109 million parameters and one output per 80 ms.
-# One model streams with 1040, 480, 80 or 0 ms of look-ahead. It is for GPUs and thousands of hours, or for --init.
+# Streaming FastConformer: 109 million parameters, for GPUs.
+# The cache-aware model of Noroozi et al., 2024, with one output per 80 ms. One model streams with 1040, 480, 80
+# or 0 ms of look-ahead. Train it on thousands of hours, or start from --init.
 name: fastconformer-streaming
 
 model:

@@ -1,5 +1,6 @@
-# Fine-tunes whichever model --init names, in its own shape and with its own features.
-# Its vocabulary is kept, and extended or relearned only if the transcripts need more.
+# Fine-tunes the recogniser that --init names.
+# The model keeps its shape and its features. Its vocabulary is extended or relearned only if the transcripts
+# need more.
 name: finetune
 model: null
 tokenizer: {kind: auto, size: 256}  # the size is for word pieces that must be learned anew

@@ -1,4 +1,5 @@
-# Glow-TTS at the size of the paper (Kim et al., 2020), which trained it on 24 hours of one speaker for days on GPUs.
+# A Glow-TTS voice at its published size, for a GPU.
+# Kim et al., 2020 trained it on 24 hours of one speaker for days on GPUs.
 name: glow-tts
 task: tts
 

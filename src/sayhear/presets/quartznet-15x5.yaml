@@ -1,5 +1,6 @@
-# QuartzNet 15x5 (Kriman et al., 2020): 19 million parameters, characters, one output per 20 ms.
-# From scratch it wants a GPU and hundreds of hours. With less, start from a .nemo file with --init.
+# QuartzNet 15x5: 19 million parameters, characters, for a GPU.
+# From Kriman et al., 2020. It has one output per 20 ms. From scratch it needs hundreds of hours; with less,
+# start from a .nemo file with --init.
 name: quartznet-15x5
 
 model:

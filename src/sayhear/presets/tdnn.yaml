@@ -1,4 +1,4 @@
-# A Kaldi-style hybrid for a small corpus, from a data folder and its alignments:
+# A Kaldi-style hybrid for a small corpus with alignments.
 #   sayhear train tdnn --data data/train data.alignments=exp/tri1_ali
 name: tdnn
 task: hybrid

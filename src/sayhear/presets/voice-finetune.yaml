@@ -1,4 +1,5 @@
-# Fine-tune any voice, in its own shape and with its own way of reading: give it as --init.
+# Fine-tunes the voice that --init names.
+# The voice keeps its shape and its text front end.
 name: voice-finetune
 task: tts
 

@@ -1,5 +1,5 @@
-# A voice that two CPU cores train from scratch in half an hour, for any language.
-# Give it the time that you have with --minutes.
+# A voice that two CPU cores train from scratch in half an hour.
+# It suits any language. Give it the time that you have with --minutes.
 name: voice-small
 task: tts
 

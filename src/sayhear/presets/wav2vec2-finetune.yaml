@@ -1,5 +1,6 @@
-# Fine-tunes the wav2vec 2.0 model that --init names, in its own shape: a Hugging Face name or folder,
-# a fairseq or NeMo checkpoint, or a run of wav2vec2-pretrain. Give it the time that you have with --minutes.
+# Fine-tunes the wav2vec 2.0 model that --init names.
+# That may be a Hugging Face name or folder, a fairseq or NeMo checkpoint, or a run of wav2vec2-pretrain.
+# The model keeps its shape. Give it the time that you have with --minutes.
 name: wav2vec2-finetune
 
 # A run of minutes sees its data a few times, and dropout and heavy masking only slow it down.

@@ -1,4 +1,5 @@
-# Pre-training as published for wav2vec 2.0 Base: 95M parameters, for about 1,000 hours of audio and a GPU.
+# Pre-trains wav2vec 2.0 Base: 95 million parameters, for a GPU.
+# These are the published settings, for about 1,000 hours of audio.
 base: wav2vec2-pretrain
 name: wav2vec2-pretrain-base
 

@@ -1,5 +1,6 @@
-# Pre-trains a small wav2vec 2.0 on audio without transcripts; two CPU cores show progress in minutes.
-# The result is an --init for wav2vec2-finetune. To go on pre-training a published model, add --init.
+# Pre-trains a small wav2vec 2.0 on audio without transcripts.
+# Two CPU cores show progress in minutes. The result is an --init for wav2vec2-finetune.
+# To go on pre-training a published model, add --init.
 name: wav2vec2-pretrain
 task: contrastive
 

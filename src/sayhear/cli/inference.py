@@ -1,0 +1,275 @@
+"""The subcommands that run a model: `evaluate`, `transcribe` and `speak`."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import sayhear
+from sayhear.base import console
+from sayhear.base.errors import SayhearError
+from sayhear.base.results import Evaluation, TunedEvaluation, VoiceEvaluation
+from sayhear.cli.options import (
+    DATA_HELP,
+    MODEL_HELP,
+    Command,
+    add_channel_and_track,
+    add_corpus_options,
+    add_device,
+    add_kaldi_options,
+    add_lexicon,
+    add_search_options,
+    add_streaming_options,
+    add_voice_options,
+    corpus_options,
+    decoding_settings,
+    values_of,
+)
+from sayhear.cli.output import SOME_FAILED, show
+
+_TEXT_CHUNK_BYTES = 1 << 16
+
+
+def _declare_evaluate(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help=MODEL_HELP)
+    add("data", nargs="+", metavar="DATA", help=DATA_HELP)
+    add("--case", action="store_true", help="count differences in letter case")
+    add("--punctuation", action="store_true", help="count differences in punctuation")
+    add("--marks", action="store_true", help="count optional vowel points and variant forms of letters")
+    add("--include-trained", action="store_true", help="also score clips that the model was trained on")
+    add("--worst", type=int, default=10, metavar="N", help="show the N worst utterances (default: 10)")
+    add_device(parser)
+    add_corpus_options(parser, default_split="test")
+
+    voice = parser.add_argument_group("voice options")
+    voice.add_argument("--judge", metavar="MODEL", help="the recogniser that transcribes what the voice says")
+    add_voice_options(voice)
+
+    add_streaming_options(parser, "transcribe each clip as a live stream")
+    search = add_search_options(parser)
+    search.add_argument("--tune", action="append", metavar="DEV", help="first choose the weights on this corpus")
+
+    kaldi = add_kaldi_options(parser)
+    kaldi.add_argument("--log-likelihoods", metavar="ARK", help="also write the log-likelihoods to this archive")
+    kaldi.add_argument("--force", action="store_true", help="replace that archive even if sayhear did not write it")
+
+
+def _evaluation_lines(result: Evaluation, include_trained: bool) -> Iterator[str]:
+    rates = f"WER {result.wer:.2%}  CER {result.cer:.2%}"
+    if isinstance(result, VoiceEvaluation):
+        rates += f"  (the real recordings: WER {result.recordings.wer:.2%}  CER {result.recordings.cer:.2%})"
+    yield rates
+    yield (
+        f"{result.errors:,} errors in {result.words:,} words of {result.utterances:,} utterances: "
+        f"{result.substitutions:,} substitutions, {result.deletions:,} deletions, {result.insertions:,} insertions"
+    )
+    for origin in result.read:
+        split = f" (split {origin['split']})" if origin["split"] else ""
+        yield console.one_line(f"Read: {origin['path']}{split}")
+    if result.trained_on:
+        outcome = "Scored too" if include_trained else "Left out"
+        yield f"{outcome}: {console.counted(result.trained_on, 'clip')} that the model was trained on"
+    if isinstance(result, TunedEvaluation):
+        tuning = result.tuning
+        yield f"Tuned: {tuning.options} (dev WER {tuning.wer:.2%}, from {tuning.wer_before:.2%})"
+    for utterance in result.worst:
+        yield ""
+        yield console.one_line(f"{utterance.id}: {utterance.errors} errors")
+        yield console.one_line(f"  said:  {utterance.reference}")
+        yield console.one_line(f"  heard: {utterance.hypothesis}")
+
+
+def _run_evaluate(options: Namespace) -> int:
+    result = sayhear.evaluate(
+        options.model,
+        options.data,
+        decoding=decoding_settings(options),
+        look_ahead_ms=options.look_ahead,
+        **values_of(options, "case", "punctuation", "marks", "include_trained", "worst", "device", "stream"),
+        **values_of(options, "judge", "vocoder", "speaker", "lm", "tune", "graph", "log_likelihoods", "force"),
+        **corpus_options(options),
+    )
+    show(options, result.to_json(), *_evaluation_lines(result, options.include_trained))
+    dev_left_out = result.tuning.left_out if isinstance(result, TunedEvaluation) else []
+    return SOME_FAILED if result.left_out or dev_left_out else 0
+
+
+EVALUATE = Command(
+    summary="measure WER and CER of a recogniser or a voice",
+    usage="MODEL DATA... [options]",
+    examples=(
+        "sayhear evaluate runs/mine test.jsonl",
+        "sayhear evaluate runs/mine test.jsonl --lm words.arpa --tune dev.jsonl",
+        "sayhear evaluate runs/voice test.jsonl --judge facebook/wav2vec2-base-960h",
+        "sayhear evaluate exp/tdnn/final.mdl data/test --graph exp/tri1/graph",
+    ),
+    declare=_declare_evaluate,
+    run=_run_evaluate,
+)
+
+
+def _declare_transcribe(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help=MODEL_HELP)
+    audio_help = "files or folders; for a Kaldi model, files or data folders"
+    add("audio", nargs="*", default=[], metavar="AUDIO", help=audio_help)
+    format_help = "all but text (the default) have times; jsonl, with --stream, has partial and final text as it comes"
+    add("--format", choices=("text", "json", "srt", "vtt", "ctm", "jsonl"), help=format_help)
+    add("--out", metavar="DIR", help="write a file for each recording into this folder")
+    add("--force", action="store_true", help="also replace files that sayhear did not write")
+    add_channel_and_track(parser)
+    add_device(parser)
+
+    stream_help = "print words while the audio comes; - or no AUDIO reads WAV or raw samples from standard input"
+    add = add_streaming_options(parser, stream_help).add_argument
+    add("--end-silence", type=float, metavar="MS", help="the pause that ends an utterance (default: 800)")
+    add("--rate", type=int, metavar="HZ", help="the sample rate of raw audio (default: the model's)")
+    add("--channels", type=int, metavar="N", help="the number of channels of raw audio (default: 1)")
+    encoding_help = "the sample format of raw audio: s16 (the default), s24, s32, u8, f32, f64, alaw or mulaw"
+    add("--encoding", metavar="NAME", help=encoding_help)
+
+    add_search_options(parser).add_argument("--n-best", metavar="N", help="give the N best texts, with their scores")
+    add_kaldi_options(parser)
+
+
+def _run_transcribe(options: Namespace) -> int:
+    from sayhear.cli.transcripts import transcribe
+
+    return transcribe(options)
+
+
+TRANSCRIBE = Command(
+    summary="turn speech into text",
+    usage="MODEL AUDIO... [options]",
+    examples=(
+        "sayhear transcribe runs/mine talk.mp3",
+        "sayhear transcribe runs/mine recordings/ --format srt --out subtitles/",
+        "arecord -f S16_LE -r 16000 | sayhear transcribe runs/live --stream",
+    ),
+    declare=_declare_transcribe,
+    run=_run_transcribe,
+)
+
+
+def _declare_speak(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a voice's model, run or exported folder, or a Coqui checkpoint")
+    add("text", nargs="?", metavar="TEXT", help="what to say; - or nothing reads standard input")
+    add("--file", metavar="TEXTFILE", help="say what this file holds")
+    add("--out", metavar="FILE", help="a .wav, .flac, .mp3 or .ogg file")
+    add("--force", action="store_true", help="replace --out even if sayhear did not write it")
+    add("--corpus", metavar="DIR", help="in place of --out: write a corpus, with a clip for each line")
+    add_voice_options(parser)
+    add("--speed", type=float, default=1.0, metavar="X", help="the speaking rate; 2 is twice as fast (default: 1)")
+    add("--temperature", type=float, metavar="T", help="how much the speech varies, from 0 (default: the voice's)")
+    add("--seed", type=int, default=0, metavar="N", help="a different seed gives a different take (default: 0)")
+    add_lexicon(parser)
+    add_device(parser)
+
+
+def _decode_in_chunks(stream: IO[bytes], name: str) -> Iterator[str]:
+    """The stream's text, a little at a time and with plain line feeds."""
+    from sayhear.base.text_files import unicode_encoding_of
+
+    content = stream.read(_TEXT_CHUNK_BYTES)
+    decoder = codecs.getincrementaldecoder(unicode_encoding_of(content))()
+    line = 1
+    pending = ""  # a carriage return, until it is known whether a line feed follows
+    while True:
+        try:
+            text = pending + decoder.decode(content, final=not content)
+            if "\0" in text:
+                raise UnicodeDecodeError("", content, max(content.find(b"\0"), 0), 0, "")
+        except UnicodeDecodeError as error:
+            line += content.count(b"\n", 0, error.start)
+            raise SayhearError(f"{name}:{line}: is not UTF-8 text; save it as UTF-8") from None
+        pending = "\r" if content and text.endswith("\r") else ""
+        text = text.removesuffix(pending).replace("\r\n", "\n").replace("\r", "\n")
+        yield text
+        if not content:
+            return
+        line += text.count("\n")
+        content = stream.read(_TEXT_CHUNK_BYTES)
+
+
+def _text_file(text: str | None, file: str | None) -> str | None:
+    """The file to speak, if any. A TEXT that names an existing text file, such as notes.txt, means that file."""
+    if text is None:
+        return None if file == "-" else file
+    if file is not None:
+        raise SayhearError("both TEXT and --file say what to speak; give one")
+    if text.lower().endswith((".txt", ".md")) and os.path.isfile(text):  # noqa: PTH113
+        console.say(f"Speaking what the file {text} holds.")
+        return text
+    if text.lower().endswith(".txt") and len(text.split()) == 1:
+        raise SayhearError(f"{text}: no such file; correct the path, or send these very words through standard input")
+    return None
+
+
+@contextmanager
+def _text_to_speak(options: Namespace, file: str | None) -> Iterator[str | Iterable[str]]:
+    """The text of the file, of the TEXT argument or of standard input."""
+    if file is not None:
+        with Path(file).open("rb") as stream:
+            yield _decode_in_chunks(stream, file)
+    elif options.text not in (None, "-"):
+        yield options.text
+    elif sys.stdin is None or (options.text is None and options.file is None and sys.stdin.isatty()):
+        raise SayhearError("there is no text to speak; give it as an argument, with --file, or on standard input")
+    else:
+        yield _decode_in_chunks(sys.stdin.buffer, "standard input")
+
+
+def _check_speak_output(options: Namespace) -> None:
+    from sayhear.base.files import require_free, require_replaceable
+
+    if (options.out is None) == (options.corpus is None):
+        raise SayhearError("give either --out FILE for one recording, or --corpus DIR for a clip of each line")
+    if options.out is not None:
+        require_replaceable(Path(options.out), options.force)
+    elif options.force:
+        raise SayhearError("--force is for --out; --corpus takes only a new or empty folder")
+    else:
+        require_free(options.corpus, "--corpus")
+
+
+def _run_speak(options: Namespace) -> int:
+    _check_speak_output(options)
+    settings = values_of(options, "speed", "temperature", "speaker", "seed")
+    file = _text_file(options.text, options.file)
+    with _text_to_speak(options, file) as text:
+        from sayhear.commands.load import LoadOptions, load_voice
+        from sayhear.commands.spoken_corpus import speak_lines
+        from sayhear.text.passages import read_lines
+
+        voice = load_voice(options.model, options.device, LoadOptions(options.vocoder, options.lexicon))
+        if options.out is not None:
+            result = voice.speak_to(options.out, text, **settings)
+            show(options, result.to_json(), f"Wrote {result.seconds:,.1f} s to {result.audio}")
+            return 0
+        lines = read_lines(file if file and Path(file).is_file() else "".join(text).split("\n"))
+    corpus = speak_lines(voice, lines, options.corpus, **settings)
+    for problem in corpus.problems:
+        console.say("error: {file}:{line} {kind} {message}".format_map(problem))
+    clips = console.counted(corpus.clips, "clip")
+    show(options, corpus.to_json(), f"Wrote {clips} ({console.clock(corpus.seconds)}) to {corpus.folder}")
+    return SOME_FAILED if corpus.problems else 0
+
+
+SPEAK = Command(
+    summary="turn text into speech",
+    usage="MODEL [TEXT] (--out FILE | --corpus DIR) [options]",
+    examples=(
+        'sayhear speak runs/voice "Hello there." --out hello.wav',
+        "sayhear speak runs/voice --file chapter.txt --out chapter.mp3 --speed 1.1",
+    ),
+    declare=_declare_speak,
+    run=_run_speak,
+)

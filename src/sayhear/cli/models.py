@@ -1,0 +1,158 @@
+"""The subcommands that convert and deploy models: `import`, `export` and `serve`."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+import sayhear
+from sayhear.base import console
+from sayhear.base.errors import SayhearError, flag, library
+from sayhear.cli.options import (
+    MODEL_HELP,
+    Command,
+    add_device,
+    add_kaldi_options,
+    add_lexicon,
+    add_search_options,
+    add_voice_options,
+    decoding_settings,
+    values_of,
+)
+from sayhear.cli.output import show
+from sayhear.serve.settings import KEY_VARIABLE, Limits
+
+
+def _declare_import(parser: ArgumentParser) -> None:
+    parser.add_argument("source", metavar="SOURCE", help=MODEL_HELP)
+    parser.add_argument("--out", required=True, metavar="MODEL", help="a new or empty folder")
+
+
+def _run_import(options: Namespace) -> int:
+    folder = sayhear.import_model(options.source, options.out)
+    show(options, {"model": str(folder)}, f"Model: {folder}")
+    return 0
+
+
+IMPORT = Command(
+    summary="write another toolkit's checkpoint as a model folder",
+    usage="SOURCE --out MODEL [options]",
+    examples=("sayhear import quartznet.nemo --out my-model", "sayhear import exp/tdnn/final.mdl --out my-hybrid"),
+    declare=_declare_import,
+    run=_run_import,
+)
+
+
+def _declare_export(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    parser.add_argument("--to", required=True, metavar="FORMAT", help="onnx, sherpa-onnx, nemo, huggingface or kaldi")
+    parser.add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
+    parser.add_argument("--int8", action="store_true", help="eight-bit weights, which are quicker on a CPU (ONNX only)")
+
+
+def _run_export(options: Namespace) -> int:
+    from sayhear.commands.export import export
+
+    result = export(options.model, options.to, Path(options.out), options.int8)
+    as_json = {"model": str(result.model), "checks": list(map(vars, result.checks)), "warnings": result.warnings}
+    lines = [f"Checked {check}." for check in result.checks]
+    if result.usage:
+        lines.append(result.usage)
+    show(options, as_json, *lines, f"Model: {result.model}")
+    return 0
+
+
+EXPORT = Command(
+    summary="write a model as ONNX, or for another toolkit",
+    usage="MODEL --to FORMAT --out DIR [options]",
+    examples=("sayhear export runs/mine --to onnx --int8 --out exported/", "sayhear transcribe exported/ talk.mp3"),
+    declare=_declare_export,
+    run=_run_export,
+)
+
+# The fields of `Limits`, each with its type and its help.
+_LIMITS = {
+    "max_upload_mb": (float, "the largest upload"),
+    "max_audio_seconds": (float, "the longest recording, live stream or speech"),
+    "max_characters": (int, "the longest text to speak"),
+    "max_requests": (int, "requests that upload, wait or compute at once"),
+    "max_streams": (int, "live streams at once"),
+    "idle_seconds": (float, "how long a client may send or read nothing"),
+}
+
+
+def _declare_serve(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("models", nargs="+", metavar="MODEL", help=f"{MODEL_HELP}; NAME=MODEL gives it a name")
+    add("--port", type=int, default=8000, metavar="N", help="the port, or 0 for any free one (default: 8000)")
+    host_help = "the address to listen on (default: 127.0.0.1, this machine only)"
+    add("--host", default="127.0.0.1", metavar="ADDRESS", help=host_help)
+    add_device(parser)
+
+    add = parser.add_argument_group("access options").add_argument
+    add("--api-key", metavar="KEY", help=f"the key that clients must send (default: ${KEY_VARIABLE}, or none)")
+    add("--no-api-key", action="store_true", help="serve other machines even without a key")
+    add("--allow-host", action="append", metavar="NAME", help="answer to this host name too; may be repeated")
+    add("--allow-origin", action="append", metavar="URL", help="let this site's pages call the server; may be repeated")
+
+    add = parser.add_argument_group("limits").add_argument
+    for name, (kind, meaning) in _LIMITS.items():
+        default = getattr(Limits, name)
+        add(flag(name), type=kind, default=default, metavar="N", help=f"{meaning} (default: {default})")
+
+    voice = parser.add_argument_group("voice options")
+    add_voice_options(voice)
+    add_lexicon(voice)
+    add_search_options(parser)
+    add_kaldi_options(parser)
+
+
+def _limits(options: Namespace) -> Limits:
+    values = values_of(options, *_LIMITS)
+    for name, value in values.items():
+        if not 0 < value < math.inf:
+            raise SayhearError(f"{flag(name)}: is {value:g}; give a number above 0")
+    return Limits(**values)
+
+
+def _run_serve(options: Namespace) -> int:
+    from sayhear.serve.address import access_for, listen, resolve, url_of
+
+    for name in ("starlette", "uvicorn", "websockets", "python_multipart"):
+        library(name, "serve", "Serving")
+    limits = _limits(options)
+    address = resolve(options.host)
+    key = os.environ.get(KEY_VARIABLE) if options.api_key is None else options.api_key
+    access = access_for(
+        options.host, address, key, options.no_api_key, options.allow_host or (), options.allow_origin or ()
+    )
+    with listen(address, options.port) as listener:
+        # Imported only now, so that a port in use is reported without waiting for torch.
+        from sayhear.commands.load import LoadOptions
+        from sayhear.serve import server
+        from sayhear.serve.catalog import load_catalog
+
+        settings = values_of(options, "vocoder", "lexicon", "graph", "lm")
+        load_options = LoadOptions(**settings, decoding=decoding_settings(options))
+        catalog = load_catalog(options.models, options.device, load_options, options.speaker)
+        url = url_of(listener)
+
+        def announce() -> None:
+            as_json = {"url": url, "port": listener.getsockname()[1], "models": list(catalog.models)}
+            print(json.dumps(as_json) if options.json else url, flush=True)
+            console.say(f"Serving {', '.join(catalog.models)}. Open that address, or give OpenAI's clients {url}/v1.")
+
+        server.run(server.make_server(catalog, limits, access), listener, announce)
+    return 0
+
+
+SERVE = Command(
+    summary="serve models over OpenAI's audio API, a WebSocket and a web page",
+    usage="MODEL... [options]",
+    examples=("sayhear serve runs/mine runs/voice", "sayhear serve english=runs/mine --lm words.arpa --port 9000"),
+    declare=_declare_serve,
+    run=_run_serve,
+)
