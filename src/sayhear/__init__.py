@@ -1,43 +1,79 @@
 """Train, score and run speech recognisers and voices. The names in `__all__` are public; every module is internal."""
 
-from __future__ import annotations
-
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from sayhear.api.aligning import align
-from sayhear.api.models import export, import_model, load
-from sayhear.api.runs import demo, report, train
-from sayhear.api.scoring import evaluate
 from sayhear.base.errors import SayhearError
-from sayhear.base.results import Alignment, DryRun, Evaluation, StreamResult, TrainResult, Transcript, Word
-from sayhear.commands.check import check
-from sayhear.commands.lm import lm
-from sayhear.commands.pack import pack
-from sayhear.commands.speak import speak_corpus
-
-if TYPE_CHECKING:
-    from sayhear.data.checks import CheckReport
-    from sayhear.tasks.ctc.recognizer import Recognizer
-    from sayhear.tasks.ctc.streaming.stream import Stream
-    from sayhear.tasks.hybrid.recognizer import HybridRecognizer
-    from sayhear.tasks.tts.voice import Speech, Voice
+from sayhear.base.results import (
+    AlignedClip,
+    AlignedSentence,
+    Alignment,
+    Alternative,
+    DemoResult,
+    DryRun,
+    Evaluation,
+    LanguageModelResult,
+    OriginDict,
+    ProblemDict,
+    RankedTranscript,
+    ScoredUtterance,
+    SpokenCorpus,
+    SpokenFile,
+    SpokenWord,
+    StreamInfo,
+    StreamResult,
+    TrainResult,
+    Transcript,
+    TranscriptMatch,
+    TunedEvaluation,
+    Tuning,
+    Untranscribed,
+    ValidationResult,
+    VoiceEvaluation,
+    Word,
+)
 
 __version__ = "0.1.0"
 __all__ = [
+    "AlignedClip",
+    "AlignedSentence",
     "Alignment",
+    "Alternative",
     "CheckReport",
+    "DemoResult",
     "DryRun",
+    "DurationBin",
+    "Encoder",
+    "EncoderConfig",
+    "EncoderStep",
     "Evaluation",
     "HybridRecognizer",
+    "LanguageModelResult",
+    "OriginDict",
+    "PackResult",
+    "Problem",
+    "ProblemDict",
+    "RankedTranscript",
     "Recognizer",
     "SayhearError",
+    "ScoredUtterance",
     "Speech",
+    "SpokenCorpus",
+    "SpokenFile",
+    "SpokenWord",
     "Stream",
+    "StreamInfo",
     "StreamResult",
+    "StreamTiming",
     "TrainResult",
     "Transcript",
+    "TranscriptMatch",
+    "TunedEvaluation",
+    "Tuning",
+    "Untranscribed",
+    "ValidationResult",
     "Voice",
+    "VoiceEvaluation",
     "Word",
     "align",
     "check",
@@ -48,22 +84,56 @@ __all__ = [
     "lm",
     "load",
     "pack",
+    "register_encoder",
     "report",
     "speak_corpus",
     "train",
 ]
 
-_IMPORTED_ON_USE = {
-    "CheckReport": "data.report",
-    "HybridRecognizer": "tasks.hybrid.recognizer",
-    "Recognizer": "tasks.ctc.recognizer",
-    "Speech": "tasks.tts.voice",
-    "Stream": "tasks.ctc.streaming.stream",
-    "Voice": "tasks.tts.voice",
-}
+if TYPE_CHECKING:
+    from sayhear.api.aligning import align
+    from sayhear.api.models import export, import_model, load
+    from sayhear.api.runs import demo, report, train
+    from sayhear.api.scoring import evaluate
+    from sayhear.commands.check import check
+    from sayhear.commands.lm import lm
+    from sayhear.commands.pack import pack
+    from sayhear.commands.speak import speak_corpus
+    from sayhear.data.checks import CheckReport, DurationBin
+    from sayhear.data.corpus import Problem
+    from sayhear.data.writing import PackResult
+    from sayhear.models.encoders import Encoder, EncoderConfig, EncoderStep, StreamTiming, register_encoder
+    from sayhear.tasks.ctc.recognizer import Recognizer
+    from sayhear.tasks.ctc.streaming.stream import Stream
+    from sayhear.tasks.hybrid.recognizer import HybridRecognizer
+    from sayhear.tasks.tts.voice import Speech, Voice
+else:
+    # The same names are imported on first use, so that `import sayhear` loads neither torch nor numpy.
+    # Type checkers must not see `__getattr__`, or they would accept any misspelt name.
+    _LAZY_NAMES = {
+        "sayhear.api.aligning": ["align"],
+        "sayhear.api.models": ["export", "import_model", "load"],
+        "sayhear.api.runs": ["demo", "report", "train"],
+        "sayhear.api.scoring": ["evaluate"],
+        "sayhear.commands.check": ["check"],
+        "sayhear.commands.lm": ["lm"],
+        "sayhear.commands.pack": ["pack"],
+        "sayhear.commands.speak": ["speak_corpus"],
+        "sayhear.data.checks": ["CheckReport", "DurationBin"],
+        "sayhear.data.corpus": ["Problem"],
+        "sayhear.data.writing": ["PackResult"],
+        "sayhear.models.encoders": ["Encoder", "EncoderConfig", "EncoderStep", "StreamTiming", "register_encoder"],
+        "sayhear.tasks.ctc.recognizer": ["Recognizer"],
+        "sayhear.tasks.ctc.streaming.stream": ["Stream"],
+        "sayhear.tasks.hybrid.recognizer": ["HybridRecognizer"],
+        "sayhear.tasks.tts.voice": ["Speech", "Voice"],
+    }
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _IMPORTED_ON_USE:
+    def __getattr__(name):
+        for module, names in _LAZY_NAMES.items():
+            if name in names:
+                return getattr(importlib.import_module(module), name)
         raise AttributeError(f"module 'sayhear' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"sayhear.{_IMPORTED_ON_USE[name]}"), name)
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

@@ -18,11 +18,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 import sayhear
-from sayhear.base import results
 from sayhear.base.schema import models_in
 from sayhear.cli import COMMANDS
 from sayhear.commands.recipes import preset_names
-from sayhear.data.writing import PackResult
 from sayhear.decode.settings import SearchConfig
 from sayhear.tasks.hybrid.recognizer import DecodingConfig
 from sayhear.tasks.recipe import HybridRecipe, Recipe, VoiceRecipe
@@ -32,47 +30,61 @@ HAS_SERVER = importlib.util.find_spec("starlette") is not None
 
 
 def _parameters(section, call):
-    """Those that can be given by position have their place. All that are required make one name, as none may join."""
-    parameters = [own for own in inspect.signature(call).parameters.values() if own.name != "self"]
-    yield section, f"requires({','.join(own.name for own in parameters if own.default is own.empty)})"
-    for place, own in enumerate(parameters, 1):
-        default = "" if own.default is own.empty else f"={own.default!r}".replace(" ", "")
-        yield section, ("" if own.kind is own.KEYWORD_ONLY else f"{place}:") + own.name + default
+    """A positional parameter is listed with its position. The required ones make one entry, as none may be added."""
+    parameters = [parameter for name, parameter in inspect.signature(call).parameters.items() if name != "self"]
+    required = [parameter.name for parameter in parameters if parameter.default is parameter.empty]
+    yield section, f"requires({','.join(required)})"
+    for position, parameter in enumerate(parameters, 1):
+        prefix = "" if parameter.kind is parameter.KEYWORD_ONLY else f"{position}:"
+        default = "" if parameter.default is parameter.empty else f"={parameter.default!r}".replace(" ", "")
+        yield section, prefix + parameter.name + default
+
+
+def _members(cls):
+    """A class's public fields and methods, without those that it inherits from a library such as torch."""
+    if typing.is_typeddict(cls):
+        return set(cls.__annotations__)
+    names = set(dir(cls))
+    if dataclasses.is_dataclass(cls):
+        names.update(field.name for field in dataclasses.fields(cls))
+    for base in cls.__mro__:
+        if not base.__module__.startswith("sayhear"):
+            names.difference_update(dir(base))
+    return {name for name in names if not name.startswith("_")}
 
 
 def _python():
-    """The classes of some results have no public name, but their attributes are kept all the same."""
-    yield from (("python", name) for name in sayhear.__all__)
-    returned = {name: own for name, own in vars(results).items() if dataclasses.is_dataclass(own)}
-    exported = {name: getattr(sayhear, name) for name in sayhear.__all__}
-    for name, value in (returned | {"PackResult": PackResult} | exported).items():
+    for name in sayhear.__all__:
+        yield "python", name
+        value = getattr(sayhear, name)
         if not inspect.isclass(value):
             yield from _parameters(f"python {name}", value)
         elif not issubclass(value, Exception):
-            fields = [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
-            for member in {*fields, *dir(value)}:
-                if not member.startswith("_"):
-                    yield f"python {name}", member
-                    if member not in fields and inspect.isfunction(method := getattr(value, member)):
-                        yield from _parameters(f"python {name}.{member}", method)
+            for member in _members(value):
+                yield f"python {name}", member
+                if inspect.isfunction(method := getattr(value, member, None)):
+                    yield from _parameters(f"python {name}.{member}", method)
     yield from (("python decoding", key) for key in (*SearchConfig.model_fields, *DecodingConfig.model_fields))
 
 
 def _commands():
     for name, command in COMMANDS.items():
-        command.declare(parser := ArgumentParser(add_help=False))
-        section, actions = f"command {name}", parser._actions
-        required = [(own.option_strings or [own.metavar])[0] for own in actions if own.required and own.nargs != "*"]
-        yield section, f"requires({','.join(required)})"
-        for place, own in enumerate((own for own in actions if not own.option_strings), 1):
-            yield section, f"{place}:{own.metavar}"
-        for own in actions:
-            for flag in own.option_strings:
-                yield from ((section, flag + choice) for choice in ("", *(f"={one}" for one in own.choices or ())))
+        parser = ArgumentParser(add_help=False)
+        command.declare(parser)
+        section = f"command {name}"
+        required = [action for action in parser._actions if action.required and action.nargs != "*"]
+        yield section, f"requires({','.join((action.option_strings or [action.metavar])[0] for action in required)})"
+        positional = [action for action in parser._actions if not action.option_strings]
+        for position, action in enumerate(positional, 1):
+            yield section, f"{position}:{action.metavar}"
+        for action in parser._actions:
+            for flag in action.option_strings:
+                yield section, flag
+                yield from ((section, f"{flag}={choice}") for choice in action.choices or ())
 
 
 def _routes():
-    """Of a server without models. Starlette's absence leaves them out."""
+    """The routes and parameters of a server without models, if Starlette is installed."""
     if not HAS_SERVER:
         return
     from sayhear.serve import app, speech, transcriptions
@@ -123,7 +135,7 @@ def main(*options):
         )
     for section, name in sorted(names):
         sections[section].append(name)
-    LIST.write_text("".join(f"{section}: {' '.join(own)}\n" for section, own in sections.items()), encoding="utf-8")
+    LIST.write_text("".join(f"{section}: {' '.join(names)}\n" for section, names in sections.items()), encoding="utf-8")
 
 
 if __name__ == "__main__":

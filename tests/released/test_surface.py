@@ -4,7 +4,7 @@ from released import surface
 
 
 def test_no_public_name_is_lost():
-    listed = {own for own in surface.listed() if surface.HAS_SERVER or not own[0].startswith("server ")}
+    listed = {entry for entry in surface.listed() if surface.HAS_SERVER or not entry[0].startswith("server ")}
     assert sorted(listed - surface.present()) == []
 
 

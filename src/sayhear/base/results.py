@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 if TYPE_CHECKING:
     import numpy as np
@@ -16,7 +16,28 @@ class _Result:
     def to_json(self) -> dict[str, Any]:
         """The value that the command prints with `--json`."""
         assert dataclasses.is_dataclass(self)
-        return {k: str(v) if isinstance(v, Path) else v for k, v in dataclasses.asdict(self).items()}
+        fields = dataclasses.asdict(self)
+        return {name: str(value) if isinstance(value, Path) else value for name, value in fields.items()}
+
+
+class ProblemDict(TypedDict):
+    """A fault of one line of a corpus or text, as `check --json` prints it."""
+
+    file: str
+    line: int
+    kind: str
+    message: str
+
+
+class OriginDict(TypedDict):
+    """A listing or folder that was read, as `check --json` prints it."""
+
+    path: str
+    format: str
+    split: str | None
+    encoding: str | None
+    columns: dict[str, str]  # for each role, such as `text`, the column or key that has it
+    unused_columns: list[str]
 
 
 @dataclass(frozen=True)
@@ -50,9 +71,9 @@ class RankedTranscript(Transcript):
 class StreamResult(Transcript):
     """`text` and `words` are those of the whole stream so far."""
 
-    partial: str  # the utterance that is under way
-    ended: list[Transcript]  # the utterances that have ended since the result before
-    log_probs: npt.NDArray[np.float32] = dataclasses.field(repr=False, compare=False)  # of the frames since then
+    partial: str  # the utterance that has not ended yet
+    ended: list[Transcript]  # the utterances that have ended since the previous result
+    log_probs: npt.NDArray[np.float32] = dataclasses.field(repr=False, compare=False)  # of the new frames
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in super().to_json().items() if name != "log_probs"}
@@ -60,12 +81,12 @@ class StreamResult(Transcript):
 
 @dataclass(frozen=True)
 class StreamInfo(_Result):
-    exact: bool  # it gives the frames that the whole recording would
-    reason: str | None  # why not
-    look_ahead_ms: float  # the most audio after a frame that it is computed from
+    exact: bool  # whether streaming gives the same frames as the whole recording
+    reason: str | None  # why it is not exact
+    look_ahead_ms: float  # the most future audio that a frame depends on
     chunk_ms: float  # how often frames come
     latency_ms: float  # the longest that a sound waits for its frame, with resampling but without computing
-    history_ms: float | None  # what attention, or a window, sees before a chunk; None: all
+    history_ms: float | None  # the past audio that attention or a window sees; None means all
     cache_aware: dict[str, int | list[int]] | None  # NeMo's CacheAwareStreamingConfig
 
 
@@ -90,7 +111,7 @@ class SpokenCorpus(_Result):
     folder: Path
     clips: int
     seconds: float
-    problems: list[dict[str, Any]]  # the lines that were left out, as `check` gives problems
+    problems: list[ProblemDict]  # the lines that were left out
     warnings: list[str]
 
 
@@ -104,7 +125,7 @@ class AlignedSentence:
     end: float | None
     score: float
     heard: str
-    problem: str | None  # why it is set aside
+    problem: str | None  # why the sentence is set aside
     clip: AlignedClip | None
 
 
@@ -163,14 +184,14 @@ class Evaluation(_Result):
     words: int
     utterances: int
     worst: list[ScoredUtterance]
-    left_out: list[dict[str, Any]]
-    read: list[dict[str, Any]]  # each listing or folder, with its split, as `check` gives them
+    left_out: list[ProblemDict]
+    read: list[OriginDict]
     trained_on: int  # clips that the model was trained on; they are scored only if that was asked for
 
 
 @dataclass(frozen=True)
 class VoiceEvaluation(Evaluation):
-    """What the judge heard of the voice, and beside it of the real recordings of the same texts."""
+    """The judge's error rates on the voice. `recordings` has its rates on the real recordings of the same texts."""
 
     recordings: Evaluation
 
@@ -178,11 +199,11 @@ class VoiceEvaluation(Evaluation):
 @dataclass(frozen=True)
 class Tuning:
     weights: dict[str, float]  # as `decoding` takes them
-    options: str  # the same for the command line
-    wer: float  # this and the rest are of the dev set
+    options: str  # the weights as command-line options
+    wer: float  # on the dev set, like the fields below
     wer_before: float
     trials: int
-    left_out: list[dict[str, Any]]
+    left_out: list[ProblemDict]
 
 
 @dataclass(frozen=True)
@@ -196,7 +217,7 @@ class LanguageModelResult(_Result):
     sentences: int
     words: int
     vocabulary: int
-    ngrams: list[int]  # of each order
+    ngrams: list[int]  # the number of n-grams of each order
     warnings: list[str]
 
 
@@ -209,6 +230,14 @@ class TrainResult(_Result):
     train_seconds: float
     metrics: dict[str, float]
     warnings: list[str]
+
+
+@dataclass(frozen=True)
+class ValidationResult(_Result):
+    """What `train` gives to its `on_validation` callback."""
+
+    step: int
+    metrics: dict[str, float]
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
-
 from sayhear.base import console
 from sayhear.base.arguments import PathLike
 from sayhear.base.errors import SayhearError
@@ -66,4 +64,6 @@ def speak_lines(
             warnings += speech.warnings
         if not clips:
             raise SayhearError(f"{text.name}: the voice can say none of its lines (first: {problems[0]})")
-    return SpokenCorpus(folder.absolute(), clips, round(seconds, 6), [asdict(own) for own in problems], warnings)
+    return SpokenCorpus(
+        folder.absolute(), clips, round(seconds, 6), [problem.to_json() for problem in problems], warnings
+    )

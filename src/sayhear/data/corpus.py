@@ -25,6 +25,7 @@ import numpy.typing as npt
 
 from sayhear.audio import AudioError, AudioSource, Samples, read_channels, resample, to_mono
 from sayhear.base.errors import SayhearError
+from sayhear.base.results import ProblemDict
 from sayhear.data.listing import Origin
 
 _MANY_FOLDERS = 8
@@ -145,6 +146,9 @@ class Problem:
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line} {self.kind} {self.message}"
+
+    def to_json(self) -> ProblemDict:
+        return ProblemDict(file=self.file, line=self.line, kind=self.kind, message=self.message)
 
 
 class Span(IntEnum):

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import os
 from dataclasses import asdict, dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from pydantic import BeforeValidator, model_validator
 
+from sayhear.base.results import OriginDict
 from sayhear.base.schema import Config
 
 
@@ -27,8 +28,8 @@ class Origin:
     """For each role, such as `text` or `start`, the column or key that plays it."""
     unused_columns: tuple[str, ...] = ()
 
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"unused_columns": list(self.unused_columns)}
+    def to_json(self) -> OriginDict:
+        return cast(OriginDict, asdict(self) | {"unused_columns": list(self.unused_columns)})
 
     def __str__(self) -> str:
         facts = [self.format, self.encoding, self.split and f"split {self.split}"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import heapq
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -82,7 +81,7 @@ class Scores:
             words=total.words,
             utterances=self._count,
             worst=[entry for *_, entry in sorted(self._ranked, reverse=True)],
-            left_out=[dataclasses.asdict(problem) for problem in problems if problem.kind != "wrong-duration"],
+            left_out=[problem.to_json() for problem in problems if problem.kind != "wrong-duration"],
             read=[origin.to_json() for origin in origins],
             trained_on=0,
         )
