@@ -7,8 +7,16 @@ import numpy as np
 import pytest
 
 from sayhear.decode import forced
-from sayhear.decode.anchors import AnchoredBand, anchors
-from sayhear.decode.forced import BETWEEN_LINES, UNSAID_IN_LINE, UNSAID_IN_WORD, FrameCosts, best_path, labels_of
+from sayhear.decode.forced import (
+    BETWEEN_LINES,
+    UNSAID_IN_LINE,
+    UNSAID_IN_WORD,
+    AnchoredBand,
+    FrameCosts,
+    anchors,
+    best_path,
+    labels_of,
+)
 
 CLASSES = 20
 

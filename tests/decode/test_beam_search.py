@@ -7,15 +7,10 @@ import numpy as np
 import pytest
 
 from sayhear import SayhearError
-from sayhear.decode.arpa import read_arpa, write_arpa
-from sayhear.decode.beam import beam_search
-from sayhear.decode.greedy import greedy_tokens
-from sayhear.decode.kneser_ney import estimate
-from sayhear.decode.restore import STRETCH_LETTERS
-from sayhear.decode.scorer import TextScorer
-from sayhear.decode.search import Search
-from sayhear.decode.settings import SearchConfig
-from sayhear.decode.spelling import Speller
+from sayhear.decode.ctc import STRETCH_LETTERS, beam_search, greedy_tokens
+from sayhear.decode.ngrams import estimate, read_arpa, write_arpa
+from sayhear.decode.search import Search, SearchConfig, TextScorer
+from sayhear.decode.words import Speller
 from sayhear.text.spelling import join_words
 from sayhear.text.tokenizers import CharacterTokenizer, WordPieceTokenizer
 

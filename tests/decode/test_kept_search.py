@@ -10,7 +10,7 @@ import tones
 from small_wav2vec2 import SAVED, noise
 
 import sayhear
-from sayhear.decode.arpa import read_arpa
+from sayhear.decode.ngrams import read_arpa
 from sayhear.runtime.folder import load_model, save_model
 
 [CLIP] = noise(9000)

@@ -9,9 +9,7 @@ import numpy as np
 import pytest
 
 from sayhear import SayhearError
-from sayhear.decode.arpa import read_arpa, read_grams, write_arpa
-from sayhear.decode.kneser_ney import estimate
-from sayhear.decode.ngrams import NgramModel
+from sayhear.decode.ngrams import NgramModel, estimate, read_arpa, read_grams, write_arpa
 
 ARPA = """Made for a test; \\data\\ comes next.
 \\data\\

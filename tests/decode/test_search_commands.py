@@ -11,7 +11,7 @@ import soundfile
 import tones
 
 import sayhear
-from sayhear.decode.arpa import read_arpa
+from sayhear.decode.ngrams import read_arpa
 from sayhear.tasks.ctc.tune import descend
 
 

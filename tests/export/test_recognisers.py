@@ -119,7 +119,7 @@ def test_int8_is_smaller_and_close_alone_and_streamed(saved, fresh):
 
 
 def test_eight_bit_weights_cannot_saturate_a_pair_of_products():
-    from sayhear.nn.onnx.int8 import quantized_weights
+    from sayhear.nn.onnx.layers import quantized_weights
 
     matrix = np.random.default_rng(0).uniform(-1, 1, (66, 4000)).astype(np.float32)
     weights, scale = quantized_weights(matrix)
@@ -130,12 +130,16 @@ def test_eight_bit_weights_cannot_saturate_a_pair_of_products():
 @pytest.mark.parametrize(
     ("target", "broken", "options"),
     [
-        ("conformer.silu", lambda x: x * 0.6, []),
-        ("int8.quantized_weights", lambda m: (np.sign(m).astype(np.int8), np.ones(m.shape[1], "f")), ["--int8"]),
+        ("models.conformer.onnx.silu", lambda x: x * 0.6, []),
+        (
+            "nn.onnx.layers.quantized_weights",
+            lambda m: (np.sign(m).astype(np.int8), np.ones(m.shape[1], "f")),
+            ["--int8"],
+        ),
     ],
 )
 def test_an_export_that_differs_leaves_nothing(cli, saved, tmp_path, monkeypatch, target, broken, options):
-    monkeypatch.setattr(f"sayhear.formats.onnx.{target}", broken)
+    monkeypatch.setattr(f"sayhear.{target}", broken)
     result = cli("export", saved(model_of({"normalize": "none"}, WIDE)), "--to", "onnx", "--out", "out", *options)
     assert result.status == 2 and "differs" in result.err and not list(tmp_path.iterdir())
 

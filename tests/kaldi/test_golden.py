@@ -11,8 +11,7 @@ import soundfile
 
 import sayhear
 from sayhear.data.limits import Fault
-from sayhear.decode.fst import read_fst
-from sayhear.decode.graph import Graph
+from sayhear.decode.graph import Graph, read_fst
 from sayhear.formats.kaldi.model import load_kaldi
 from sayhear.nn.kaldi_features import KaldiFeatureConfig, compute_features, normalized
 from sayhear.tasks.hybrid.kaldi.data import DataFolder, Script, read_archive

@@ -13,8 +13,8 @@ from small_conformer import CAUSAL, random_model, recognizer
 from tones import say
 
 import sayhear
-from sayhear.decode.greedy import greedy_tokens
-from sayhear.models.conformer import attention
+from sayhear.decode.ctc import greedy_tokens
+from sayhear.models.conformer import layers as attention
 from sayhear.tasks.ctc.streaming.words import RunningText
 from sayhear.tasks.ctc.transcripts import transcript_of
 from sayhear.text.tokenizers import CharacterTokenizer, TokenizerConfig

@@ -14,7 +14,7 @@ from tones import RATE, say
 import sayhear
 from sayhear.audio import read_audio, resample
 from sayhear.audio.reading import read_blocks, resampled_blocks
-from sayhear.decode.greedy import greedy_tokens
+from sayhear.decode.ctc import greedy_tokens
 from sayhear.tasks.ctc.cuts import STRETCH_SECONDS, seam, stretches
 from sayhear.tasks.ctc.long_frames import windowed_frames
 from sayhear.tasks.ctc.streaming.track import Track

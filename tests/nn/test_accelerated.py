@@ -11,8 +11,7 @@ from small_wav2vec2 import small_model
 
 from sayhear.models.ctc import CtcConfig, CtcModel
 from sayhear.models.glow_tts.flow import Flow, FlowConfig
-from sayhear.nn.compiled import compile_layers
-from sayhear.nn.padding import frame_mask
+from sayhear.nn.layers import compile_layers, frame_mask
 
 BLOCK = {"channels": 8, "kernel": 5, "repeat": 2, "separable": True, "residual": "input", "squeeze_ratio": 2}
 CALM = {"dropout": 0, "input_dropout": 0}
@@ -52,7 +51,7 @@ def test_a_training_pass_never_waits_for_the_device(family, monkeypatch):
 @pytest.mark.parametrize("family", ["conformer", "streaming"])
 def test_fused_attention_matches_the_plain_one(family, monkeypatch):
     plain = outputs_and_gradients(RECOGNISERS[family](), hear)
-    monkeypatch.setattr("sayhear.models.conformer.attention._fuses", lambda query: True)
+    monkeypatch.setattr("sayhear.models.conformer.layers._fuses", lambda query: True)
     torch.testing.assert_close(outputs_and_gradients(RECOGNISERS[family](), hear), plain, atol=1e-4, rtol=1e-4)
 
 

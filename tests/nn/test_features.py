@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from sayhear.formats.keys import Findings, Section
 from sayhear.formats.nemo.network import read_mel
+from sayhear.nn.masking import SpecAugmentConfig, spec_augment
 from sayhear.nn.mel import MelConfig, MelFeatures
-from sayhear.nn.spec_augment import SpecAugmentConfig, spec_augment
 
 
 def test_mel_variants_match_nemo(shared):

@@ -5,12 +5,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sayhear.nn.conv import conv, plain_conv, pointwise, same_length
-from sayhear.nn.dropout import dropout
-from sayhear.nn.gate import gated
-from sayhear.nn.image_conv import image_conv
-from sayhear.nn.padding import masked_relu_
-from sayhear.nn.winograd import KERNELS, winograd
+from sayhear.nn.conv import KERNELS, conv, image_conv, plain_conv, pointwise, same_length, winograd
+from sayhear.nn.layers import dropout, gated, masked_relu_
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
 
@@ -90,8 +86,8 @@ def test_an_image_convolutions_own_gradients_match(size, kernel, stride, padding
     torch.manual_seed(0)
     tensors = torch.randn(3, *size, 64).permute(0, 3, 1, 2), torch.randn(5, 64, *kernel), torch.randn(5)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("sayhear.nn.image_conv._product_is_quicker", lambda: True)
-        patch.setattr("sayhear.nn.image_conv._WINDOW_VALUES_AT_ONCE", values_at_once)
+        patch.setattr("sayhear.nn.conv._product_is_quicker", lambda: True)
+        patch.setattr("sayhear.nn.conv._WINDOW_VALUES_AT_ONCE", values_at_once)
         assert_alike(image_conv, torch.nn.functional.conv2d, tensors, stride, padding)
 
 

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sayhear.decode.greedy import greedy_tokens
+from sayhear.decode.ctc import greedy_tokens
 from sayhear.models.ctc import CtcConfig, CtcModel
 from sayhear.tasks.ctc.recognizer import Recognizer
 from sayhear.text.tokenizers import CharacterTokenizer

@@ -21,7 +21,7 @@ import sayhear
 from sayhear.base.schema import models_in
 from sayhear.cli import COMMANDS
 from sayhear.commands.recipes import preset_names
-from sayhear.decode.settings import SearchConfig
+from sayhear.decode.search import SearchConfig
 from sayhear.tasks.hybrid.recognizer import DecodingConfig
 from sayhear.tasks.recipe import HybridRecipe, Recipe, VoiceRecipe
 

@@ -15,7 +15,7 @@ from tones import TINY, write_corpus
 
 import sayhear
 from sayhear.base.errors import Interrupted
-from sayhear.nn.dropout import Dropout
+from sayhear.nn.layers import Dropout
 from sayhear.training import combination, rounds, sync
 from sayhear.training.averaging import AveragingConfig, RoundPlan, Visits
 from sayhear.training.optim.dropout_schedule import DropoutSchedule

@@ -10,8 +10,7 @@ import sayhear
 from sayhear.formats.coqui.config import read_optimizer, read_schedule
 from sayhear.formats.coqui.model import read_audio, read_text
 from sayhear.formats.keys import Findings, Section
-from sayhear.nn.griffin_lim import griffin_lim
-from sayhear.nn.spectrogram import Spectrogram, from_scale, linear_magnitudes, to_scale
+from sayhear.nn.spectrogram import Spectrogram, from_scale, griffin_lim, linear_magnitudes, to_scale
 from sayhear.tasks.loading import open_vocoder, open_voice
 from sayhear.text.english import clean
 from sayhear.text.frontend import ReadingConfig, TextFrontend

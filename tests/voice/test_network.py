@@ -11,8 +11,7 @@ from sayhear.decode.monotonic import best_path
 from sayhear.models.glow_tts import GlowConfig, GlowTts
 from sayhear.models.glow_tts.flow import Flow, FlowConfig
 from sayhear.nn.conv import same_length
-from sayhear.nn.griffin_lim import griffin_lim
-from sayhear.nn.spectrogram import SpectrogramConfig
+from sayhear.nn.spectrogram import SpectrogramConfig, griffin_lim
 
 ENCODERS = [
     {"kind": "transformer", "layers": 2, "inner_width": 8, "window": 2},

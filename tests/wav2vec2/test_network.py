@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from small_wav2vec2 import noise, padded, small_model
 
 from sayhear.models.wav2vec2 import WaveformConfig, WaveformFeatures
-from sayhear.nn.span_mask import MaskingConfig, draw_spans, hide
+from sayhear.nn.masking import MaskingConfig, draw_spans, hide
 
 VARIANTS = [
     ({"conv_norm": "group", "bias": False}, {}),

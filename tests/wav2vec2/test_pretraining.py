@@ -15,7 +15,7 @@ from sayhear import SayhearError
 from sayhear.data.config import DataConfig
 from sayhear.data.dataset import open_dataset
 from sayhear.formats.wav2vec2 import foreign_names, plain_names
-from sayhear.nn.span_mask import MaskingConfig
+from sayhear.nn.masking import MaskingConfig
 from sayhear.runtime.folder import save_model
 from sayhear.tasks.loading import open_stored
 from sayhear.tasks.pretrain.task import ContrastiveConfig, ContrastiveTask, draw_negatives

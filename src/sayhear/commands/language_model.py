@@ -28,10 +28,8 @@ from sayhear.data.readers.paths import Locator, expand_paths
 from sayhear.data.readers.request import ALL, split_called, split_in
 from sayhear.data.readers.tables import layout_of
 from sayhear.data.readers.trees import walk
-from sayhear.decode.arpa import is_arpa, write_arpa
-from sayhear.decode.kneser_ney import estimate
-from sayhear.decode.ngrams import END, START, UNKNOWN
-from sayhear.decode.spelling import without_punctuation
+from sayhear.decode.ngrams import END, START, UNKNOWN, estimate, is_arpa, write_arpa
+from sayhear.decode.words import without_punctuation
 from sayhear.text.spelling import looks_turkic, lower, lower_dotless, split_words
 from sayhear.text.tags import without_tags
 

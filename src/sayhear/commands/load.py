@@ -13,7 +13,7 @@ import torch
 from sayhear.base.arguments import PathLike
 from sayhear.base.errors import SayhearError, flag
 from sayhear.data.history import history_file
-from sayhear.decode.settings import SearchConfig
+from sayhear.decode.search import SearchConfig
 from sayhear.models.hifigan import HifiGan
 from sayhear.models.hybrid import HybridModel
 from sayhear.models.voice import StoredVoice

@@ -20,8 +20,8 @@ from sayhear.base.errors import Interrupted, SayhearError
 from sayhear.base.results import TrainResult
 from sayhear.commands.recipes import AnyRecipe, LoadedRecipe
 from sayhear.data.corpus import Problem
-from sayhear.nn.batch_norm import BatchNorm
 from sayhear.nn.device import choose_device, cores, tuned_for_training
+from sayhear.nn.layers import BatchNorm
 from sayhear.tasks.prepare import prepare
 from sayhear.tasks.prepared import Prepared
 from sayhear.tasks.recipe import differences, recipe_class

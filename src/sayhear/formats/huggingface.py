@@ -24,7 +24,7 @@ from torch import Tensor
 
 from sayhear.base import yaml_config
 from sayhear.base.errors import SayhearError, error_list
-from sayhear.decode.settings import SearchConfig
+from sayhear.decode.search import SearchConfig
 from sayhear.formats import wav2vec2
 from sayhear.formats.keys import Findings, Section
 from sayhear.formats.pickles import read_state_dict

@@ -9,11 +9,10 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, ValidationError, fiel
 from torch import Tensor, nn
 
 from sayhear.base.schema import Config, explain
-from sayhear.decode.settings import SearchConfig
+from sayhear.decode.search import SearchConfig
 from sayhear.models.encoders import AnyEncoderConfig, require_buildable
 from sayhear.models.wav2vec2 import WaveformConfig, WaveformFeatures
-from sayhear.nn.dropout import Dropout, Rate
-from sayhear.nn.init import InitMode, initialize
+from sayhear.nn.layers import Dropout, InitMode, Rate, initialize
 from sayhear.nn.mel import MelConfig, MelFeatures
 
 

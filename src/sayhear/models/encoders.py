@@ -20,7 +20,7 @@ from torch import Tensor, nn
 
 from sayhear.base.errors import SayhearError, suggest
 from sayhear.base.schema import Config
-from sayhear.nn.padding import Count
+from sayhear.nn.layers import Count
 
 if TYPE_CHECKING:
     from sayhear.nn.onnx.graph import Value

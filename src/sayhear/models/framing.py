@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from sayhear.models.ctc import CtcConfig
 from sayhear.models.encoders import StreamTiming
+from sayhear.nn.layers import Count
 from sayhear.nn.mel import MelConfig
-from sayhear.nn.padding import Count
 
 
 def output_lengths(samples: Count, config: CtcConfig) -> Count:

@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from torch import Tensor, nn
 
 from sayhear.base.schema import Config
-from sayhear.nn.padding import Count, at_least, frame_mask
+from sayhear.nn.layers import Count, at_least, frame_mask
 
 
 class MelConfig(Config):

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from sayhear.base import console
 from sayhear.base.files import replacing
-from sayhear.decode.arpa import is_arpa
-from sayhear.decode.settings import LM_WEIGHTS
+from sayhear.decode.ngrams import is_arpa
+from sayhear.decode.search import LM_WEIGHTS
 from sayhear.models.ctc import CtcConfig
 
 SEARCH_FOLDER = "language_model"  # as in Hugging Face's models

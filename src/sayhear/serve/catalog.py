@@ -18,7 +18,7 @@ from sayhear.base import console
 from sayhear.base.errors import SayhearError, flag
 from sayhear.base.results import StreamInfo
 from sayhear.commands.load import LoadOptions, load
-from sayhear.decode.settings import SearchConfig
+from sayhear.decode.search import SearchConfig
 from sayhear.serve.replies import Refusal
 from sayhear.tasks.ctc.recognizer import Recognizer
 from sayhear.tasks.hybrid.recognizer import DecodingConfig, HybridRecognizer

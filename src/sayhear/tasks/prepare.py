@@ -16,8 +16,8 @@ from sayhear.data.corpus import Corpus, Problem, left_out
 from sayhear.data.dataset import Dataset, open_dataset
 from sayhear.data.listing import DefaultSplit
 from sayhear.data.loader import Loader
-from sayhear.nn.compiled import compile_layers, why_not_compiling
 from sayhear.nn.device import choose_device, pinned_array
+from sayhear.nn.layers import compile_layers, why_not_compiling
 from sayhear.runtime.folder import blank_model
 from sayhear.tasks.ctc.initial_model import initial_model, model_to_pretrain
 from sayhear.tasks.ctc.screening import screen

@@ -12,8 +12,7 @@ from sayhear.base.schema import Config
 from sayhear.data.config import DataConfig
 from sayhear.models.ctc import CtcConfig
 from sayhear.models.glow_tts import GlowConfig
-from sayhear.nn.span_mask import MaskingConfig
-from sayhear.nn.spec_augment import SpecAugmentConfig
+from sayhear.nn.masking import MaskingConfig, SpecAugmentConfig
 from sayhear.tasks.ctc.task import HeadOnlyConfig, LossConfig
 from sayhear.tasks.hybrid.recipe import ChunksConfig, CleanupConfig, FeaturesConfig, HybridHoldOutConfig, NetworkSource
 from sayhear.tasks.hybrid.task import LearningConfig

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from sayhear.nn.dropout import BATCH_DRAWS
+from sayhear.nn.layers import BATCH_DRAWS
 from sayhear.training.config import TrainerConfig
 from sayhear.training.distributed.messages import TrainingAborted
 from sayhear.training.distributed.peers import ALONE, Peers

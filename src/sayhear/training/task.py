@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from sayhear.data.corpus import Clip
 from sayhear.data.loader import AudioBatch
 from sayhear.nn.device import sent
-from sayhear.nn.dropout import Scheduled
+from sayhear.nn.layers import Scheduled
 from sayhear.text.metrics import ErrorCounts
 
 # Counts that add up over batches and ranks. Only `Task.figures` knows what they mean.

@@ -30,10 +30,14 @@ from sayhear.base.yaml_config import decode
 from sayhear.data.config import SilenceTrim
 from sayhear.formats.keys import Section
 from sayhear.models.glow_tts import GlowConfig, SpeechConfig
-from sayhear.models.glow_tts.convolutional import GatedConfig, ResidualConfig, SeparableConfig
-from sayhear.models.glow_tts.encoder import DurationsConfig
+from sayhear.models.glow_tts.encoder import (
+    DurationsConfig,
+    GatedConfig,
+    ResidualConfig,
+    SeparableConfig,
+    TransformerConfig,
+)
 from sayhear.models.glow_tts.flow import FlowConfig
-from sayhear.models.glow_tts.transformer import TransformerConfig
 from sayhear.nn.spectrogram import SpectrogramConfig
 from sayhear.text.espeak import espeak, espeak_language
 from sayhear.text.frontend import describe

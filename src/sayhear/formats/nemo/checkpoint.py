@@ -20,7 +20,7 @@ from sayhear.formats.nemo.network import read_network
 from sayhear.formats.pickles import read_state_dict
 from sayhear.models.conformer import ConformerConfig, ConformerEncoder
 from sayhear.models.ctc import CtcModel
-from sayhear.models.jasper.encoder import JasperEncoder
+from sayhear.models.jasper import JasperEncoder
 from sayhear.models.wav2vec2 import TransformerEncoder, WaveformConfig
 from sayhear.nn.mel import MelConfig
 from sayhear.nn.weights import misfits, require_finite

@@ -14,9 +14,9 @@ from torch import Tensor
 
 from sayhear.formats.keys import Section
 from sayhear.models.conformer import ConformerConfig
-from sayhear.models.jasper.encoder import BlockConfig, JasperConfig
+from sayhear.models.jasper import BlockConfig, JasperConfig
 from sayhear.models.wav2vec2 import TransformerConfig, WaveformConfig
-from sayhear.nn.init import InitMode
+from sayhear.nn.layers import InitMode
 
 _OneSize = PositiveInt | Annotated[list[PositiveInt], Field(min_length=1, max_length=1)]
 _ResidualMode = Literal["add", "stride_add", "max"]

@@ -18,11 +18,11 @@ from sayhear.formats.keys import Section
 from sayhear.formats.nemo.encoders import read_conformer, read_jasper, read_transformer, read_waveform
 from sayhear.models.conformer import ConformerConfig
 from sayhear.models.ctc import CtcConfig
-from sayhear.models.jasper.encoder import JasperConfig
+from sayhear.models.jasper import JasperConfig
 from sayhear.models.wav2vec2 import TransformerConfig, WaveformConfig
-from sayhear.nn.init import InitMode
+from sayhear.nn.layers import InitMode
+from sayhear.nn.masking import SpecAugmentConfig
 from sayhear.nn.mel import MelConfig
-from sayhear.nn.spec_augment import SpecAugmentConfig
 
 _GREEDY, _BEAM = ("greedy", "greedy_batch"), ("beam", "beam_batch", "pyctcdecode", "flashlight")
 _OF_ONE_STRATEGY = {"pyctcdecode_cfg", "flashlight_cfg", "beam_threshold", "boosting_tree", "boosting_tree_alpha"}

@@ -21,7 +21,7 @@ from sayhear.formats.nemo.checkpoint import CONFIG, WEIGHTS, stored_weights
 from sayhear.formats.nemo.network import _MEL_KEYS, _NORMALIZE
 from sayhear.models.conformer import ConformerConfig
 from sayhear.models.ctc import CtcModel
-from sayhear.models.jasper.encoder import BlockConfig, JasperConfig
+from sayhear.models.jasper import BlockConfig, JasperConfig
 from sayhear.nn.mel import MelConfig
 from sayhear.text.tokenizers import Tokenizer
 

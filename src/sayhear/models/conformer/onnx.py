@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING
 
 import torch
 
-from sayhear.models.conformer import ConformerConfig, Context
 from sayhear.models.encoders import CacheSource
 from sayhear.nn.onnx.graph import Size, Value, concat
 from sayhear.nn.onnx.layers import HIDDEN, Part, conv, glu, image_conv, inside, join_heads, relu, silu, split_heads
+
+if TYPE_CHECKING:
+    from sayhear.models.conformer import ConformerConfig
+    from sayhear.models.conformer.layers import Context
 
 _MOST_FIXED_DISTANCES = 256  # up to so many are projected once, when the graph loads
 

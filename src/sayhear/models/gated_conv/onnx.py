@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from sayhear.models.gated_conv.encoder import GatedConvConfig
+from typing import TYPE_CHECKING
+
 from sayhear.nn.onnx.graph import Value
 from sayhear.nn.onnx.layers import Part, conv, frame_mask, image_conv, relu, silu
+
+if TYPE_CHECKING:
+    from sayhear.models.gated_conv import GatedConvConfig
 
 
 def encode(part: Part, config: GatedConvConfig, features: Value, lengths: Value) -> Value:

@@ -1,5 +1,203 @@
-"""Glow-TTS (Kim et al., 2020): a text encoder that gives a prior, and a flow from it to mel frames."""
+"""Glow-TTS (Kim et al., 2020): a text encoder that gives a prior, and a flow from it to mel frames.
 
-from sayhear.models.glow_tts.model import GlowConfig, GlowTts, Likelihood, SpeechConfig
+The whole network: the likelihood of a recording under its best alignment, and a mel for a text.
+"""
 
-__all__ = ["GlowConfig", "GlowTts", "Likelihood", "SpeechConfig"]
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+from torch import Tensor, nn
+
+from sayhear.base.schema import Config
+from sayhear.decode.monotonic import align, gaussian_scores
+from sayhear.models.encoders import require_buildable
+from sayhear.models.glow_tts.encoder import (
+    DurationPredictor,
+    DurationsConfig,
+    EncoderConfig,
+    TextEncoder,
+    TransformerConfig,
+)
+from sayhear.models.glow_tts.flow import Flow, FlowConfig
+from sayhear.models.glow_tts.layers import Conv, Width
+from sayhear.nn.layers import frame_mask
+from sayhear.nn.spectrogram import Spectrogram, SpectrogramConfig
+
+_LONGEST_TOKEN_SECONDS = 5.0  # a voice that is untrained or far from its data can ask for any duration
+
+
+class SpeechConfig(Config):
+    """How the voice speaks unless it is told otherwise. None of this changes what is learned."""
+
+    temperature: NonNegativeFloat = 0.333
+    length_scale: float = Field(1.0, gt=0, le=10)
+    power: PositiveFloat = 1.5  # magnitudes are raised to this before Griffin-Lim, which sharpens them
+    iterations: int = Field(32, ge=1, le=10000)
+
+
+class GlowConfig(Config):
+    audio: SpectrogramConfig = SpectrogramConfig()
+    encoder: EncoderConfig = TransformerConfig()
+    durations: DurationsConfig = DurationsConfig()
+    decoder: FlowConfig = FlowConfig()
+    mean_only: bool = True  # the prior's deviation is 1, and not learned
+    speaker_vector_width: Width | None = None  # speakers are given as vectors; None: their vectors are learned
+    speech: SpeechConfig = SpeechConfig()
+
+    @model_validator(mode="after")
+    def _buildable(self) -> Self:
+        if (channels := self.audio.bands * self.decoder.squeeze) % self.decoder.splits:
+            raise ValueError(
+                f"the bands times the squeeze ({channels}) must be a multiple of the splits "
+                f"({self.decoder.splits}); change one"
+            )
+        require_buildable(self.encoder.parameters + self.decoder.parameters)
+        return self
+
+
+@dataclass(frozen=True)
+class Prior:
+    mean: Tensor  # (batch, tokens, bands)
+    log_deviation: Tensor | None
+    log_durations: Tensor  # (batch, tokens)
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    negative_log: Tensor  # summed over the batch's frames and averaged over bands
+    duration_error: Tensor  # squared, and summed over the batch's tokens
+    durations: Tensor  # (batch, tokens): frames under the best alignment
+
+
+def _spread(per_token: Tensor, path: Tensor) -> Tensor:
+    return per_token.gather(1, path[:, :, None].expand(-1, -1, per_token.shape[2]))
+
+
+class GlowTts(nn.Module):
+    """`speaker` arguments are (batch, speaker width) vectors, such as rows of `speakers`, or None without any."""
+
+    speakers: Tensor | None
+    initialized: Tensor  # the flow's scales have been fitted to data, or learned
+
+    def __init__(self, config: GlowConfig, symbols: int, speakers: int) -> None:
+        super().__init__()
+        self.config, width, bands = config, config.encoder.width, config.audio.bands
+        speaker_width = config.speaker_vector_width or (width if speakers else 0)
+        self.features = Spectrogram(config.audio)
+        self.encoder = TextEncoder(config.encoder, symbols)
+        self.mean = Conv(width, bands)
+        self.log_deviation = None if config.mean_only else Conv(width, bands)
+        self.durations = DurationPredictor(config.durations, width + speaker_width)
+        self.decoder = Flow(config.decoder, bands, speaker_width)
+        if config.speaker_vector_width:  # each speaker's mean vector, to speak with
+            self.register_buffer("speakers", torch.zeros(speakers, speaker_width))
+        else:
+            self.speakers = nn.Parameter(torch.empty(speakers, width).uniform_(-0.1, 0.1)) if speakers else None
+        self.register_buffer("initialized", torch.tensor(False))
+
+    @property
+    def device(self) -> torch.device:
+        return self.initialized.device
+
+    @property
+    def sample_rate(self) -> int:
+        return self.config.audio.sample_rate
+
+    def usable_frames(self, samples: Tensor) -> Tensor:
+        """How many tokens a recording of so many samples has room for."""
+        return self.features.lengths(samples) // self.config.decoder.squeeze * self.config.decoder.squeeze
+
+    def freeze(self) -> Self:
+        """Make it quicker to speak with. It cannot be trained or moved after this."""
+        for module in self.modules():
+            if isinstance(module, Conv):
+                module.freeze()
+        return self.eval().requires_grad_(False)
+
+    @staticmethod
+    def _direction(speaker: Tensor | None) -> Tensor | None:
+        return None if speaker is None else F.normalize(speaker, dim=1)[:, None]
+
+    def prior(self, ids: Tensor, tokens: Tensor, speaker: Tensor | None) -> Prior:
+        mask = frame_mask(tokens, ids.shape[1])
+        encoded = self.encoder(ids, mask)
+        return Prior(
+            self.mean(encoded) * mask,
+            self.log_deviation(encoded) * mask if self.log_deviation else None,
+            self.durations(encoded, mask, self._direction(speaker)),
+        )
+
+    def to_noise(self, mel: Tensor, frames: Tensor, speaker: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The flow's output, and each clip's log-determinant."""
+        result: tuple[Tensor, Tensor] = self.decoder(mel, frames, self._direction(speaker))
+        return result
+
+    @torch.no_grad()
+    def initialize(self, mel: Tensor, frames: Tensor, speaker: Tensor | None) -> None:
+        """Fit the flow's scales so that each block's input has no mean and unit variance on this batch."""
+        self.decoder(mel, frames, self._direction(speaker), standardize=True)
+        self.initialized.fill_(True)
+
+    @staticmethod
+    @torch.no_grad()
+    def _align(z: Tensor, prior: Prior, tokens: Tensor, frames: Tensor, guide: Tensor | None) -> Tensor:
+        """Each frame's token. Terms that are the same for all tokens cannot change the path, and are left out."""
+        with torch.autocast(z.device.type, enabled=False):
+            if prior.log_deviation is None:
+                scores = torch.baddbmm(-0.5 * prior.mean.square().sum(2)[:, None], z, prior.mean.mT)
+            else:
+                scores = gaussian_scores(z, prior.mean, (-2 * prior.log_deviation).exp(), prior.log_deviation)
+        if guide is not None:
+            scores += guide[:, : scores.shape[1]]
+        return align(scores, tokens, frames)
+
+    def likelihood(
+        self,
+        ids: Tensor,
+        tokens: Tensor,
+        mel: Tensor,
+        frames: Tensor,
+        speaker: Tensor | None,
+        guide: Tensor | None = None,
+    ) -> Likelihood:
+        """`guide` is added to the (batch, frames, tokens) log-likelihoods from which the alignment is chosen."""
+        prior, (z, log_determinant) = self.prior(ids, tokens, speaker), self.to_noise(mel, frames, speaker)
+        kept = frames // self.config.decoder.squeeze * self.config.decoder.squeeze
+        path, mask = self._align(z, prior, tokens, kept, guide), frame_mask(kept, z.shape[1])
+
+        error = z - _spread(prior.mean, path)
+        if prior.log_deviation is None:
+            terms = 0.5 * error.square()
+        else:
+            log_deviation = _spread(prior.log_deviation, path)
+            terms = 0.5 * (error * (-log_deviation).exp()).square() + log_deviation
+        constant = 0.5 * math.log(2 * math.pi) * frames.sum()
+        negative_log = ((terms * mask).sum() - log_determinant.sum()) / z.shape[2] + constant
+
+        durations = torch.zeros_like(prior.log_durations).scatter_add_(1, path, mask[:, :, 0])
+        duration_error = (prior.log_durations - durations.log1p()).square().sum()
+        return Likelihood(negative_log, duration_error, durations.long())
+
+    @torch.no_grad()
+    def synthesize(
+        self, ids: Tensor, speaker: Tensor | None, temperature: float, speed: float, noise: torch.Generator
+    ) -> tuple[Tensor, Tensor]:
+        """A (frames, bands) mel for one text's (tokens,) ids, and each token's count of frames."""
+        prior, squeeze = self.prior(ids[None], ids.new_tensor([len(ids)]), speaker), self.config.decoder.squeeze
+        frames = prior.log_durations[0].expm1().clamp(max=_LONGEST_TOKEN_SECONDS / self.config.audio.frame_seconds)
+        durations = (frames * self.config.speech.length_scale).ceil().clamp(min=1).long()
+        # Rounding the ends, and not each duration, gives exactly the speed that is asked for.
+        durations = (durations.cumsum(0).double() / speed).round().long().diff(prepend=durations.new_zeros(1))
+        durations[-1] += (squeeze - durations.sum()).clamp(min=0)
+        path = torch.repeat_interleave(durations)[None]
+        z = _spread(prior.mean, path)
+        if temperature:
+            deviation = 1 if prior.log_deviation is None else _spread(prior.log_deviation, path).exp()
+            z = z + temperature * deviation * torch.randn(z.shape, generator=noise).to(z.device)
+        return self.decoder.inverse(z, durations.sum()[None], self._direction(speaker))[0], durations

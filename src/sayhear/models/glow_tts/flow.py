@@ -11,11 +11,8 @@ from torch import Tensor, nn
 
 from sayhear.base.schema import Config
 from sayhear.models.glow_tts.layers import Conv, Depth, Width
-from sayhear.nn.compiled import Compilable
 from sayhear.nn.conv import KernelSize
-from sayhear.nn.dropout import Dropout, Rate
-from sayhear.nn.gate import gated
-from sayhear.nn.padding import frame_mask
+from sayhear.nn.layers import Compilable, Dropout, Rate, frame_mask, gated
 
 
 class FlowConfig(Config):

@@ -8,8 +8,8 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from sayhear.nn.batch_norm import BatchNorm
 from sayhear.nn.conv import same_length
+from sayhear.nn.layers import BatchNorm
 
 Width = Annotated[int, Field(gt=0, le=16384)]
 Depth = Annotated[int, Field(gt=0, le=256)]

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from sayhear.models.glow_tts.convolutional import GatedConfig, ResidualConfig, SeparableConfig
-from sayhear.models.glow_tts.encoder import EncoderConfig
-from sayhear.models.glow_tts.transformer import TransformerConfig
+from sayhear.models.glow_tts.encoder import (
+    EncoderConfig,
+    GatedConfig,
+    ResidualConfig,
+    SeparableConfig,
+    TransformerConfig,
+)
 from sayhear.nn.onnx.graph import Value
 from sayhear.nn.onnx.layers import HIDDEN, Part, conv, glu, join_heads, relu, silu, split_heads
 

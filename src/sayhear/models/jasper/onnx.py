@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
-from sayhear.models.jasper.encoder import BlockConfig, JasperConfig
 from sayhear.nn.onnx.graph import Value
 from sayhear.nn.onnx.layers import ACTIVATIONS, Part, conv, frame_mask
+
+if TYPE_CHECKING:
+    from sayhear.models.jasper import BlockConfig, JasperConfig
 
 
 class _Masks:

@@ -14,7 +14,7 @@ from sayhear.models.nnet3 import components
 from sayhear.models.nnet3.components import Component, ComponentConfig, Shape
 from sayhear.models.nnet3.natural_gradient import Preconditioner, Settings
 from sayhear.nn.conv import pointwise
-from sayhear.nn.dropout import Scheduled, dropout
+from sayhear.nn.layers import Scheduled, dropout
 
 
 class Learning(Component):

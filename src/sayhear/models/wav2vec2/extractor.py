@@ -13,8 +13,7 @@ from torch import Tensor, nn
 
 from sayhear.base.schema import Config
 from sayhear.nn.conv import along_width
-from sayhear.nn.dropout import Dropout, Rate
-from sayhear.nn.padding import Count, at_least, frame_mask
+from sayhear.nn.layers import Count, Dropout, Rate, at_least, frame_mask
 
 _Sizes = Annotated[tuple[Annotated[int, Field(gt=0, le=16384)], ...], Field(min_length=1, max_length=32)]
 # The first layer's output is a hundred times the audio's size. A CPU is quickest on about this many values at once.

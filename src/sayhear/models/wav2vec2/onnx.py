@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
-from sayhear.models.wav2vec2 import TransformerConfig, WaveformConfig
 from sayhear.nn.onnx.graph import Value, concat
 from sayhear.nn.onnx.layers import ACTIVATIONS, Part, conv, frame_mask, gelu, join_heads, linear, split_heads, windows
+
+if TYPE_CHECKING:
+    from sayhear.models.wav2vec2 import TransformerConfig, WaveformConfig
 
 # The first layer's output is a hundred times the audio's size. In blocks of so many frames it stays in the cache.
 _FRAMES_AT_ONCE = 24

@@ -11,10 +11,8 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from sayhear.models.encoders import Encoder, EncoderConfig
-from sayhear.nn.compiled import Compilable
 from sayhear.nn.conv import Pointwise, along_width
-from sayhear.nn.dropout import BATCH_DRAWS, Dropout, Rate
-from sayhear.nn.padding import Count, frame_mask
+from sayhear.nn.layers import BATCH_DRAWS, Compilable, Count, Dropout, Rate, frame_mask
 
 if TYPE_CHECKING:
     from sayhear.nn.onnx.graph import Value

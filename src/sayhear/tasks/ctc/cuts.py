@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import numpy.typing as npt
 
-from sayhear.decode.greedy import Tokens, greedy_tokens
+from sayhear.decode.ctc import Tokens, greedy_tokens
 from sayhear.tasks.ctc.streaming.track import LogProbs
 from sayhear.text.tokenizers import Tokenizer
 

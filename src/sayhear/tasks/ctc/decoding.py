@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 
 from sayhear.base.results import Alternative, RankedTranscript, Transcript
-from sayhear.decode.greedy import greedy_tokens
+from sayhear.decode.ctc import greedy_tokens
 from sayhear.decode.search import Search
 from sayhear.tasks.ctc.emissions import Stretch
 from sayhear.tasks.ctc.streaming.track import LogProbs

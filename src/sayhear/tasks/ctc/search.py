@@ -13,8 +13,7 @@ from sayhear.base import console
 from sayhear.base.arguments import PathLike
 from sayhear.base.errors import SayhearError, error_list, flag
 from sayhear.base.schema import explain
-from sayhear.decode.search import Search
-from sayhear.decode.settings import LM_WEIGHTS, SearchConfig
+from sayhear.decode.search import LM_WEIGHTS, Search, SearchConfig
 from sayhear.models.ctc import CtcConfig
 from sayhear.runtime.search_files import FILE_KEYS, SEARCH_FOLDER
 from sayhear.text.tokenizers import Tokenizer

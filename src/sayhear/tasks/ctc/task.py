@@ -13,11 +13,10 @@ from torch import Tensor
 
 from sayhear.base.schema import Config
 from sayhear.data.corpus import Clip
-from sayhear.decode.greedy import greedy_tokens
+from sayhear.decode.ctc import greedy_tokens
 from sayhear.models.ctc import CtcModel
 from sayhear.nn.device import sent
-from sayhear.nn.span_mask import MaskingConfig, hide, step_rng, time_spans
-from sayhear.nn.spec_augment import SpecAugmentConfig, spec_augment
+from sayhear.nn.masking import MaskingConfig, SpecAugmentConfig, hide, spec_augment, step_rng, time_spans
 from sayhear.runtime.folder import save_model
 from sayhear.text.metrics import ErrorCounts, count_errors
 from sayhear.text.normalize import TargetEncoder

@@ -6,7 +6,7 @@ import re
 
 from sayhear.base.errors import SayhearError
 from sayhear.base.results import Transcript, Word
-from sayhear.decode.greedy import Tokens
+from sayhear.decode.ctc import Tokens
 from sayhear.text.spelling import word_spans
 from sayhear.text.tokenizers import Tokenizer
 

@@ -20,7 +20,7 @@ from sayhear.models.nnet3.learner import Learner, Part
 from sayhear.models.nnet3.network import OUTPUT
 from sayhear.models.nnet3.trainable import BatchNorm, Learning, Updatable
 from sayhear.nn.device import sent
-from sayhear.nn.dropout import Scheduled
+from sayhear.nn.layers import Scheduled
 from sayhear.runtime.folder import save_hybrid
 from sayhear.tasks.hybrid.chunks import Chunks
 from sayhear.tasks.hybrid.input_transform import TransformEstimate

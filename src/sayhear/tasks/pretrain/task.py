@@ -16,11 +16,10 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor
 
 from sayhear.base.schema import Config
-from sayhear.models.wav2vec2 import PretrainedModel, QuantizerConfig
-from sayhear.models.wav2vec2.quantizer import Quantized
+from sayhear.models.wav2vec2 import PretrainedModel, Quantized, QuantizerConfig
 from sayhear.nn.device import sent
-from sayhear.nn.dropout import Rate, dropout
-from sayhear.nn.span_mask import MaskingConfig, Spans, hide, step_rng, time_spans
+from sayhear.nn.layers import Rate, dropout
+from sayhear.nn.masking import MaskingConfig, Spans, hide, step_rng, time_spans
 from sayhear.runtime.folder import save_model
 from sayhear.training.task import Batch, Counts, Loss, Position, Task
 

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from sayhear.models.glow_tts import GlowConfig, GlowTts
+from sayhear.models.glow_tts import _LONGEST_TOKEN_SECONDS, GlowConfig, GlowTts
 from sayhear.models.glow_tts.flow import FlowConfig
-from sayhear.models.glow_tts.model import _LONGEST_TOKEN_SECONDS
 from sayhear.models.glow_tts.onnx import encode_text, same_length
 from sayhear.models.voice import StoredVoice
 from sayhear.nn.onnx.graph import Graph, Value, WeightsFile, concat

@@ -10,7 +10,7 @@ import torch
 
 from sayhear.models import hifigan
 from sayhear.models.glow_tts import GlowConfig
-from sayhear.nn import griffin_lim, spectrogram
+from sayhear.nn import spectrogram
 from sayhear.nn.onnx.graph import Array, Graph, Value, WeightsFile, concat
 from sayhear.nn.onnx.layers import Part, windows
 from sayhear.nn.onnx.mel import centred, fourier_basis
@@ -79,9 +79,9 @@ def _griffin_lim(magnitudes: Value, config: SpectrogramConfig, iterations: int) 
 
     def improve(given: list[Value]) -> list[Value]:
         _, spectrum, previous, anchor = given
-        estimate = anchor + griffin_lim._RELAXATION * (transform.consistent(imposed(spectrum)) - anchor)
+        estimate = anchor + spectrogram._RELAXATION * (transform.consistent(imposed(spectrum)) - anchor)
         step = estimate - previous
-        return [estimate + griffin_lim._MOMENTUM * step, estimate, estimate + griffin_lim._ANCHOR_MOMENTUM * step]
+        return [estimate + spectrogram._MOMENTUM * step, estimate, estimate + spectrogram._ANCHOR_MOMENTUM * step]
 
     first = transform.consistent(concat([magnitudes * phases.op("Cos"), magnitudes * phases.op("Sin")], 2))
     estimate, wanted = graph.loop(iterations - 1, [first] * 3, improve)[1], frames * config.hop_samples

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from sayhear.decode.monotonic import align, gaussian_scores
-from sayhear.nn.padding import frame_mask
+from sayhear.nn.layers import frame_mask
 
 _CEPSTRA, _DELTA_FRAMES, _ROUNDS = 13, 2, 16
 _SMOOTHING_FRAMES = 10.0  # a rare symbol stays close to the average of all

@@ -10,8 +10,14 @@ from torch import Tensor
 from sayhear.base.errors import SayhearError
 from sayhear.models.glow_tts import GlowConfig
 from sayhear.models.hifigan import HifiGan
-from sayhear.nn.griffin_lim import griffin_lim
-from sayhear.nn.spectrogram import ANALYSIS_KEYS, SpectrogramConfig, from_scale, linear_magnitudes, to_scale
+from sayhear.nn.spectrogram import (
+    ANALYSIS_KEYS,
+    SpectrogramConfig,
+    from_scale,
+    griffin_lim,
+    linear_magnitudes,
+    to_scale,
+)
 from sayhear.tasks.tts.exported import ExportedVocoder
 
 Vocoder = HifiGan | ExportedVocoder

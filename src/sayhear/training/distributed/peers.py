@@ -14,7 +14,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from sayhear.data.corpus import Problem
-from sayhear.nn.batch_norm import BatchNorm
+from sayhear.nn.layers import BatchNorm
 from sayhear.training.distributed.launch import lost_contact
 from sayhear.training.distributed.messages import Message, pack, unpack
 

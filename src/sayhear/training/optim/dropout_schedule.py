@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import AfterValidator
 
 from sayhear.base.errors import suggest
-from sayhear.nn.dropout import Scheduled
+from sayhear.nn.layers import Scheduled
 
 
 def _share(written: str, what: str, whole: str) -> float:

@@ -10,8 +10,8 @@ import numpy as np
 
 from sayhear.audio import Samples
 from sayhear.base.errors import SayhearError
+from sayhear.decode.ctc import Tokens, greedy_tokens
 from sayhear.decode.forced import BLANK, FrameCosts, Indices
-from sayhear.decode.greedy import Tokens, greedy_tokens
 from sayhear.tasks.ctc.align.pauses import Loudness
 from sayhear.tasks.ctc.recognizer import Recognizer
 from sayhear.tasks.ctc.streaming.track import LogProbs

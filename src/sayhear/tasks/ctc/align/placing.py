@@ -9,8 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from sayhear.base.results import Word
-from sayhear.decode.anchors import AnchoredBand, anchors
-from sayhear.decode.forced import NAT, WORST, best_path, labels_of
+from sayhear.decode.forced import NAT, WORST, AnchoredBand, anchors, best_path, labels_of
 from sayhear.tasks.ctc.align.hearing import Ear, Heard, length_of
 from sayhear.tasks.ctc.align.script import Script
 from sayhear.text.spelling import split_words

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from sayhear.base.results import Transcript, Word
-from sayhear.decode.greedy import Tokens, greedy_tokens
+from sayhear.decode.ctc import Tokens, greedy_tokens
 from sayhear.tasks.ctc.streaming.track import LogProbs
 from sayhear.tasks.ctc.transcripts import GrowingTranscript, transcript_of
 from sayhear.text.tokenizers import Tokenizer

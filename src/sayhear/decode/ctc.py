@@ -1,18 +1,59 @@
-"""CTC prefix beam search (Hannun et al., 2014): the likeliest token sequences, each summed over its alignments."""
+"""Greedy CTC decoding: the likeliest class of each frame, repeats merged, blanks dropped.
+
+CTC prefix beam search (Hannun et al., 2014): the likeliest token sequences, each summed over its alignments.
+
+Putting back a stretch of speech that a search left out.
+
+A language model charges for every word and nothing for silence. Where it knows few of the words and the recogniser is
+unsure, the best score can go to a text that skips whole sentences.
+"""
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass
+import sys
+from bisect import bisect_left
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, Protocol
 
 import numpy as np
 import numpy.typing as npt
 
-from sayhear.decode.greedy import Tokens
+
+@dataclass(frozen=True)
+class Tokens:
+    """Token i fills the frames from `starts[i]` up to `ends[i]`, and peaks at `probabilities[i]`."""
+
+    ids: list[int] = field(default_factory=list)
+    starts: list[int] = field(default_factory=list)
+    ends: list[int] = field(default_factory=list)
+    probabilities: list[float] = field(default_factory=list)
+
+    def __getitem__(self, part: slice) -> Tokens:
+        return Tokens(self.ids[part], self.starts[part], self.ends[part], self.probabilities[part])
+
+    def extend(self, later: Tokens) -> None:
+        """Add those of the next frames, of which the first may be the rest of the last one here."""
+        if self.ids and later.ids and (self.ids[-1], self.ends[-1]) == (later.ids[0], later.starts[0]):
+            self.ends[-1], self.probabilities[-1] = later.ends[0], max(self.probabilities[-1], later.probabilities[0])
+            later = later[1:]
+        for name, values in vars(later).items():
+            getattr(self, name).extend(values)
+
+
+def greedy_tokens(log_probs: npt.NDArray[np.float32], blank: int, first_frame: int = 0) -> Tokens:
+    """Decode one clip's (frames, classes) log-probabilities."""
+    best = log_probs.argmax(axis=1)
+    starts = np.flatnonzero(np.diff(best, prepend=-1))
+    ends = np.append(starts[1:], len(best))
+    peaks = np.exp(np.maximum.reduceat(log_probs.max(axis=1), starts))
+    spoken = best[starts] != blank
+    spans = ((frames[spoken] + first_frame).tolist() for frames in (starts, ends))
+    return Tokens(best[starts][spoken].tolist(), next(spans), next(spans), peaks[spoken].tolist())
+
 
 _NO_CHANCE = -math.inf
 _FEWEST_TOKENS = 8  # tried in a frame, however narrow the beam
@@ -154,3 +195,24 @@ def beam_search(
         path.score += scorer.finish(path.state)
     for path in sorted(paths, key=attrgetter("score"), reverse=True):
         yield Hypothesis(_tokens(path.trail), path.score)
+
+
+STRETCH_LETTERS = 8  # fewer may be a cough or a click, which a language model is right to remove
+
+
+def with_lost_stretches(searched: Tokens, greedy: Tokens, letter_counts: Sequence[int]) -> Tokens:
+    """`searched`, with the `greedy` tokens wherever those spell a stretch between two of its letters."""
+    whole, taken = Tokens(), 0
+    letters = [index for index, token in enumerate(searched.ids) if letter_counts[token]]
+    for before, after in zip([-1, *letters], [*letters, len(searched.ids)], strict=True):
+        start = searched.ends[before] if before >= 0 else 0
+        end = searched.starts[after] if after < len(searched.ids) else sys.maxsize
+        first, last = bisect_left(greedy.starts, start), bisect_left(greedy.starts, end)
+        if sum(letter_counts[token] for token in greedy.ids[first:last]) >= STRETCH_LETTERS:
+            stretch = greedy[first:last]
+            stretch.ends[-1] = min(stretch.ends[-1], end)
+            whole.extend(searched[taken : before + 1])
+            whole.extend(stretch)
+            taken = after
+    whole.extend(searched[taken:])
+    return whole
