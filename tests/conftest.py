@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import tones
 from hypothesis import HealthCheck, settings
@@ -16,11 +17,23 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
+def reference():
+    """What NeMo, Coqui and Kaldi computed on tiny inputs. See reference/README.md."""
+    return Path(__file__).resolve().parent / "reference/outputs"
+
+
+@pytest.fixture(scope="session")
+def nemo_clips(reference):
+    """The audio behind the outputs of NeMo's models, by name."""
+    return {name: (clip / 32768).astype(np.float32) for name, clip in np.load(reference / "nemo/clips.npz").items()}
+
+
+@pytest.fixture(scope="session")
 def shared():
-    """The folder of reference outputs and real speech that may lie beside the checkout."""
+    """The folder of real speech, sample corpora and published configs that may lie beside the checkout."""
     folder = Path(__file__).resolve().parents[2] / "shared"
     if not (folder / "golden").is_dir():
-        pytest.skip("needs the reference data in ../shared")
+        pytest.skip("needs the data in ../shared")
     return folder
 
 

@@ -79,11 +79,11 @@ def test_a_trained_network_is_the_same(cli, xconfig):
     np.testing.assert_allclose(*(model.outputs(features["s0-00"]) for model in models), atol=1e-4)
 
 
-def test_kaldis_own_models_decode_alike(cli, shared):
-    golden = shared / "golden/kaldi"
+def test_kaldis_own_models_decode_alike(cli, reference):
+    golden = reference / "kaldi"
     for name in ("lstm", "tdnnf"):
         assert cli("export", golden / f"tiny/{name}/final.raw", "--to", "onnx", "--out", name).status == 0
     sayhear.export(source := golden / "exp/tdnn/final.mdl", "onnx", "exported")
-    clip, graph = min((shared / "speech/an4/audio").glob("*/*")), golden / "exp/tri1/graph"
+    clip, graph = golden / "audio/test1-00.flac", golden / "exp/tri1/graph"
     found, wanted = (sayhear.load(model, graph=graph, device="cpu").transcribe(clip) for model in ("exported", source))
     assert found.text == wanted.text != ""

@@ -1,7 +1,8 @@
-"""Against what Kaldi itself computed on AN4."""
+"""Against what Kaldi itself computed on a small recipe (see reference/make_kaldi.py)."""
 
 import dataclasses
 import gzip
+import re
 import shutil
 from pathlib import Path
 
@@ -21,8 +22,8 @@ MODELS = ["exp/tdnn/final.mdl", "tiny/lstm/final.raw", "tiny/tdnnf/final.raw"]
 
 
 @pytest.fixture(scope="module")
-def golden(shared):
-    return shared / "golden/kaldi"
+def golden(reference):
+    return reference / "kaldi"
 
 
 @pytest.fixture
@@ -31,14 +32,25 @@ def few(golden, tmp_path):
     folder = Path(shutil.copytree(golden / "data/test", tmp_path / "data/test", copy_function=shutil.copyfile))
     folder.chmod(0o755)
     for name in ("feats.scp", "text", "utt2spk", "wav.scp"):
-        lines = (folder / name).read_text().replace("../..", str(golden.parents[1])).splitlines(keepends=True)
+        lines = (folder / name).read_text().replace(" audio/", f" {golden}/audio/").splitlines(keepends=True)
         (folder / name).write_text("".join(lines[:4]))
     return folder
 
 
 def hypotheses(golden):
-    lines = (golden / "expected/decode/tdnn_hyp_lmwt10.txt").read_text().splitlines()
+    lines = (golden / "expected/hypotheses.txt").read_text().splitlines()
     return {key: " ".join(words) for key, *words in map(str.split, lines)}
+
+
+def transitions(golden):
+    """Each transition id's pdf and HMM state, and whether it is a self-loop, as show-transitions lists them."""
+    rows = []
+    for line in gzip.decompress((golden / "expected/transitions.txt.gz").read_bytes()).decode().splitlines():
+        if heading := re.search(r"hmm-state = (\d+) pdf = (\d+)", line):
+            state, pdf = map(int, heading.groups())
+        else:
+            rows.append([pdf, state, int("self-loop" in line)])
+    return rows
 
 
 @pytest.mark.parametrize("form", ["float", "text", "CM", "CM2", "CM3", "double"])
@@ -72,15 +84,14 @@ def test_an_archive_that_is_cut_short_is_an_error(golden, tmp_path):
 )
 def test_features(golden, name, settings):
     samples, _ = soundfile.read(golden / "expected/feats/clip.wav", dtype="float32")
-    [wanted] = read_archive(golden / f"expected/feats/{name}.txt").values()
+    [wanted] = read_archive(golden / f"expected/feats/{name}.ark").values()
     np.testing.assert_allclose(compute_features(samples, KaldiFeatureConfig(**settings)), wanted, atol=1e-3)
 
 
 @pytest.mark.parametrize("name", ["final.mdl", "final.mdl.txt.gz"])
 def test_transition_table(golden, name):
     table = load_kaldi(golden / "exp/tdnn" / name)[0].config.transitions.table()
-    wanted = np.loadtxt(golden / "expected/tid_pdf_phone_state_selfloop.txt", int, usecols=(1, 3, 4))
-    assert np.array_equal(table[1:, [0, 2, 3]], wanted)
+    assert table[1:, [0, 2, 3]].tolist() == transitions(golden)
 
 
 def test_normalised_inputs(golden):
@@ -112,13 +123,20 @@ def test_all_hypotheses_are_kaldis(golden, cli, tmp_path):
     result = cli(
         "evaluate", model, data, "--graph", graph, "--worst", 999, "--log-likelihoods", "out/ll.ark", "--json"
     ).json()
-    assert (result["errors"], result["words"], result["utterances"]) == (62, 773, 130)
+    assert f"[ {result['errors']} / {result['words']}," in (golden / "expected/wer.txt").read_text()
+    assert result["errors"] > 0 and result["utterances"] == len(hypotheses(golden))
     said = {key: " ".join(words) for key, *words in map(str.split, (data / "text").read_text().splitlines())}
     assert said | {entry["id"]: entry["hypothesis"] for entry in result["worst"]} == hypotheses(golden)
     written = read_archive(tmp_path / "out/ll.ark")
     assert list(written) == list(said)
     for key, wanted in read_archive(golden / "expected/nnet3_loglik_2utts.ark").items():
         np.testing.assert_allclose(written[key], wanted, atol=1e-4)
+
+
+def test_the_score_on_real_speech_is_kaldis(shared):
+    recipe = shared / "golden/kaldi"
+    result = sayhear.evaluate(recipe / MODELS[0], recipe / "data/test", graph=recipe / "exp/tri1/graph")
+    assert (result.errors, result.words, result.utterances) == (62, 773, 130)
 
 
 def test_a_folder_and_a_recording_are_transcribed_with_word_times(golden, few, cli):
@@ -158,7 +176,7 @@ def test_utterances_that_a_run_was_trained_on_are_not_scored(golden, few, cli):
     data = shutil.copytree(golden / "data/train", "data/train", copy_function=shutil.copyfile)
     Path(data).chmod(0o755)
     for name in ("feats.scp", "text", "wav.scp"):
-        lines = Path(data, name).read_text().replace("../..", str(golden.parents[1])).splitlines(keepends=True)
+        lines = Path(data, name).read_text().replace(" audio/", f" {golden}/audio/").splitlines(keepends=True)
         Path(data, name).write_text("".join(lines[:5]))
     settings = f"data.alignments={golden}/exp/tri1_ali", "hold_out.utterances=0", "trainer.averaging.processes=1"
     assert cli("train", "tdnn", "--data", data, "--steps", 2, "--out", "run", *settings).status == 0
@@ -227,7 +245,7 @@ def test_a_moved_model_keeps_its_feature_config(golden, few, cli):
 def test_a_damaged_graph_never_reaches_the_decoder(golden, tmp_path, name):
     content, path = (golden / name).read_bytes(), tmp_path / "HCLG.fst"
     half = len(content) // 2
-    assert 0 < read_fst(golden / name)[1] <= 3420
+    assert 0 < read_fst(golden / name)[1] <= len(transitions(golden))
     for rest in (b"", bytes(len(content) - half), b"\x7f" * 999 + content[half + 999 :]):
         path.write_bytes(content[:half] + rest)
         with pytest.raises(sayhear.SayhearError, match="is damaged"):
@@ -240,19 +258,19 @@ def test_mistakes(golden, few, cli, trained):
     (other / "disambig_tid.int").write_text("4000\n")
     Path("narrow.conf").write_text("--num-mel-bins=128\n")
     Path("hires.conf").write_text("--num-ceps=20\n")
-    Path("cut.mdl").write_bytes(model.read_bytes()[:900_000])
-    Path("cut.txt").write_bytes(gzip.decompress(model.with_suffix(".mdl.txt.gz").read_bytes())[:900_000])
+    Path("cut.mdl").write_bytes(model.read_bytes()[:30_000])
+    Path("cut.txt").write_bytes(gzip.decompress(model.with_suffix(".mdl.txt.gz").read_bytes())[:30_000])
     for arguments, message in [
         ((model, few), "add --graph"),
         ((model, few, "--graph", few), "holds no HCLG.fst"),
-        ((model, few, "--graph", other), "3999 transitions, and this one has 3420"),
+        ((model, few, "--graph", other), f"3999 transitions, and this one has {len(transitions(golden))}"),
         ((model, few, "--graph", graph, "--beam", "wide"), "--beam: should be a valid number"),
         ((model, few, "--graph", graph, "--ivectors", few), "takes no i-vectors"),
         ((model, few, "--graph", graph, "--feature-config", "hires.conf"), "have 20 values, but the model takes 13"),
         ((model, few, "--graph", graph, "--feature-config", "narrow.conf"), "narrow.conf: some mel bins"),
         ((golden / MODELS[1], few, "--graph", graph), "is a raw network"),
         ((golden / "exp/tri1_ali/final.mdl", few, "--graph", graph), "holds a GMM"),
-        (("cut.mdl", few), "cut.mdl: at byte 900000: is cut short"),
+        (("cut.mdl", few), "cut.mdl: at byte 30000: is cut short"),
         (("cut.txt", few), "cut.txt:"),
         ((model, few, "--graph", graph, "--lm", "a.arpa", "--boost", "a"), "takes no --lm or --boost"),
         ((model, few, "--graph", graph, "--tune", few), "--tune is for a CTC recogniser"),

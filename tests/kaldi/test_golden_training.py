@@ -1,6 +1,10 @@
-"""The parts of training against what Kaldi computed on AN4."""
+"""The parts of training against what Kaldi computed (see reference/make_kaldi.py).
+
+What Kaldi's Python scripts compute is not among those outputs, so it is checked against ../shared and by hand.
+"""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -27,15 +31,17 @@ from sayhear.training.optim.dropout_schedule import parse_schedule
 from sayhear.training.optim.optimizers import OptimizerConfig
 from sayhear.training.optim.schedules import ScheduleConfig
 
-
-@pytest.fixture(scope="module")
-def golden(shared):
-    return shared / "golden/kaldi"
+PDFS = 30
 
 
 @pytest.fixture(scope="module")
-def schedules(golden):
-    return json.loads((golden / "schedules.json").read_text())
+def golden(reference):
+    return reference / "kaldi"
+
+
+@pytest.fixture(scope="module")
+def schedules(shared):
+    return json.loads((shared / "golden/kaldi/schedules.json").read_text())
 
 
 def array(path):
@@ -81,6 +87,39 @@ def test_jobs_rates_and_models_to_combine(schedules):
         assert models_to_combine(*map(case.get, names)) == case["models"]
 
 
+def test_jobs_and_rates_worked_by_hand():
+    """Twelve visits at two jobs on average make six iterations, and rounding leaves one visit out."""
+    stand, config = Stand(4), TrainerConfig(epochs=3, averaging=AveragingConfig(jobs_initial=1, jobs_final=3))
+    optimizer, schedule = OptimizerConfig(name="summed_sgd", lr=0.1), ScheduleConfig(shape="geometric", final_lr=0.001)
+    job = Job(stand, stand, None, config, optimizer, schedule, 0)
+    rounds, total = list(job.plan.rest()), job.step_limit()
+    plan = [(1, 0), (1, 1), (2, 2), (2, 4), (2, 6), (3, 8)]
+    assert [(iteration.jobs, iteration.first_visit) for iteration in rounds] == plan and total == 11
+    rates = [jobs * 0.1 * 0.01 ** (done / 12) for jobs, done in plan[:-1]]
+    found = [job.rate_in(iteration, iteration.first_step, total) for iteration in rounds]
+    assert found == pytest.approx([*rates, 3 * 0.001])
+
+
+def test_models_to_combine_worked_by_hand():
+    assert models_to_combine(10, 8, 3, 2) == [8, 9, 10]
+    assert models_to_combine(4, 8, 20, 2) == [3, 4]  # never more than half of the run
+    assert models_to_combine(100, 40, 3, 2) == [90, 93, 96, 99, 100]  # every third of the last half epoch, and the last
+
+
+def test_dropout_schedules_worked_by_hand():
+    curves = dict(parse_schedule("*=0,0.4,0 lstm*=0.1,0.1@0.2,0.5@0.6,0"))
+    assert [curves["*"].at(done) for done in (0, 0.25, 0.5, 1)] == pytest.approx([0, 0.2, 0.4, 0])
+    assert [curves["lstm*"].at(done) for done in (0.1, 0.4, 0.6, 0.9)] == pytest.approx([0.1, 0.3, 0.5, 0.125])
+    for text in ("", "0.2", "0,2,0", "0,0.1@0.8,0.1@0.4,0", "0,0.1@2,0", "0,high,0"):
+        with pytest.raises(ValueError, match="; "):
+            parse_schedule(text)
+
+
+def test_presoftmax_scales_worked_by_hand():
+    """A hundredth of the mean count is added to each, which makes 1 and 201 of these."""
+    assert presoftmax_scale([0, 200], -1) == pytest.approx([201 / 101, 1 / 101])
+
+
 def test_dropout_schedules(schedules):
     for case in schedules["dropout"]:
         curves = dict(parse_schedule(case["schedule"]))
@@ -111,8 +150,6 @@ def test_alignments_and_what_is_counted_from_them(golden):
     aligned = Alignments(golden / "exp/tri1_ali", read_transition_model(golden / "exp/tri1_ali/final.mdl"))
     assert all(aligned[key].classes[:, 0].tolist() == pdfs for key, pdfs in table("ali_to_pdf_5utts.txt").items())
     assert np.array_equal(aligned.pdf_counts(), array(golden / "expected/pdf_counts.txt"))
-    scale = array(golden / "exp/tdnn/presoftmax_prior_scale.vec")
-    np.testing.assert_allclose(presoftmax_scale(aligned.pdf_counts(), -0.25), scale, 1e-6)
     wanted = load_kaldi(golden / "exp/tdnn/final.mdl")[0].config.transitions
     np.testing.assert_allclose(aligned.transitions().log_probs, wanted.log_probs, atol=1e-6)
 
@@ -125,13 +162,10 @@ def test_compressed_matrices_inside_other_objects(golden, form):
     np.testing.assert_allclose(ours, wanted, atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("configs", "model"),
-    [("exp/tdnn/configs", "../final.mdl"), ("tiny/lstm", "final.raw"), ("tiny/tdnnf", "final.raw")],
-)
-def test_an_xconfig_gives_kaldis_network(golden, configs, model):
-    folder, stages, warnings = golden / configs, [], []
-    xconfig = expand((folder / "network.xconfig").read_text(), "xconfig", {"output": 480}, False, warnings)
+def assert_expands_to_its_config(folder, pdfs):
+    """Returns the network that the folder's xconfig describes."""
+    stages, warnings = [], []
+    xconfig = expand((folder / "network.xconfig").read_text(), "xconfig", {"output": pdfs}, False, warnings)
     for files in (xconfig, [read_lines((folder / "final.config").read_text(), "config")]):
         torch.manual_seed(0)
         stages += build_stages(files, folder, warnings)
@@ -141,7 +175,21 @@ def test_an_xconfig_gives_kaldis_network(golden, configs, model):
     torch.testing.assert_close(
         [part.arrays for part in ours.parts], [part.arrays for part in theirs.parts], rtol=0, atol=0
     )
+    return ours
 
+
+@pytest.mark.parametrize("configs", ["exp/tdnn/configs", "tiny/lstm", "tiny/tdnnf"])
+def test_an_xconfig_expands_as_in_kaldis_scripts(shared, configs):
+    assert_expands_to_its_config(shared / "golden/kaldi" / configs, 480)
+
+
+@pytest.mark.parametrize(
+    ("configs", "model"),
+    [("exp/tdnn/configs", "../final.mdl"), ("tiny/lstm", "final.raw"), ("tiny/tdnnf", "final.raw")],
+)
+def test_an_xconfig_gives_the_network_that_nnet3_init_built(golden, configs, model):
+    folder = golden / configs
+    ours = assert_expands_to_its_config(folder, PDFS)
     trained, learner = read_stored_network(folder / model), Learner([ours])
     changing = ("Count", "Rate", "Num", "Oderiv", "Avg", "Proportion")
     for own, stored in zip(learner.frozen()[0].components, trained.config.components, strict=True):
@@ -167,11 +215,12 @@ def test_egs(golden, tmp_path):
     for name, number in numbers.items():
         (tmp_path / "info" / name).write_text(f"{number}\n")
     shutil.copyfile(golden / "expected/egs_3.ark", tmp_path / "egs.1.ark")
-    chunks = Egs(info := EgsInfo(tmp_path), ChunkShape(8, 1, (11, 9)), 480, 0.01).sample(100)
+    chunks = Egs(info := EgsInfo(tmp_path), ChunkShape(8, 1, (11, 9)), PDFS, 0.01).sample(100)
     text = (golden / "expected/egs_3.txt").read_text()
     rows = [line.strip(" ]").split() for line in text.splitlines() if line.startswith("  ")]
     np.testing.assert_allclose(chunks.inputs, np.array(rows, float).reshape(3, 30, 13)[:, 2:], atol=1e-4)
-    assert chunks.classes[0, :, 0].tolist() == [296] * 7 + [345] and chunks.names[0] == "mtje-cen1-b-57"
+    labels = [int(pdf) for pdf in re.findall(r"dim=\d+ \[ (\d+) ", text)]
+    assert chunks.classes[:, :, 0].flatten().tolist() == labels and chunks.names[0] == text.split()[0]
     for wrong, words in (
         ((40, 0, (13, 9)), "feat_dim: is 13"),
         ((13, 5, (0, 0)), "ivector_dim"),
@@ -179,8 +228,8 @@ def test_egs(golden, tmp_path):
     ):
         with pytest.raises(SayhearError, match=words):
             info.require(*wrong)
-    with pytest.raises(SayhearError, match="mtje-cen1-b-57 has 480 values of output"):
-        Egs(info, ChunkShape(8, 1, (0, 0)), 400, 0.01).sample(100)
+    with pytest.raises(SayhearError, match=f"{chunks.names[0]} has {PDFS} values of output"):
+        Egs(info, ChunkShape(8, 1, (0, 0)), PDFS - 1, 0.01).sample(100)
     Path(tmp_path, "egs.1.ark").write_bytes((golden / "expected/egs_3.ark").read_bytes()[:-30])
     with pytest.raises(SayhearError, match="cut short"):
-        Egs(info, ChunkShape(8, 1, (0, 0)), 480, 0.01).sample(100)
+        Egs(info, ChunkShape(8, 1, (0, 0)), PDFS, 0.01).sample(100)

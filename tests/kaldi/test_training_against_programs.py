@@ -1,4 +1,4 @@
-"""Training against Kaldi's own programs, where they are on the PATH."""
+"""Training against Kaldi's own programs: their stored results (see reference/make_kaldi.py), or those on the PATH."""
 
 import shutil
 import subprocess
@@ -19,8 +19,6 @@ from sayhear.training.optim.optimizers import build_optimizer
 from sayhear.training.step import update
 from sayhear.training.task import Position
 
-pytestmark = pytest.mark.skipif(not shutil.which("nnet3-train"), reason="needs Kaldi's programs")
-
 FACTORISED = """input dim=5 name=input
 relu-batchnorm-dropout-layer name=a dim=12 input=Append(-1,0,1) dropout-per-dim=true dropout-per-dim-continuous=true dropout-proportion=0.1
 tdnnf-layer name=b dim=12 bottleneck-dim=4 time-stride=1 dropout-proportion=0.1 l2-regularize=0.01
@@ -28,19 +26,6 @@ linear-component name=c dim=6 orthonormal-constraint=-1
 prefinal-layer name=d big-dim=10 small-dim=5
 output-layer name=output dim=3 presoftmax-scale-file=scale.vec learning-rate-factor=0.5
 """  # noqa: E501
-# Large biases keep these ReLUs from their kink, where rounding decides the gradient.
-_AWAY = "self-repair-scale=0 ng-affine-options=bias-mean=9"
-STEADY = f"""input dim=5 name=input
-relu-batchnorm-layer name=a dim=12 input=Append(-1,0,1) l2-regularize=0.01 max-change=0.05 {_AWAY}
-relu-renorm-layer name=b dim=12 input=Append(-1,2) learning-rate-factor=0.5 {_AWAY}
-linear-component name=c dim=6
-output-layer name=output dim=3 param-stddev=0.3
-"""
-# So much smoothing switches Kaldi's natural gradient off.
-PLAIN = """input dim=5 name=input
-relu-batchnorm-layer name=a dim=12 input=Append(-1,0,1) max-change=0.05 self-repair-scale=0 ng-affine-options=alpha=1e9
-output-layer name=output dim=3 param-stddev=0.3 ng-affine-options=alpha=1e9
-"""
 
 
 def kaldi(*commands):
@@ -64,6 +49,7 @@ def make_egs(corpus, labels, left, right):
     )
 
 
+@pytest.mark.skipif(not shutil.which("nnet3-train"), reason="needs Kaldi's programs")
 @pytest.mark.parametrize("xconfig", [TDNN, FACTORISED, BLSTM])
 def test_kaldi_computes_the_same_with_what_we_train_and_trains_it_on(nnet3, corpus, xconfig):
     write_xconfig(xconfig)
@@ -82,25 +68,25 @@ def test_kaldi_computes_the_same_with_what_we_train_and_trains_it_on(nnet3, corp
         np.testing.assert_allclose(found[:whole], wanted[:whole], atol=1e-4)
 
 
+@pytest.fixture
+def updates(reference, corpus):
+    """The folder of stored results, whose egs are copied beside the recipe."""
+    shutil.copytree(reference / "kaldi/updates/egs", "egs")
+    return reference / "kaldi/updates"
+
+
 @pytest.mark.parametrize(
-    ("xconfig", "theirs", "ours"),
+    ("name", "overrides"),
     [
-        (STEADY, "", []),
-        (STEADY, "--momentum=0.5", ["optimizer.momentum=0.5"]),
-        (PLAIN, "--backstitch-training-scale=0.3", ["trainer.backstitch.scale=0.3", "learning.natural_gradient=false"]),
+        ("natural_gradient", []),
+        ("momentum", ["optimizer.momentum=0.5"]),
+        ("backstitch", ["trainer.backstitch.scale=0.3", "learning.natural_gradient=false"]),
     ],
 )
-def test_twenty_updates_move_the_weights_as_nnet3_train_does(nnet3, corpus, xconfig, theirs, ours):
-    write_xconfig(xconfig)
-    make_egs(corpus, 1, 2, 3)
-    nnet3({"egs.dir": "egs", "exit-stage": 0})
-    kaldi(
-        "nnet3-merge-egs --minibatch-size=32 ark:egs/valid_diagnostic.egs ark:one.egs",
-        "nnet3-am-copy --raw --learning-rate=0.004 exp/0.mdl 0.raw",
-        f"nnet3-train --use-gpu=no --max-param-change=0.2 {theirs} 0.raw 'ark:cat {'one.egs ' * 20}|' wanted.raw",
-    )
-    settings = ["data.alignments=ali", "data.egs=egs", "trainer.max_change=0.2", "optimizer.lr=0.004", *ours]
-    job = prepare(load_recipe("tdnn", Options(data="data", init="exp/0.mdl", device="cpu"), settings), print).job
+def test_twenty_updates_move_the_weights_as_nnet3_train_does(updates, name, overrides):
+    settings = ["data.alignments=ali", "data.egs=egs", "trainer.max_change=0.2", "optimizer.lr=0.004", *overrides]
+    options = Options(data="data", init=str(updates / name / "0.mdl"), device="cpu")
+    job = prepare(load_recipe("tdnn", options, settings), print).job
     model, [(_, batch)] = job.task.model.train(), job.valid.batches()
     first = torch.cat([weight.detach().flatten() for weight in model.parameters()])
     optimizer = build_optimizer(job.optimizer, model)
@@ -108,20 +94,13 @@ def test_twenty_updates_move_the_weights_as_nnet3_train_does(nnet3, corpus, xcon
     for step in range(20):
         update(job.task, optimizer, [batch], Position(step, 20), job.config, 0)
     found = torch.cat([weight.detach().flatten() for weight in model.parameters()])
-    model.take(read_stored_network(Path("wanted.raw")), 0)
+    model.take(read_stored_network(updates / name / "20.raw"), 0)
     wanted = torch.cat([weight.detach().flatten() for weight in model.parameters()])
     assert (found - wanted).norm() < 1e-3 * (wanted - first).norm()
 
 
-def test_the_input_transform_is_kaldis(nnet3, corpus):
-    make_egs(corpus, 1, 4, 4)
+def test_the_input_transform_is_kaldis(nnet3, updates):
+    write_xconfig(TDNN.replace("Append(-3,0,3)", "Append(-1,0,1)"))  # to fit the egs' context
     nnet3({"egs.dir": "egs", "exit-stage": 0, "trainer.lda.rand-prune": 0})
-    Path("init").write_text(
-        "input-node name=input dim=5\noutput-node name=output input=Append(Offset(input,-1),input,Offset(input,1))\n"
-    )
-    kaldi(
-        "nnet3-init init - | nnet3-acc-lda-stats --rand-prune=0 - ark:egs/egs.1.ark stats",
-        "nnet-get-feature-transform wanted stats",
-    )
-    ours, wanted = (Reader(Path(name).read_bytes(), name).array() for name in ("exp/lda.mat", "wanted"))
+    ours, wanted = (Reader(path.read_bytes(), path).array() for path in (Path("exp/lda.mat"), updates / "lda.mat"))
     np.testing.assert_allclose(ours.T @ ours, wanted.T @ wanted, atol=1e-3)  # the rows' signs are free

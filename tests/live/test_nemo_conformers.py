@@ -15,28 +15,20 @@ from sayhear.formats.nemo.encoders import read_conformer
 
 
 @pytest.fixture(scope="module")
-def golden(shared):
-    return shared / "golden/nemo"
+def golden(reference):
+    return reference / "nemo"
 
 
-def test_every_look_ahead_gives_nemos_offline_frames_when_streamed(golden):
+def test_every_look_ahead_gives_nemos_offline_frames_when_streamed(golden, nemo_clips):
     folder = golden / "fastconformer_streaming"
-    wanted, audio = np.load(folder / "streaming.npz"), np.load(folder / "expected.npz")
-    asr, settings = (
-        sayhear.load(folder / "model.nemo", device="cpu"),
-        json.loads((folder / "streaming_cfg.json").read_text()),
-    )
+    offline, settings = np.load(folder / "streaming.npz"), json.loads((folder / "streaming_cfg.json").read_text())
+    asr = sayhear.load(folder / "model.nemo", device="cpu")
     for right in (3, 1, 0):
-        for clip in ("clip0", "clip1"):
+        for clip, audio in nemo_clips.items():
             stream = asr.stream(look_ahead_ms=80 * right)
-            results = [*map(stream.feed, np.array_split(audio[f"{clip}_audio"][0], 37)), stream.finish()]
-            frames, offline = (
-                np.concatenate([own.log_probs for own in results]),
-                wanted[f"ctx8_{right}_{clip}_offline_log_probs"],
-            )
-            np.testing.assert_allclose(
-                frames, offline.reshape(-1, frames.shape[1])[: audio[f"{clip}_encoded_len"][0]], atol=1e-3
-            )
+            results = [*map(stream.feed, np.array_split(audio, 37)), stream.finish()]
+            frames = np.concatenate([result.log_probs for result in results])
+            np.testing.assert_allclose(frames, offline[f"ctx8_{right}_{clip}_log_probs"], atol=1e-3)
         assert stream.info.cache_aware == settings["this_model"][f"ctx8_{right}"]
     for case in settings["other_encoders"]:
         config = read_conformer(Section(case["encoder"] | {"d_model": 8}, "", Findings()), 80, False, True)

@@ -11,7 +11,6 @@ import sayhear
 from sayhear import SayhearError
 
 GOLDEN = ["quartznet", "jasper_dr", "citrinet", "conformer_ctc", "fastconformer_streaming"]
-CLIPS = ["clip0_", "clip1_"]
 
 
 def write_archive(path, members, mode="w"):
@@ -24,31 +23,29 @@ def write_archive(path, members, mode="w"):
 
 
 @pytest.mark.parametrize("name", [*GOLDEN, "fastconformer_hybrid", "wav2vec_ctc_bpe", "wav2vec_ctc_bpe_groupnorm"])
-def test_golden_models_match_alone_batched_and_imported(shared, tmp_path, name):
-    folder = shared / "golden/nemo" / name
+def test_golden_models_match_alone_batched_and_imported(reference, nemo_clips, tmp_path, name):
+    folder = reference / "nemo" / name
     expected = np.load(folder / "expected.npz")
-    clips = [expected[f"{clip}audio"][0] for clip in CLIPS]
     model = sayhear.load(folder / "model.nemo", device="cpu")
     imported = sayhear.load(sayhear.import_model(folder / "model.nemo", tmp_path / "model"), device="cpu")
-    for clip, audio, batched in zip(CLIPS, clips, model.log_probs(clips), strict=True):
-        wanted = expected[f"{clip}log_probs"][0, : expected[f"{clip}encoded_len"][0]]
+    for (clip, audio), batched in zip(nemo_clips.items(), model.log_probs(list(nemo_clips.values())), strict=True):
+        wanted = expected[f"{clip}_log_probs"]
         np.testing.assert_allclose(model.log_probs(audio), wanted, atol=1e-3)
         np.testing.assert_allclose(batched, wanted, atol=1e-3)
         np.testing.assert_array_equal(imported.log_probs(audio), model.log_probs(audio))
-        assert model.transcribe(audio).text == expected[f"{clip}greedy"][0]
+        assert model.transcribe(audio).text == expected[f"{clip}_greedy"]
 
 
 @pytest.mark.parametrize("name", GOLDEN)
-def test_golden_models_match_in_the_older_dialect(shared, tmp_path, name):
-    folder = shared / "golden/nemo" / name
+def test_golden_models_match_in_the_older_dialect(reference, nemo_clips, tmp_path, name):
+    folder = reference / "nemo" / name
     with tarfile.open(folder / "model.nemo") as tar:
         members = {member.name: tar.extractfile(member).read() for member in tar if member.isfile()}
     members["./model_config.yaml"] = members["./model_config.yaml"].replace(b"version: 3.0.0", b"version: 2.4.1")
     model = sayhear.load(write_archive(tmp_path / "old.nemo", members, "w:gz"), device="cpu")
-    audio, expected = np.load(folder / "expected.npz"), np.load(folder / "expected_nemo24.npz")
-    for clip, batched in zip(CLIPS, model.log_probs([audio[f"{clip}audio"][0] for clip in CLIPS]), strict=True):
-        wanted = expected[f"{clip}log_probs"][0, : expected[f"{clip}encoded_len"][0]]
-        np.testing.assert_allclose(batched, wanted, atol=1e-3)
+    expected = np.load(folder / "expected_nemo24.npz")
+    for clip, batched in zip(nemo_clips, model.log_probs(list(nemo_clips.values())), strict=True):
+        np.testing.assert_allclose(batched, expected[f"{clip}_log_probs"], atol=1e-3)
 
 
 def small_nemo():

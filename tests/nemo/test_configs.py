@@ -194,10 +194,10 @@ def test_the_tutorial_config_trains_on_real_speech(shared, tmp_path):
     assert result.metrics["train_loss"] < first["loss"] / 2
 
 
-def test_a_nemo_file_fine_tunes_to_a_new_alphabet(shared, tmp_path):
+def test_a_nemo_file_fine_tunes_to_a_new_alphabet(reference, tmp_path):
     data = write_corpus(tmp_path / "data", texts=["ab ža", "ba d", "cab", "žab"])
     for name in ("quartznet", "citrinet"):
-        init = shared / "golden/nemo" / name / "model.nemo"
+        init = reference / "nemo" / name / "model.nemo"
         result = sayhear.train("finetune", data, init=init, out=tmp_path / name, steps=2)
         assert any("are new" in warning and "'ž'" in warning for warning in result.warnings)
         assert "ž" in sayhear.load(result.model).symbols

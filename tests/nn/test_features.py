@@ -13,8 +13,8 @@ from sayhear.nn.masking import SpecAugmentConfig, spec_augment
 from sayhear.nn.mel import MelConfig, MelFeatures
 
 
-def test_mel_variants_match_nemo(shared):
-    golden = np.load(shared / "golden/nemo/mel_variants.npz")
+def test_mel_variants_match_nemo(reference):
+    golden = np.load(reference / "nemo/mel_variants.npz")
     for name, arguments in json.loads(str(golden["args_json"])).items():
         findings = Findings()
         mel = MelFeatures(read_mel(Section(arguments, "", findings), None, before_2_5=False)).eval()

@@ -143,12 +143,13 @@ def test_mistakes_name_their_parameter(server):
         assert "/" not in caught.value.body["message"]
 
 
-def test_a_kaldi_model_beside_others(serve, folders, shared):
+def test_a_kaldi_model_beside_others(serve, folders, reference):
     pytest.importorskip("kaldi_decoder")
-    golden, clip = shared / "golden/kaldi/exp", shared / "speech/an4/audio/fcaw/an406-fcaw-b.flac"
+    golden, clip = reference / "kaldi/exp", reference / "kaldi/audio/test1-00.flac"
     sources, given = [str(golden / "tdnn"), str(folders["duo"])], LoadOptions(graph=golden / "tri1/graph")
     server = serve(models=load_catalog(sources, "cpu", given, None))
-    assert server.api.audio.transcriptions.create(model="tdnn", file=clip).text == "RUBOUT G M E F THREE NINE"
+    heard = server.api.audio.transcriptions.create(model="tdnn", file=clip).text
+    assert f"{clip.stem} {heard}" in (reference / "kaldi/expected/hypotheses.txt").read_text().splitlines()
     assert server.upload(encoded(np.zeros(5))).code == "invalid_audio"
     assert server.upload(encoded(np.zeros(301 * 1000), 1000)).code == "audio_too_long"
     with server.live() as stream:

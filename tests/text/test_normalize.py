@@ -77,13 +77,11 @@ def test_english_is_spelt_out(written, spoken):
         ),
     ],
 )
-def test_nemo_parsers(shared, mode, config):
-    golden = json.loads((shared / "golden/nemo/parser_en.json").read_text())
+def test_nemo_parsers(reference, mode, config):
+    golden = json.loads((reference / "nemo/parser_en.json").read_text())
     encode = TargetEncoder(config, CharacterTokenizer(golden["labels"]))
-    cases = next(value for value in golden.values() if isinstance(value, list) and "text" in value[0])
-    assert len(cases) == 20
-    for case in cases:
-        assert encode(case["text"]).ids == case[mode]["ids"], case["text"]
+    for case in golden["cases"]:
+        assert encode(case["text"]).ids == case[mode], case["text"]
 
 
 @pytest.mark.parametrize(

@@ -137,8 +137,8 @@ def test_missing_input_is_explained(tmp_path):
 
 
 @pytest.mark.parametrize("model", ["quartznet", "jasper_dr", "citrinet", "conformer_ctc", "wav2vec_ctc_bpe"])
-def test_nemo_targets_and_greedy_strings(shared, model):
-    folder = shared / "golden/nemo" / model
+def test_nemo_targets_and_greedy_strings(reference, model):
+    folder = reference / "nemo" / model
     with tarfile.open(folder / "model.nemo") as archive:
         files = {m.name.split("_")[-1]: archive.extractfile(m).read() for m in archive if m.isfile()}
     if "tokenizer.model" in files:
@@ -146,11 +146,11 @@ def test_nemo_targets_and_greedy_strings(shared, model):
     else:
         tokenizer = CharacterTokenizer(yaml.safe_load(files["config.yaml"])["decoder"]["vocabulary"])
     golden = np.load(folder / "expected.npz")
-    for row, text in enumerate(golden["texts"]):
-        assert tokenizer.encode(str(text)) == golden["targets"][row, : golden["targets_len"][row]].tolist()
-        best = golden["batch_log_probs"][row, : golden["batch_encoded_len"][row]].argmax(-1)
+    for clip in ("clip0", "clip1"):
+        assert tokenizer.encode(str(golden[f"{clip}_text"])) == golden[f"{clip}_targets"].tolist()
+        best = golden[f"{clip}_log_probs"].argmax(-1)
         ids = [token for token, _ in itertools.groupby(best) if token < len(tokenizer.symbols)]
-        assert tokenizer.decode(ids) == golden["batch_greedy"][row]
+        assert tokenizer.decode(ids) == golden[f"{clip}_greedy"]
 
 
 def test_auto_takes_whole_words_only_where_words_recur():

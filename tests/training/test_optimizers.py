@@ -13,8 +13,8 @@ from sayhear.training.optim.optimizers import OptimizerConfig, build_optimizer
 from sayhear.training.optim.schedules import Schedule, ScheduleConfig
 
 
-def test_novograd_matches_nemo(shared):
-    golden = np.load(shared / "golden/nemo/novograd.npz")
+def test_novograd_matches_nemo(reference):
+    golden = np.load(reference / "nemo/novograd.npz")
     x, y = torch.tensor(golden["X"]), torch.tensor(golden["Y"])
     for name, arguments in json.loads(str(golden["args_json"])).items():
         layer = torch.nn.Linear(5, 3, dtype=x.dtype)
@@ -63,8 +63,8 @@ def test_orthogonalize_comes_close_to_the_svd(rows, extra, scale):
     assert not orthogonalize(torch.zeros(1, rows, rows + extra)).any()
 
 
-def test_schedules_match_nemo(shared):
-    for case in json.loads((shared / "golden/nemo/schedulers.json").read_text())["cases"]:
+def test_schedules_match_nemo(reference):
+    for case in json.loads((reference / "nemo/schedulers.json").read_text())["cases"]:
         findings = Findings()
         config = read_schedule(Section({"name": case["name"], **case["args"]}, "", findings))
         assert findings.errors == []
@@ -121,12 +121,12 @@ def policy_rates(policy, arguments, steps, **more):
     return [schedule.rate(step - 1) for step in steps]
 
 
-def test_the_wav2vec2_policies_match_the_reference(shared):
-    cases = json.loads((shared / "golden/wav2vec2-optim/schedules.json").read_text())["cases"]
-    for case in (case for case in cases if "lr" in case):
+def test_the_wav2vec2_policies_match_the_reference(reference):
+    cases = json.loads((reference / "wav2vec2_schedules.json").read_text())["cases"]
+    for case in cases:
         original = {"drop_after_hold": True} if case["policy"] == "poly" else {}
         rates = policy_rates(case["policy"], case["args"], case["steps"], **original)
-        assert rates == pytest.approx(case["lr"], rel=1e-9, abs=1e-18), case["name"]
+        assert rates == pytest.approx(case["lr"], rel=1e-9, abs=1e-18), case["args"]
 
 
 def test_poly_is_continuous_after_a_hold_unless_the_drop_is_asked_for():

@@ -89,13 +89,13 @@ def test_every_field_changes_the_recipe_or_is_listed(persian):
                 assert (changed.recipe, changed.warnings) != (base.recipe, base.warnings), key
 
 
-def test_a_golden_voice_is_fine_tuned_with_a_symbol_more(shared, tmp_path):
-    folder = shared / "golden/coqui/glow_tiny"
+def test_a_golden_voice_is_fine_tuned_with_a_symbol_more(reference, tmp_path):
+    folder = reference / "coqui/glow_tiny"
     symbols = json.loads((folder / "config.json").read_text("utf-8"))["characters"]["phonemes"]
     overrides = {"characters.phonemes": f"{symbols}ɒ", "lr": 1e-12, "max_audio_len": 50000, "test_delay_epochs": 9}
-    data = shared / "speech/commonvoice-fa/train.tsv"
+    data = tones.write_corpus(tmp_path / "data", clips=6)
     result = sayhear.train(
-        folder / "config.json", data, init=folder / "model.pth", out=tmp_path, steps=2, overrides=overrides
+        folder / "config.json", data, init=folder / "model.pth", out=tmp_path / "run", steps=2, overrides=overrides
     )
     mels = [sayhear.load(model).mel("سلام، یک بار هم بگویید.") for model in (folder / "model.pth", result.model)]
     np.testing.assert_allclose(*mels, atol=1e-5)

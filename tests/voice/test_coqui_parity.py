@@ -21,13 +21,8 @@ VOICES = ["glow_tiny/model.pth", "glow_tiny/model_legacy.pth", "glow_tiny_multi/
 
 
 @pytest.fixture(scope="module")
-def golden(shared):
-    return shared / "golden/coqui"
-
-
-@pytest.fixture(scope="module")
-def seed(shared):
-    return json.loads((shared / "reference/coqui-glow-tts-persian.json").read_text("utf-8"))
+def golden(reference):
+    return reference / "coqui"
 
 
 def section(values):
@@ -38,13 +33,13 @@ def close(ours, theirs, tolerance=1e-4):
     np.testing.assert_allclose(ours.detach() if torch.is_tensor(ours) else ours, theirs, atol=tolerance, rtol=0)
 
 
-@pytest.mark.parametrize("name", ["seed", "alt"])
+@pytest.mark.parametrize("name", ["usual", "natural_log"])
 def test_features(golden, name):
     expected = np.load(golden / "audio.npz")
     audio = read_audio(section(json.loads(str(expected[f"{name}_config_json"]))), golden)
     whole = (expected["wav_int16"] / 32768).astype(np.float32)
     trimmed = audio.trim.apply(whole)
-    assert np.array_equal(trimmed, whole[slice(*expected[f"{name}_trim_bounds"])])
+    assert np.array_equal(trimmed, expected[f"{name}_trimmed"]) and len(trimmed) < 0.7 * len(whole)
     features = Spectrogram(audio.spectrogram).eval()
     mel = features(torch.from_numpy(trimmed)[None], torch.tensor([len(trimmed)]))[0][0]
     close(features.mel.filters, expected[f"{name}_mel_basis"], 1e-7)
@@ -52,8 +47,8 @@ def test_features(golden, name):
     plain = audio.spectrogram.model_copy(update={"mean": 0.0, "deviation": 1.0, "limits": None})
     theirs = torch.from_numpy(expected[f"{name}_mel"].T).float()
     close(to_scale(from_scale(theirs, audio.spectrogram), plain), expected[f"{name}_mel_denormalised"].T)
-    if name == "seed":
-        close(linear_magnitudes(theirs, audio.spectrogram), expected["seed_magnitude_from_mel"].T)
+    if name == "usual":
+        close(linear_magnitudes(theirs, audio.spectrogram), expected["usual_magnitude_from_mel"].T)
 
 
 def spectral_error(samples, magnitudes, config):
@@ -64,32 +59,32 @@ def spectral_error(samples, magnitudes, config):
     return float((found.abs().T - magnitudes).norm() / magnitudes.norm())
 
 
-@pytest.mark.parametrize("name", ["seed", "alt"])
+@pytest.mark.parametrize("name", ["usual", "natural_log"])
 def test_fast_griffin_lim_is_closer_than_twice_the_plain_iterations(golden, name):
     expected = np.load(golden / "audio.npz")
     config = read_audio(section(json.loads(str(expected[f"{name}_config_json"]))), golden).spectrogram
     magnitudes = linear_magnitudes(torch.from_numpy(expected[f"{name}_mel"].T).float(), config) ** 1.5
     phases = torch.rand(magnitudes.shape, generator=torch.Generator().manual_seed(0)) * 2 * torch.pi
     ours = spectral_error(griffin_lim(magnitudes, config, 30, phases), magnitudes, config)
-    assert ours < spectral_error(expected[f"{name}_griffin_lim_seed0"], magnitudes, config) < 0.4
+    assert ours < spectral_error(expected[f"{name}_griffin_lim"], magnitudes, config) < 0.4
 
 
-def test_cleaners(golden, seed):
+def test_cleaners(golden):
     for name, pairs in json.loads((golden / "tokens.json").read_text("utf-8"))["cleaners"].items():
-        cleaner = read_text(section(seed | {"text_cleaner": name}), trained=True)["cleaner"]
+        cleaner = read_text(section({"text_cleaner": name}), trained=True)["cleaner"]
         assert [clean(text, cleaner) for text, _ in pairs] == [cleaned for _, cleaned in pairs]
 
 
-def test_tokens(golden, seed):
+def test_tokens(golden):
     forms = {"ids": {}, "ids_add_blank": {"add_blank": True}, "ids_eos_bos": {"enable_eos_bos_chars": True}}
     forms["ids_add_blank_eos_bos"] = forms["ids_add_blank"] | forms["ids_eos_bos"]
-    for group in json.loads((golden / "tokens.json").read_text("utf-8"))["sets"].values():
+    for group in json.loads((golden / "tokens.json").read_text("utf-8"))["sets"]:
         for key, changes in forms.items():
-            settings = read_text(section(seed | group["overrides_of_seed"] | changes), trained=True)
+            settings = read_text(section(group["config"] | changes), trained=True)
             reader = TextFrontend(ReadingConfig(**settings, mode="literal"))
             assert list(reader.config.symbols) == group["vocab"]
             for case in (case for case in group["cases"] if key in case):
-                assert reader.symbols(case["text"]) == (case.get("phonemes") or case["cleaned"])
+                assert reader.symbols(case["text"]) == case["symbols"]
                 assert reader(case["text"]).ids == case[key]
                 assert set(reader(case["text"]).unknown) >= set(case["dropped"])
 
@@ -108,7 +103,7 @@ def test_speaking(golden, name):
         close(prior.log_durations[0], expected[f"{case}_log_durations"])
         if prior.log_deviation is not None:
             close(prior.log_deviation[0], expected[f"{case}_enc_log_scale"].T)
-        speaker = None if row is None else ["ali", "mina", "zahra"][int(row)]
+        speaker = None if row is None else str(expected[f"{case}_speaker"])
         mel, durations = voice.aligned_mel(text, temperature=0, speaker=speaker)
         assert durations == expected[f"{case}_durations"].tolist()
         close(mel, expected[f"{case}_mel"].T)
@@ -139,7 +134,7 @@ def test_vocoder(golden, name, suffix):
     expected, vocoder = np.load(golden / "hifigan_tiny/expected.npz"), open_vocoder(golden / f"hifigan_tiny/{name}.pth")
     mel = torch.from_numpy(expected["mel"].T)
     close(vocoder(mel[None])[0], expected[f"wav_forward{suffix}"])
-    close(vocoder.sound(mel), expected[f"wav_inference{suffix}"][5 * 256 : -5 * 256])
+    close(vocoder.sound(mel), expected[f"wav_inference{suffix}"][5 * 32 : -5 * 32])
 
 
 @pytest.mark.parametrize("per_epoch", [False, True])
