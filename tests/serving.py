@@ -15,8 +15,8 @@ import tones
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
-from sayhear.serve.address import listen, url_of
 from sayhear.serve.server import make_server
+from sayhear.serve.settings import listen, url_of
 
 TRANSCRIPTIONS, SPEECH = "/v1/audio/transcriptions", "/v1/audio/speech"
 FORM = {"Content-Type": "multipart/form-data; boundary=b"}

@@ -87,14 +87,14 @@ def _routes():
     """The routes and parameters of a server without models, if Starlette is installed."""
     if not HAS_SERVER:
         return
-    from sayhear.serve import app, speech, transcriptions
+    from sayhear.serve import server, speech, transcriptions
     from sayhear.serve.catalog import Catalog
     from sayhear.serve.settings import Limits
 
-    for route in app.routes_for(Catalog([]), Limits()):
+    for route in server.routes_for(Catalog([]), Limits()):
         yield from (("server routes", f"{method}:{route.path}") for method in getattr(route, "methods", ["WEBSOCKET"]))
-    for name, module in (("speech", speech), ("transcriptions", transcriptions)):
-        yield from _keys(f"server {name}", module._Wanted)
+    yield from _keys("server speech", speech.SpeechParameters)
+    yield from _keys("server transcriptions", transcriptions.TranscriptionParameters)
 
 
 def _choices(annotation):

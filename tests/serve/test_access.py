@@ -11,8 +11,7 @@ from serving import FINISH, FORM, SPEECH, TRANSCRIPTIONS, encoded, messages
 from websockets.exceptions import InvalidStatus
 
 from sayhear import SayhearError
-from sayhear.serve.address import access_for
-from sayhear.serve.settings import Access
+from sayhear.serve.settings import Access, access_for
 
 CLIP = encoded(tones.say("abc d"))
 

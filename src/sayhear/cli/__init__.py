@@ -48,7 +48,7 @@ def _run_completion(options: Namespace) -> int:
     for parser in parsers.values():
         for action in parser._actions:
             if action.metavar in by_metavar:
-                action.complete = by_metavar[action.metavar]  # type: ignore[attr-defined, index]
+                action.complete = by_metavar[action.metavar]  # type: ignore[attr-defined]
     script = shtab.complete(root, options.shell, preamble=bash_functions if options.shell == "bash" else "")
     show(options, {"shell": options.shell, "script": script}, script)
     return 0

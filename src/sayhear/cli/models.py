@@ -23,7 +23,7 @@ from sayhear.cli.options import (
     values_of,
 )
 from sayhear.cli.output import show
-from sayhear.serve.settings import KEY_VARIABLE, Limits
+from sayhear.serve.settings import KEY_VARIABLE, Limits, access_for, listen, resolve, url_of
 
 
 def _declare_import(parser: ArgumentParser) -> None:
@@ -119,8 +119,6 @@ def _limits(options: Namespace) -> Limits:
 
 
 def _run_serve(options: Namespace) -> int:
-    from sayhear.serve.address import access_for, listen, resolve, url_of
-
     for name in ("starlette", "uvicorn", "websockets", "python_multipart"):
         library(name, "serve", "Serving")
     limits = _limits(options)

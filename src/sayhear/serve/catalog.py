@@ -19,13 +19,13 @@ from sayhear.base.errors import SayhearError, flag
 from sayhear.base.results import StreamInfo
 from sayhear.commands.load import LoadOptions, load
 from sayhear.decode.search import SearchConfig
-from sayhear.serve.replies import Refusal
+from sayhear.serve.messages import ApiError
 from sayhear.tasks.ctc.recognizer import Recognizer
 from sayhear.tasks.hybrid.recognizer import DecodingConfig, HybridRecognizer
 from sayhear.tasks.tts.voice import Voice
 
 _NAMED = re.compile(r"([\w.:-]+)=(.+)", re.DOTALL)
-_SAYS_NOTHING = re.compile(r"model|run|final|best_model|checkpoint")
+_GENERIC_NAME = re.compile(r"model|run|final|best_model|checkpoint")
 _OPENAI_RECOGNISERS = re.compile(r"whisper-1|gpt(-4o(-mini)?)?-transcribe[\w-]*")
 _OPENAI_VOICES = re.compile(r"(tts-1|gpt-4o-mini-tts)[\w-]*")
 
@@ -34,7 +34,7 @@ _OPENAI_VOICES = re.compile(r"(tts-1|gpt-4o-mini-tts)[\w-]*")
 class ServedRecognizer:
     name: str
     model: Recognizer | HybridRecognizer
-    live: StreamInfo | None  # None: it cannot stream
+    live: StreamInfo | None  # None if the model cannot stream
     searches: bool  # with a beam, which a stream does not
 
     def describe(self) -> dict[str, Any]:
@@ -48,7 +48,7 @@ class ServedVoice:
     speaker: str | None  # who speaks unless a request names another
 
     def describe(self) -> dict[str, Any]:
-        speakers = sorted(self.model.speakers, key=lambda own: own != self.speaker)
+        speakers = sorted(self.model.speakers, key=lambda speaker: speaker != self.speaker)
         return {"kind": "voice", "sample_rate": self.model.sample_rate, "speakers": speakers}
 
 
@@ -58,7 +58,8 @@ S = TypeVar("S", ServedRecognizer, ServedVoice)
 
 class Catalog:
     def __init__(self, models: Sequence[Served]) -> None:
-        self.models, self._created = {model.name: model for model in models}, int(time.time())
+        self.models = {model.name: model for model in models}
+        self._created = int(time.time())
 
     def entry(self, model: Served) -> dict[str, Any]:
         common = {"id": model.name, "object": "model", "created": self._created, "owned_by": "sayhear"}
@@ -71,7 +72,7 @@ class Catalog:
             return self.recognizer(None)
         if _OPENAI_VOICES.fullmatch(name):
             return self.voice(None)
-        raise Refusal(
+        raise ApiError(
             404, "model_not_found", f"no such model is served; choose from: {', '.join(self.models)}", "model"
         )
 
@@ -82,14 +83,14 @@ class Catalog:
         return self._of_kind(name, ServedVoice, "voice")
 
     def _of_kind(self, name: str | None, kind: type[S], noun: str) -> S:
-        """Without a name, the first."""
+        """The named model, or without a name the first model of this kind."""
         fitting = [model for model in self.models.values() if isinstance(model, kind)]
         if not fitting:
-            raise Refusal(404, "model_not_found", f"this server has no {noun}; start it with one", "model")
+            raise ApiError(404, "model_not_found", f"this server has no {noun}; start it with one", "model")
         if isinstance(found := self.find(name) if name else fitting[0], kind):
             return found
         choices = ", ".join(model.name for model in fitting)
-        raise Refusal(400, "wrong_model", f"'{name}' is no {noun}; choose from: {choices}", "model")
+        raise ApiError(400, "wrong_model", f"'{name}' is no {noun}; choose from: {choices}", "model")
 
 
 def _name_of(source: str) -> str:
@@ -98,11 +99,11 @@ def _name_of(source: str) -> str:
         return source
     path = Path(os.path.normpath(path.absolute()))
     names = [path.name if path.is_dir() else path.stem, *(folder.name for folder in path.parents)]
-    return next((name for name in names if name and not _SAYS_NOTHING.fullmatch(name)), "model")
+    return next((name for name in names if name and not _GENERIC_NAME.fullmatch(name)), "model")
 
 
 def sources_by_name(arguments: Sequence[str]) -> dict[str, str]:
-    """Each is MODEL or NAME=MODEL."""
+    """Each model's source by its name. An argument is MODEL or NAME=MODEL."""
     sources: dict[str, str] = {}
     for argument in arguments:
         named = None if os.path.lexists(argument) else _NAMED.fullmatch(argument)
@@ -154,6 +155,6 @@ def load_catalog(arguments: Sequence[str], device: str | None, given: LoadOption
     for name, source in sources.items():
         console.say(f"Loading {name}")
         models.append(_ready(name, load(source, device, shares[name]), speaker))
-    if speaker is not None and not any(isinstance(own, ServedVoice) and own.speaker == speaker for own in models):
+    if speaker is not None and not any(isinstance(model, ServedVoice) and model.speaker == speaker for model in models):
         raise SayhearError(f"--speaker: none of these models has a speaker '{speaker}'; correct it, or leave it out")
     return Catalog(models)

@@ -1,29 +1,149 @@
-"""The life of a request that computes: a place in the queue, its body, then its answer while the client waits."""
+"""Running models beside the event loop, with a bounded queue, and only while the client still wants the result."""
 
 from __future__ import annotations
 
+import asyncio
+import ctypes
+import platform
+import shutil
+import tempfile
+import threading
+import time
 from abc import ABC, abstractmethod
-from contextlib import AsyncExitStack
-from typing import Generic, TypeVar
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any, Generic, TypeVar
 
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
 from sayhear.serve.catalog import Catalog
+from sayhear.serve.messages import ApiError
 from sayhear.serve.settings import Limits
-from sayhear.serve.work import Places, race
 
+T = TypeVar("T")
+CancelCheck = Callable[[float], None]  # raises once the work is cancelled; usable as a recogniser's `progress`
+
+
+_HEAVY_SECONDS = 0.25  # of CPU time
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_scratch_folders: set[str] = set()
 Body = TypeVar("Body")
 
 
-async def _until_gone(receive: Receive) -> None:
+def _run_and_trim_memory(work: Callable[[CancelCheck], T], check: CancelCheck) -> T:
+    """glibc keeps freed memory in each thread. Returning it to the system is worth the time only after heavy work."""
+    started = time.thread_time()
+    try:
+        return work(check)
+    finally:
+        if _GLIBC and time.thread_time() - started > _HEAVY_SECONDS:
+            _GLIBC.malloc_trim(0)
+
+
+class _Cancelled(Exception):
+    pass
+
+
+class ConcurrencyLimit:
+    """Counts requests in progress, and refuses any beyond the limit. Only the event loop's thread may use it."""
+
+    def __init__(self, limit: int, noun: str) -> None:
+        self._limit = limit
+        self._noun = noun
+        self.taken = 0
+
+    @contextmanager
+    def take(self) -> Iterator[None]:
+        if self.taken >= self._limit:
+            message = f"the server is at its limit of {self._noun} ({self._limit}); try again shortly"
+            raise ApiError(429, "server_busy", message)
+        self.taken += 1
+        try:
+            yield
+        finally:
+            self.taken -= 1
+
+
+class WorkerThread:
+    """One thread, which takes its work in order.
+
+    Each kind of work has a thread, so that it never waits for another kind. A thread for each request would do
+    that too, but every thread keeps its own kernels and freed memory.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._thread = ThreadPoolExecutor(1, name)
+
+    async def run(self, work: Callable[[CancelCheck], T]) -> T:
+        """Run `work`. On cancellation this waits until the work has stopped, so that its inputs can be freed."""
+        cancelled = threading.Event()
+
+        def check(_: float) -> None:
+            if cancelled.is_set():
+                raise _Cancelled
+
+        future = self._thread.submit(_run_and_trim_memory, work, check)
+        try:
+            return await asyncio.wrap_future(future)
+        except asyncio.CancelledError:
+            cancelled.set()
+            while not (future.cancel() or future.done()):
+                with suppress(Exception, asyncio.CancelledError):
+                    await asyncio.wrap_future(future)
+            raise
+
+    async def steps(self, work: Generator[T]) -> AsyncGenerator[T]:
+        """Run a generator, queueing each step anew so that long work takes turns with short. It must not yield None."""
+        with closing(work):
+            while (item := await self.run(lambda _: next(work, None))) is not None:
+                yield item
+
+
+async def run_until_first_ends(*calls: Coroutine[Any, Any, None]) -> None:
+    """Run the coroutines until one ends, and cancel the rest."""
+    tasks = [asyncio.create_task(call) for call in calls]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        outcomes = await asyncio.gather(*tasks, return_exceptions=True)
+    faults = [outcome for outcome in outcomes if isinstance(outcome, Exception)]
+    del task, tasks, outcomes  # or the error's traceback would keep the request's audio alive in a reference cycle
+    if faults:
+        raise faults.pop(0)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A request's temporary folder, which never outlives the server."""
+    with tempfile.TemporaryDirectory(prefix="sayhear-") as folder:
+        _scratch_folders.add(folder)
+        try:
+            yield Path(folder)
+        finally:
+            _scratch_folders.remove(folder)
+
+
+def remove_scratch_folders() -> None:
+    """Clean up before the process exits while requests are still running."""
+    for folder in _scratch_folders.copy():
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+async def _wait_for_disconnect(receive: Receive) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
 
 
 class JobRoute(ABC, Generic[Body]):
-    def __init__(self, catalog: Catalog, limits: Limits, places: Places) -> None:
-        self._catalog, self._limits, self._places = catalog, limits, places
+    """A route that takes a place in the queue, reads the body, and computes its answer while the client waits."""
+
+    def __init__(self, catalog: Catalog, limits: Limits, concurrency: ConcurrencyLimit) -> None:
+        self._catalog, self._limits, self._concurrency = catalog, limits, concurrency
 
     @abstractmethod
     async def read(self, request: Request, resources: AsyncExitStack) -> Body: ...
@@ -33,6 +153,7 @@ class JobRoute(ABC, Generic[Body]):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with AsyncExitStack() as resources:
-            resources.enter_context(self._places.take())
-            body = await self.read(request := Request(scope, receive), resources)
-            await race(self.answer(request, body, send), _until_gone(receive))
+            resources.enter_context(self._concurrency.take())
+            request = Request(scope, receive)
+            body = await self.read(request, resources)
+            await run_until_first_ends(self.answer(request, body, send), _wait_for_disconnect(receive))

@@ -19,23 +19,25 @@ from sayhear.audio.reading import Downmix
 from sayhear.audio.source import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from sayhear.base.errors import suggest
 from sayhear.base.results import StreamResult
-from sayhear.serve.bodies import Parameters
 from sayhear.serve.catalog import Catalog
-from sayhear.serve.replies import Refusal, as_refusal
+from sayhear.serve.jobs import CancelCheck, ConcurrencyLimit, WorkerThread, run_until_first_ends
+from sayhear.serve.messages import ApiError, Parameters, as_api_error, audio_too_long
 from sayhear.serve.settings import Limits
-from sayhear.serve.uploads import audio_too_long
-from sayhear.serve.work import Check, Lane, Places, race
 from sayhear.tasks.ctc.recognizer import Recognizer
 from sayhear.tasks.ctc.streaming.stream import Stream
 
 MESSAGE_BYTES = 1 << 20
-_PROTOCOL, _CLOSED_BY_STATUS = "sayhear", 4000
-_PIECE_BYTES, _PIECES_HELD, _TURN_SECONDS, _LOUDEST = 1 << 14, 128, 2, 100.0
+_PROTOCOL = "sayhear"
+_CLOSE_CODE_BASE = 4000  # plus the HTTP status of the error
+_PIECE_BYTES = 1 << 14
+_MAX_QUEUED_PIECES = 128
+_MAX_CHUNK_SECONDS = 2
+_MAX_AMPLITUDE = 100.0
 
-_Piece = bytes | Refusal | None  # None: the client has finished
+_Piece = bytes | ApiError | None  # None means that the client has finished
 
 
-class _Wanted(Parameters):
+class LiveParameters(Parameters):
     model: str | None = None
     sample_rate: int | None = Field(None, ge=MIN_SAMPLE_RATE, le=MAX_SAMPLE_RATE)
     channels: int = Field(1, ge=1, le=32)
@@ -52,86 +54,98 @@ class _Wanted(Parameters):
 
 
 @dataclass
-class _Turn:
+class _PendingChunk:
     stream: Stream
     chunk: Samples | None
     outcome: StreamResult | Exception | None = None
 
 
-class _Feeder:
-    """A model's lane for streams. Chunks that wait at the same time are computed as one batch."""
+class _StreamBatcher:
+    """Feeds one model's streams, on one thread. Chunks that wait at the same time are computed as one batch."""
 
     def __init__(self, recognizer: Recognizer) -> None:
-        self.recognizer, self.lane, self._waiting = recognizer, Lane("live"), deque[_Turn]()
+        self.recognizer = recognizer
+        self.worker = WorkerThread("live")
+        self._waiting = deque[_PendingChunk]()
 
-    def _compute(self, _: Check) -> None:
-        turns = [self._waiting.popleft() for _ in range(len(self._waiting))]
+    def _compute(self, _: CancelCheck) -> None:
+        batch = [self._waiting.popleft() for _ in range(len(self._waiting))]
         try:
-            results = self.recognizer.feed([turn.stream for turn in turns], [turn.chunk for turn in turns])
-            for turn, result in zip(turns, results, strict=True):
-                turn.outcome = result
+            results = self.recognizer.feed([pending.stream for pending in batch], [pending.chunk for pending in batch])
+            for pending, result in zip(batch, results, strict=True):
+                pending.outcome = result
         except Exception as error:
-            for turn in turns:
-                turn.outcome = error
+            for pending in batch:
+                pending.outcome = error
 
     async def feed(self, stream: Stream, chunk: Samples | None) -> StreamResult:
-        self._waiting.append(turn := _Turn(stream, chunk))
-        await self.lane.run(lambda check: None if turn.outcome else self._compute(check))
-        if isinstance(turn.outcome, StreamResult):
-            return turn.outcome
-        raise RuntimeError("a batch of live streams failed") from turn.outcome
+        pending = _PendingChunk(stream, chunk)
+        self._waiting.append(pending)
+        await self.worker.run(lambda check: None if pending.outcome else self._compute(check))
+        if isinstance(pending.outcome, StreamResult):
+            return pending.outcome
+        raise RuntimeError("a batch of live streams failed") from pending.outcome
 
 
-def _ending(text: str | None) -> Refusal | None:
+def _check_finish_message(text: str | None) -> ApiError | None:
+    """The error for a text message, unless it is the one that finishes a stream."""
     with suppress(ValueError, RecursionError):
         if isinstance(message := json.loads(text or ""), dict) and message.get("type") == "finish":
             return None
-    return Refusal(400, "invalid_message", 'send samples as binary messages, and then the text {"type": "finish"}')
+    return ApiError(400, "invalid_message", 'send samples as binary messages, and then the text {"type": "finish"}')
 
 
 class _Session:
     """Audio is taken in while earlier audio is computed, so a stream that had to wait catches up in larger chunks."""
 
-    def __init__(self, socket: WebSocket, feeder: _Feeder, stream: Stream, raw: RawFormat, limits: Limits) -> None:
-        self._socket, self._feeder, self._stream, self._raw, self._limits = socket, feeder, stream, raw, limits
-        self._pieces, self._partial = asyncio.Queue[_Piece](_PIECES_HELD), ""
+    def __init__(
+        self, socket: WebSocket, batcher: _StreamBatcher, stream: Stream, raw: RawFormat, limits: Limits
+    ) -> None:
+        self._socket, self._batcher, self._stream, self._raw, self._limits = socket, batcher, stream, raw, limits
+        self._pieces = asyncio.Queue[_Piece](_MAX_QUEUED_PIECES)
+        self._partial = ""
         self._downmix = Downmix()
-        self._second_bytes = raw.sample_rate * raw.frame_bytes
+        self._bytes_per_second = raw.sample_rate * raw.frame_bytes
 
-    async def _take_audio(self) -> Refusal | None:
-        """Until it ends; returns why, if that is a fault."""
-        limits, clock, size = self._limits, asyncio.get_running_loop().time, min(_PIECE_BYTES, self._second_bytes)
-        most_bytes, count = int(limits.max_audio_seconds * self._raw.sample_rate) * self._raw.frame_bytes, 0
-        patience = limits.max_audio_seconds + limits.idle_seconds  # all waiting together, so that a trickle ends too
+    async def _take_audio(self) -> ApiError | None:
+        """Queue the client's audio until it ends. Returns the error that ended it, if any."""
+        limits = self._limits
+        clock = asyncio.get_running_loop().time
+        size = min(_PIECE_BYTES, self._bytes_per_second)
+        max_bytes = int(limits.max_audio_seconds * self._raw.sample_rate) * self._raw.frame_bytes
+        count = 0
+        # The total wait is limited too, so that a client cannot stay for ever by sending a trickle.
+        wait_left = limits.max_audio_seconds + limits.idle_seconds
         while True:
             asked = clock()
             try:
-                async with asyncio.timeout(min(limits.idle_seconds, patience)):
+                async with asyncio.timeout(min(limits.idle_seconds, wait_left)):
                     message = await self._socket.receive()
             except TimeoutError:
-                return Refusal(408, "timeout", "the audio stalled or came too slowly; keep sending, silence too")
-            patience -= clock() - asked
+                return ApiError(408, "timeout", "the audio stalled or came too slowly; keep sending, silence too")
+            wait_left -= clock() - asked
             if message["type"] == "websocket.disconnect":
                 raise WebSocketDisconnect
             if (content := message.get("bytes")) is None:
-                return _ending(message.get("text"))
+                return _check_finish_message(message.get("text"))
             if not count and has_header(content):
-                return Refusal(400, "invalid_audio", "this is an audio file; send raw samples, or upload the file")
-            allowed = content[: most_bytes - count]
+                return ApiError(400, "invalid_audio", "this is an audio file; send raw samples, or upload the file")
+            allowed = content[: max_bytes - count]
             for start in range(0, len(allowed), size):
                 await self._pieces.put(allowed[start : start + size])
-            if (count := count + len(content)) > most_bytes:
+            count += len(content)
+            if count > max_bytes:
                 return audio_too_long(limits.max_audio_seconds, None)
 
     async def receive(self) -> None:
-        """Until the client leaves."""
+        """Read from the socket until the client leaves."""
         await self._pieces.put(await self._take_audio())
         while (await self._socket.receive())["type"] != "websocket.disconnect":
             pass
         raise WebSocketDisconnect
 
-    async def _hear(self, chunk: Samples | None) -> StreamResult:
-        result = await self._feeder.feed(self._stream, chunk)
+    async def _recognise(self, chunk: Samples | None) -> StreamResult:
+        result = await self._batcher.feed(self._stream, chunk)
         for utterance in result.ended:
             words = [vars(word) for word in utterance.words]
             await self._socket.send_json({"type": "final", "text": utterance.text, "words": words})
@@ -141,74 +155,77 @@ class _Session:
         return result
 
     async def answer(self) -> None:
-        """A fault is raised after the text up to it."""
-        held = bytearray()
+        """Send the text as it is recognised. An error is raised only after the text that precedes it."""
+        buffer = bytearray()
         while isinstance(piece := await self._pieces.get(), bytes):
-            held += piece
-            if self._pieces.empty() or len(held) >= _TURN_SECONDS * self._second_bytes:
-                await self._hear_held(held)
-        await self._hear_held(held)
-        text = (await self._hear(None)).text
+            buffer += piece
+            if self._pieces.empty() or len(buffer) >= _MAX_CHUNK_SECONDS * self._bytes_per_second:
+                await self._recognise_buffer(buffer)
+        await self._recognise_buffer(buffer)
+        text = (await self._recognise(None)).text
         if piece:
             raise piece
-        if held:
-            raise Refusal(400, "invalid_audio", "the audio ends inside a sample; check encoding and channels")
+        if buffer:
+            raise ApiError(400, "invalid_audio", "the audio ends inside a sample; check encoding and channels")
         await self._socket.send_json({"type": "done", "text": text})
 
-    async def _hear_held(self, held: bytearray) -> None:
-        """Its whole samples, which are taken out of it."""
-        if whole := len(held) - len(held) % self._raw.frame_bytes:
-            samples = self._raw.decode(bytes(held[:whole]))
-            del held[:whole]
-            if not np.abs(samples).max() <= _LOUDEST:
-                await self._hear(None)
-                raise Refusal(400, "invalid_audio", "the samples are NaN or far outside [-1, 1]; check the encoding")
-            await self._hear(self._downmix(samples))
+    async def _recognise_buffer(self, buffer: bytearray) -> None:
+        """Recognise the buffer's whole samples, and remove them from it."""
+        if whole := len(buffer) - len(buffer) % self._raw.frame_bytes:
+            samples = self._raw.decode(bytes(buffer[:whole]))
+            del buffer[:whole]
+            if not np.abs(samples).max() <= _MAX_AMPLITUDE:
+                await self._recognise(None)
+                raise ApiError(400, "invalid_audio", "the samples are NaN or far outside [-1, 1]; check the encoding")
+            await self._recognise(self._downmix(samples))
 
 
-class Live:
-    def __init__(self, catalog: Catalog, limits: Limits, places: Places) -> None:
-        self._catalog, self._limits, self._places = catalog, limits, places
-        self._feeders = {
-            name: _Feeder(own.model) for name, own in catalog.models.items() if isinstance(own.model, Recognizer)
+class LiveRoute:
+    def __init__(self, catalog: Catalog, limits: Limits, concurrency: ConcurrencyLimit) -> None:
+        self._catalog, self._limits, self._concurrency = catalog, limits, concurrency
+        self._batchers = {
+            name: _StreamBatcher(served.model)
+            for name, served in catalog.models.items()
+            if isinstance(served.model, Recognizer)
         }
 
     async def _begin(self, socket: WebSocket) -> _Session:
-        wanted, warnings = _Wanted.read(socket.query_params)
-        served = self._catalog.recognizer(wanted.model)
-        if not (feeder := self._feeders.get(served.name)):
-            raise Refusal(400, "wrong_model", f"'{served.name}' is a Kaldi model, which takes only files", "model")
-        recognizer = feeder.recognizer
-        # Only the trained ones, as a recogniser keeps an engine for each value that it is ever given.
-        if wanted.look_ahead_ms not in (None, *recognizer.look_aheads_ms):
-            choices = ", ".join(f"{own:g}" for own in recognizer.look_aheads_ms)
+        parameters, warnings = LiveParameters.read(socket.query_params)
+        served = self._catalog.recognizer(parameters.model)
+        if not (batcher := self._batchers.get(served.name)):
+            raise ApiError(400, "wrong_model", f"'{served.name}' is a Kaldi model, which takes only files", "model")
+        recognizer = batcher.recognizer
+        # Only trained look-aheads are allowed, as a recogniser caches an engine for every value that it is given.
+        if parameters.look_ahead_ms not in (None, *recognizer.look_aheads_ms):
+            choices = ", ".join(f"{look_ahead:g}" for look_ahead in recognizer.look_aheads_ms)
             fix = f"choose from: {choices}" if choices else "leave it out"
-            raise Refusal(400, "invalid_value", f"look_ahead_ms: is none of the model's; {fix}", "look_ahead_ms")
+            raise ApiError(400, "invalid_value", f"look_ahead_ms: is none of the model's; {fix}", "look_ahead_ms")
         if served.searches:
             warnings.append("a stream decodes greedily, without the beam search that files get")
-        raw = RawFormat(wanted.sample_rate or recognizer.sample_rate, wanted.channels, wanted.encoding)
+        raw = RawFormat(parameters.sample_rate or recognizer.sample_rate, parameters.channels, parameters.encoding)
 
-        def start(_: Check) -> tuple[Stream, dict[str, object]]:
-            settings = {"look_ahead_ms": wanted.look_ahead_ms, "end_silence_ms": wanted.end_silence_ms}
-            info = (stream := recognizer.stream(raw.sample_rate, **settings)).info
+        def start(_: CancelCheck) -> tuple[Stream, dict[str, object]]:
+            settings = {"look_ahead_ms": parameters.look_ahead_ms, "end_silence_ms": parameters.end_silence_ms}
+            stream = recognizer.stream(raw.sample_rate, **settings)
+            info = stream.info
             return stream, {"sample_rate": raw.sample_rate, "exact": info.exact, "latency_ms": info.latency_ms}
 
-        stream, facts = await feeder.lane.run(start)
+        stream, facts = await batcher.worker.run(start)
         await socket.send_text(json.dumps({"type": "ready", "model": served.name, **facts, "warnings": warnings}))
-        return _Session(socket, feeder, stream, raw, self._limits)
+        return _Session(socket, batcher, stream, raw, self._limits)
 
     async def serve(self, socket: WebSocket) -> None:
-        """Refusals come as messages, since a browser cannot read why a handshake failed."""
+        """Errors are sent as messages, since a browser cannot read why a handshake failed."""
         await socket.accept(_PROTOCOL if _PROTOCOL in socket.scope["subprotocols"] else None)
         try:
-            with self._places.take():
+            with self._concurrency.take():
                 session = await self._begin(socket)
-                await race(session.receive(), session.answer())
+                await run_until_first_ends(session.receive(), session.answer())
         except (WebSocketDisconnect, ClientDisconnect):
             return
         except Exception as error:
-            refusal = as_refusal(error)
-            await socket.send_text(json.dumps({"type": "error"} | refusal.to_json()))
-            await socket.close(_CLOSED_BY_STATUS + refusal.status, refusal.code)
+            api_error = as_api_error(error)
+            await socket.send_text(json.dumps({"type": "error"} | api_error.to_json()))
+            await socket.close(_CLOSE_CODE_BASE + api_error.status, api_error.code)
         else:
             await socket.close()

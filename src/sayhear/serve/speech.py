@@ -18,27 +18,34 @@ from sayhear.audio.reading import resampled_blocks
 from sayhear.audio.writing import as_int16
 from sayhear.base.errors import SayhearError, install_command
 from sayhear.runtime.onnx_session import GraphError
-from sayhear.serve.bodies import Parameters, read_json, text_too_long
 from sayhear.serve.catalog import Catalog, ServedVoice
-from sayhear.serve.jobs import JobRoute
-from sayhear.serve.replies import Refusal, headers_for, send_events, send_stream
-from sayhear.serve.scratch import scratch_folder
+from sayhear.serve.jobs import ConcurrencyLimit, JobRoute, WorkerThread, scratch_folder
+from sayhear.serve.messages import (
+    ApiError,
+    Parameters,
+    audio_too_long,
+    headers_for,
+    read_json,
+    send_events,
+    send_stream,
+    text_too_long,
+)
 from sayhear.serve.settings import Limits
-from sayhear.serve.uploads import audio_too_long
-from sayhear.serve.work import Lane, Places
 
-_OPENAI_RATE, _CHUNK_BYTES, _SPEAKERS_NAMED = 24_000, 1 << 16, 12
+_OPENAI_RATE = 24_000
+_CHUNK_BYTES = 1 << 16
+_MAX_SPEAKERS_LISTED = 12
 _OPENAI_SPEAKERS = {"alloy", "ash", "ballad", "cedar", "coral", "echo", "fable", "marin", "nova", "onyx", "sage"}
 _OPENAI_SPEAKERS |= {"shimmer", "verse"}
 _MEDIA_TYPES = {"mp3": "audio/mpeg", "opus": "audio/ogg", "aac": "audio/aac", "flac": "audio/flac"}
 _MEDIA_TYPES |= {"wav": "audio/wav", "pcm": "audio/pcm"}
 _MPEG_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
-# The rates that a format can hold, and the one that a voice of any other is given.
+# For each format: the sample rates that it supports, and the rate that any other is resampled to.
 _RATES = {"mp3": (_MPEG_RATES, 48000), "aac": (_MPEG_RATES, 48000), "opus": ((8000, 12000, 16000, 24000), 48000)}
 _RATES |= {"pcm": ((), _OPENAI_RATE)}
 
 
-class _Wanted(Parameters):
+class SpeechParameters(Parameters):
     input: str
     model: str | None = None
     voice: str | None = None
@@ -54,11 +61,14 @@ class _Wanted(Parameters):
         return voice.get("id", voice) if isinstance(voice, dict) else voice
 
 
-def _speaker(catalog: Catalog, wanted: _Wanted, warnings: list[str]) -> tuple[ServedVoice, str | None]:
-    """`voice` is a speaker of the model. Where the model is left to the server, it may choose the model too."""
-    served, name = catalog.voice(wanted.model), wanted.voice
-    voices = [own for own in catalog.models.values() if isinstance(own, ServedVoice)]
-    candidates = [served] if wanted.model in catalog.models else [served, *voices]
+def _choose_speaker(
+    catalog: Catalog, parameters: SpeechParameters, warnings: list[str]
+) -> tuple[ServedVoice, str | None]:
+    """The model and speaker for a request. `voice` names a speaker, or also a model if `model` names none."""
+    served = catalog.voice(parameters.model)
+    name = parameters.voice
+    voices = [model for model in catalog.models.values() if isinstance(model, ServedVoice)]
+    candidates = [served] if parameters.model in catalog.models else [served, *voices]
     for voice in candidates:
         if name in voice.model.speakers:
             return voice, name
@@ -67,17 +77,19 @@ def _speaker(catalog: Catalog, wanted: _Wanted, warnings: list[str]) -> tuple[Se
     if name in _OPENAI_SPEAKERS:
         warnings.append(f"the voice '{name}' is OpenAI's, so '{served.speaker or served.name}' speaks instead")
         return served, served.speaker
-    known = list(dict.fromkeys(own for voice in candidates for own in voice.model.speakers or [voice.name]))
-    listed = ", ".join(known[:_SPEAKERS_NAMED]) + ", and more in /v1/models" * (len(known) > _SPEAKERS_NAMED)
-    raise Refusal(400, "voice_not_found", f"there is no such voice; choose from: {listed}", "voice")
+    known = list(dict.fromkeys(speaker for voice in candidates for speaker in voice.model.speakers or [voice.name]))
+    listed = ", ".join(known[:_MAX_SPEAKERS_LISTED])
+    if len(known) > _MAX_SPEAKERS_LISTED:
+        listed += ", and more in /v1/models"
+    raise ApiError(400, "voice_not_found", f"there is no such voice; choose from: {listed}", "voice")
 
 
-def _raw(sentences: Iterable[Samples]) -> Generator[bytes]:
+def _as_pcm(sentences: Iterable[Samples]) -> Generator[bytes]:
     return (as_int16(samples).astype("<i2").tobytes() for samples in sentences)
 
 
-def _written(sentences: Iterable[Samples], path: Path, rate: int) -> Generator[bool]:
-    """A step for each sentence. A header that states the length can be written only at the end."""
+def _write_file(sentences: Iterable[Samples], path: Path, rate: int) -> Generator[bool]:
+    """Write one sentence at each step. A file is needed because a header with the length is written last."""
     if path.suffix == ".aac":
         from sayhear.audio.media import aac_writer
 
@@ -90,13 +102,13 @@ def _written(sentences: Iterable[Samples], path: Path, rate: int) -> Generator[b
             yield True
 
 
-async def _read(path: Path) -> AsyncGenerator[bytes]:
+async def _read_file(path: Path) -> AsyncGenerator[bytes]:
     with path.open("rb") as file:
         while chunk := file.read(_CHUNK_BYTES):
             yield chunk
 
 
-async def _preceded(first: bytes, rest: AsyncGenerator[bytes]) -> AsyncGenerator[bytes]:
+async def _prepend(first: bytes, rest: AsyncGenerator[bytes]) -> AsyncGenerator[bytes]:
     yield first
     async for chunk in rest:
         yield chunk
@@ -109,57 +121,61 @@ async def _events(chunks: AsyncGenerator[bytes], warnings: list[str]) -> AsyncGe
     yield {"type": "speech.audio.done", **({"warnings": warnings} if warnings else {})}
 
 
-class Speaking(JobRoute[dict[str, Any]]):
-    def __init__(self, catalog: Catalog, limits: Limits, places: Places) -> None:
-        super().__init__(catalog, limits, places)
-        self._lane = Lane("speaking")
+class SpeechRoute(JobRoute[dict[str, Any]]):
+    def __init__(self, catalog: Catalog, limits: Limits, concurrency: ConcurrencyLimit) -> None:
+        super().__init__(catalog, limits, concurrency)
+        self._worker = WorkerThread("speaking")
 
     async def read(self, request: Request, resources: AsyncExitStack) -> dict[str, Any]:
         return await read_json(request, self._limits)
 
     def _sentences(
-        self, served: ServedVoice, speaker: str | None, wanted: _Wanted, warnings: list[str]
+        self, served: ServedVoice, speaker: str | None, parameters: SpeechParameters, warnings: list[str]
     ) -> Generator[Samples]:
         seconds = 0.0
         try:
-            for part in served.model.stream(wanted.input, speed=wanted.speed, speaker=speaker):
+            for part in served.model.stream(parameters.input, speed=parameters.speed, speaker=speaker):
                 warnings += part.warnings
-                if (seconds := seconds + part.seconds) > self._limits.max_audio_seconds:
+                seconds += part.seconds
+                if seconds > self._limits.max_audio_seconds:
                     raise audio_too_long(self._limits.max_audio_seconds, "input")
                 if len(part.samples):
                     yield part.samples
         except GraphError:
             raise
         except SayhearError as error:  # no other error of a loaded voice holds a path
-            raise Refusal(400, "invalid_value", str(error), "input") from None
+            raise ApiError(400, "invalid_value", str(error), "input") from None
 
     async def answer(self, request: Request, body: dict[str, Any], send: Send) -> None:
-        wanted, warnings = _Wanted.read(body)
-        if len(wanted.input) > self._limits.max_characters:
+        parameters, warnings = SpeechParameters.read(body)
+        if len(parameters.input) > self._limits.max_characters:
             raise text_too_long(self._limits)
-        if (form := wanted.response_format) == "aac" and not importlib.util.find_spec("av"):
+        audio_format = parameters.response_format
+        if audio_format == "aac" and not importlib.util.find_spec("av"):
             message = (
                 f"this server cannot write aac; choose another format, or on the server {install_command('media')}"
             )
-            raise Refusal(400, "invalid_value", message, "response_format")
-        served, speaker = _speaker(self._catalog, wanted, warnings)
-        own_rate = served.model.sample_rate
-        held, other = _RATES.get(form, ((), own_rate))
-        rate, sized = own_rate if own_rate in held else other, {}
+            raise ApiError(400, "invalid_value", message, "response_format")
+        served, speaker = _choose_speaker(self._catalog, parameters, warnings)
+        voice_rate = served.model.sample_rate
+        supported, fallback = _RATES.get(audio_format, ((), voice_rate))
+        rate = voice_rate if voice_rate in supported else fallback
+        length_header = {}
         async with AsyncExitStack() as resources:
-            spoken = resources.enter_context(closing(self._sentences(served, speaker, wanted, warnings)))
-            sentences = resampled_blocks(spoken, own_rate, rate)
-            if form == "pcm":
-                rest = await resources.enter_async_context(aclosing(self._lane.steps(_raw(sentences))))
-                chunks = _preceded(await anext(rest), rest)  # the first sentence's warnings still reach the header
+            spoken = resources.enter_context(closing(self._sentences(served, speaker, parameters, warnings)))
+            sentences = resampled_blocks(spoken, voice_rate, rate)
+            if audio_format == "pcm":
+                rest = await resources.enter_async_context(aclosing(self._worker.steps(_as_pcm(sentences))))
+                chunks = _prepend(await anext(rest), rest)  # the first sentence's warnings still reach the header
             else:
-                path = resources.enter_context(scratch_folder()) / f"speech.{form}"
-                async for _ in self._lane.steps(_written(sentences, path, rate)):
+                path = resources.enter_context(scratch_folder()) / f"speech.{audio_format}"
+                async for _ in self._worker.steps(_write_file(sentences, path, rate)):
                     pass
-                chunks, sized = _read(path), {"Content-Length": str(path.stat().st_size)}
+                chunks = _read_file(path)
+                length_header = {"Content-Length": str(path.stat().st_size)}
             await resources.enter_async_context(aclosing(chunks))
             headers = headers_for(served.name, warnings)
-            if wanted.stream_format == "sse":
+            if parameters.stream_format == "sse":
                 await send_events(send, headers, _events(chunks, warnings))
             else:
-                await send_stream(send, _MEDIA_TYPES[form], headers | sized, chunks)
+                await send_stream(send, _MEDIA_TYPES[audio_format], headers | length_header, chunks)
