@@ -83,6 +83,8 @@ __all__ = [
     "import_model",
     "lm",
     "load",
+    "load_recognizer",
+    "load_voice",
     "pack",
     "register_encoder",
     "report",
@@ -92,11 +94,12 @@ __all__ = [
 
 if TYPE_CHECKING:
     from sayhear.api.aligning import align
-    from sayhear.api.models import export, import_model, load
     from sayhear.api.runs import demo, report, train
     from sayhear.api.scoring import evaluate
     from sayhear.commands.check import check
+    from sayhear.commands.export import export, import_model
     from sayhear.commands.lm import lm
+    from sayhear.commands.load import load, load_recognizer, load_voice
     from sayhear.commands.pack import pack
     from sayhear.commands.speak import speak_corpus
     from sayhear.data.checks import CheckReport, DurationBin
@@ -112,11 +115,12 @@ else:
     # Type checkers must not see `__getattr__`, or they would accept any misspelt name.
     _LAZY_NAMES = {
         "sayhear.api.aligning": ["align"],
-        "sayhear.api.models": ["export", "import_model", "load"],
         "sayhear.api.runs": ["demo", "report", "train"],
         "sayhear.api.scoring": ["evaluate"],
         "sayhear.commands.check": ["check"],
+        "sayhear.commands.export": ["export", "import_model"],
         "sayhear.commands.lm": ["lm"],
+        "sayhear.commands.load": ["load", "load_recognizer", "load_voice"],
         "sayhear.commands.pack": ["pack"],
         "sayhear.commands.speak": ["speak_corpus"],
         "sayhear.data.checks": ["CheckReport", "DurationBin"],

@@ -11,7 +11,7 @@ from small_wav2vec2 import SAVED, noise
 
 import sayhear
 from sayhear.decode.ngrams import read_arpa
-from sayhear.runtime.folder import load_model, save_model
+from sayhear.tasks.ctc.folder import load_model, save_model
 
 [CLIP] = noise(9000)
 

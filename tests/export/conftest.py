@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from sayhear.runtime.folder import save_model
+from sayhear.tasks.ctc.folder import save_model
 from sayhear.text.tokenizers import CharacterTokenizer
 
 

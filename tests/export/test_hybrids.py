@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import sayhear
 from sayhear.models.hybrid import HybridConfig, HybridModel
-from sayhear.runtime.folder import save_hybrid
+from sayhear.runtime.folder import write_network
 
 pytest.importorskip("onnxruntime"), pytest.importorskip("onnx")
 
@@ -34,7 +34,7 @@ def random_network(folder, delay, offsets, subsampling, ivector=False):
     for tensor in model.network.state_dict().values():
         tensor.normal_(std=0.3)
     model.priors.uniform_(0.1, 0.9)
-    save_hybrid(folder, model)
+    write_network(folder, model)
     return folder
 
 

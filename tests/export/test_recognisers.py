@@ -180,8 +180,8 @@ def test_a_damaged_folder_is_named(tmp_path, name, change, message):
 
 def test_a_server_does_not_start_with_a_damaged_graph(saved, fresh):
     pytest.importorskip("starlette")
-    from sayhear.commands.load import LoadOptions
     from sayhear.serve.catalog import load_catalog
+    from sayhear.tasks.family import LoadOptions
 
     source = saved(model_of({"normalize": "none"}, ENCODER | CAUSAL | {"contexts": [[4, 1], [4, 0]]}))
     (sayhear.export(source, "onnx", folder := fresh()) / "step-1.onnx").write_bytes(b"cut")

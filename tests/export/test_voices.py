@@ -10,7 +10,8 @@ import torch
 import sayhear
 from sayhear.models.glow_tts import GlowConfig
 from sayhear.models.hifigan import HifiGan, HifiGanConfig
-from sayhear.tasks.tts.folder import blank_voice, save_vocoder, save_voice
+from sayhear.runtime.folder import write_network
+from sayhear.tasks.tts.folder import blank_voice, save_voice
 from sayhear.text.frontend import ReadingConfig
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -79,7 +80,7 @@ def test_a_vocoder_in_other_units_serves_either_voice(cli, voice, tmp_path, pair
     audio = AUDIO | {"preemphasis": 0.9, "log": "ln", "gain": 1, "mean": 0, "deviation": 1, "limits": None}
     torch.manual_seed(0)
     config = HifiGanConfig(audio=audio, width=16, factors=(8, 6), upsample_kernels=(16, 12), paired=paired)
-    save_vocoder(tmp_path / "vocoder", HifiGan(config))
+    write_network(tmp_path / "vocoder", HifiGan(config))
     assert "float32" in cli("export", "vocoder", "--to", "onnx", "--int8", "--out", "sound").err
     sayhear.export("vocoder", "onnx", "sound"), sayhear.export(voice, "onnx", "exported")
     wanted = sayhear.load(voice, vocoder="vocoder", device="cpu").speak("Hello.", speaker="bo").samples

@@ -20,7 +20,7 @@ from small_wav2vec2 import QUICK, SAVED
 
 import sayhear
 from sayhear.models.hifigan import HifiGan, HifiGanConfig
-from sayhear.tasks.tts.folder import save_vocoder
+from sayhear.runtime.folder import write_network
 
 # Their commands are only parsed: they repeat the guides', need real speech, or are run by their feature's tests.
 COMMANDS_NOT_RUN = ("README.md", "figures.md", "speed.md", "aligning.md", "exporting.md", "serving.md")
@@ -119,7 +119,7 @@ def write_coqui_config(path):
 def write_vocoder(path):
     audio = json.loads((supply("runs/voice") / "model/model.json").read_text())["model"]["audio"]
     path.mkdir()
-    save_vocoder(path, HifiGan(HifiGanConfig(audio=audio, width=16)))
+    write_network(path, HifiGan(HifiGanConfig(audio=audio, width=16)))
 
 
 def trains(recipe, *keys):

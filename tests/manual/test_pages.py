@@ -10,8 +10,10 @@ from pydantic import BaseModel
 from sayhear.base.schema import models_in
 from sayhear.cli import COMMANDS, parse
 from sayhear.commands.recipes import Options, load_recipe, preset_names
+from sayhear.tasks.ctc.recipe import CtcRecipe
 from sayhear.tasks.hybrid.kaldi.flags import FLAGS
-from sayhear.tasks.recipe import HybridRecipe, Recipe, VoiceRecipe
+from sayhear.tasks.hybrid.recipe import HybridRecipe
+from sayhear.tasks.tts.recipe import VoiceRecipe
 
 MANUAL = "\n".join(map(text, PAGES))
 # Configs of other tools. test_examples.py runs these lines with small ones.
@@ -62,7 +64,7 @@ def test_every_recipe_key_is_documented():
 
     common = words("recipes.md", "batches.md", "averaging.md")
     common |= set(re.findall(r"\w+", text("watching.md").partition("## Weights & Biases")[2]))
-    assert set(keys(Recipe)) - common == set()
+    assert set(keys(CtcRecipe)) - common == set()
     assert set(keys(VoiceRecipe)) - common - words("voice-recipes.md") == set()
     assert set(keys(HybridRecipe)) - common - words("hybrid-recipes.md") == set()
 

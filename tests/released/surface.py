@@ -22,8 +22,10 @@ from sayhear.base.schema import models_in
 from sayhear.cli import COMMANDS
 from sayhear.commands.recipes import preset_names
 from sayhear.decode.search import SearchConfig
+from sayhear.tasks.ctc.recipe import CtcRecipe
+from sayhear.tasks.hybrid.recipe import HybridRecipe
 from sayhear.tasks.hybrid.recognizer import DecodingConfig
-from sayhear.tasks.recipe import HybridRecipe, Recipe, VoiceRecipe
+from sayhear.tasks.tts.recipe import VoiceRecipe
 
 LIST = Path(__file__).with_name("surface.txt")
 HAS_SERVER = importlib.util.find_spec("starlette") is not None
@@ -115,7 +117,7 @@ def _keys(section: str, model: type[BaseModel]):
 def present():
     """Each name with its section."""
     names = {*_python(), *_commands(), *_routes(), *(("presets", name) for name in preset_names())}
-    for kind, model in (("recogniser", Recipe), ("voice", VoiceRecipe), ("hybrid", HybridRecipe)):
+    for kind, model in (("recogniser", CtcRecipe), ("voice", VoiceRecipe), ("hybrid", HybridRecipe)):
         names.update(_keys(f"recipe {kind}", model))
     return names
 

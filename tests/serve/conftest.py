@@ -9,9 +9,9 @@ from small_conformer import random_model, recognizer
 from small_voice import QUIET, TINY_VOICE
 
 import sayhear
-from sayhear.commands.load import LoadOptions
 from sayhear.serve.catalog import load_catalog
 from sayhear.serve.settings import Access, Limits
+from sayhear.tasks.family import LoadOptions
 
 
 @pytest.fixture(scope="session")

@@ -14,8 +14,8 @@ import tones
 from serving import encoded
 
 from sayhear.audio import read_audio, resample
-from sayhear.commands.load import LoadOptions
 from sayhear.serve.catalog import load_catalog
+from sayhear.tasks.family import LoadOptions
 
 TEXT = "Abc dab. Cab bad."
 

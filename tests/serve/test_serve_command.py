@@ -17,8 +17,8 @@ import tones
 from serving import PATIENCE, SPEECH, answer_on, encoded, until
 
 import sayhear
-from sayhear.commands.load import LoadOptions
 from sayhear.serve.catalog import load_catalog, sources_by_name
+from sayhear.tasks.family import LoadOptions
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ from tones import TINY, corpus_saying, write_corpus
 
 import sayhear
 from sayhear.commands.recipes import Options, load_recipe
+from sayhear.tasks.ctc.folder import open_model
 from sayhear.tasks.ctc.initial_model import initial_model
-from sayhear.tasks.loading import open_model
 
 
 def start(init, texts, overrides=(), recipe="finetune"):

@@ -9,7 +9,7 @@ from tones import TINY
 import sayhear
 from sayhear import SayhearError
 from sayhear.commands.recipes import Options, load_recipe
-from sayhear.tasks.loading import open_model
+from sayhear.tasks.ctc.folder import open_model
 from sayhear.tasks.prepare import prepare
 from sayhear.training import precision
 from sayhear.training.precision import LossScale, LossScaleConfig, choose_precision

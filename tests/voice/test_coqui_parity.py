@@ -11,7 +11,8 @@ from sayhear.formats.coqui.config import read_optimizer, read_schedule
 from sayhear.formats.coqui.model import read_audio, read_text
 from sayhear.formats.keys import Findings, Section
 from sayhear.nn.spectrogram import Spectrogram, from_scale, griffin_lim, linear_magnitudes, to_scale
-from sayhear.tasks.loading import open_vocoder, open_voice
+from sayhear.tasks.loading import open_any
+from sayhear.tasks.tts.vocoder import open_vocoder
 from sayhear.text.english import clean
 from sayhear.text.frontend import ReadingConfig, TextFrontend
 from sayhear.training.optim.optimizers import build_optimizer
@@ -91,7 +92,7 @@ def test_tokens(golden):
 
 @pytest.mark.parametrize("name", VOICES)
 def test_speaking(golden, name):
-    expected, stored = np.load(golden / name.split("/")[0] / "expected.npz"), open_voice(golden / name)
+    expected, stored = np.load(golden / name.split("/")[0] / "expected.npz"), open_any(golden / name)
     voice = sayhear.load(golden / name, device="cpu")
     for case in ("infer0", "infer1"):
         text, row = str(expected[f"{case}_text"]), expected.get(f"{case}_speaker_id")
@@ -112,7 +113,7 @@ def test_speaking(golden, name):
 @pytest.mark.parametrize("name", VOICES[:3])
 def test_losses_alignment_and_gradients(golden, name):
     expected = {k: v for k, v in np.load(golden / name.split("/")[0] / "expected.npz").items() if k.startswith("train")}
-    given, model = {k[6:]: torch.as_tensor(v) for k, v in expected.items()}, open_voice(golden / name).model
+    given, model = {k[6:]: torch.as_tensor(v) for k, v in expected.items()}, open_any(golden / name).model
     speaker = model.speakers[given["speaker_ids"]] if "speaker_ids" in given else None
     mel, frames, tokens = given["mel"].mT.float(), given["mel_lengths"], given["id_lengths"]
     z, log_determinant = model.to_noise(mel, frames, speaker)

@@ -12,7 +12,7 @@ import torch
 import sayhear
 from sayhear.models.hifigan import HifiGan, HifiGanConfig
 from sayhear.nn.spectrogram import from_scale, to_scale
-from sayhear.tasks.tts.folder import save_vocoder
+from sayhear.runtime.folder import write_network
 
 
 @pytest.fixture(scope="module")
@@ -128,7 +128,7 @@ def test_an_unknown_symbol_is_reported_once_in_every_call(voice, capsys):
 def vocoder_for(tone_voice, folder, **changes):
     audio = json.loads((tone_voice.model / "model.json").read_text())["model"]["audio"] | changes
     torch.manual_seed(0)
-    save_vocoder(folder, vocoder := HifiGan(HifiGanConfig(audio=audio, width=16)))
+    write_network(folder, vocoder := HifiGan(HifiGanConfig(audio=audio, width=16)))
     return vocoder
 
 

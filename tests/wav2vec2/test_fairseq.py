@@ -13,7 +13,7 @@ from small_wav2vec2 import SAVED, noise
 
 import sayhear
 from sayhear import SayhearError
-from sayhear.tasks.loading import open_stored
+from sayhear.tasks.ctc.initial_model import open_encoder
 
 [CLIP] = noise(9000)
 RENAMED = [
@@ -81,7 +81,7 @@ def test_a_fine_tuned_checkpoint_gives_the_same_outputs(tmp_path, capsys, style,
 @pytest.mark.parametrize("save", [torch.save, save_file])
 def test_a_bare_state_dict_loads_whole_and_says_what_is_assumed(tmp_path, capsys, save):
     save(weights_of("pretrained"), tmp_path / "weights")
-    ours, wanted = open_stored(tmp_path / "weights")[0], open_stored(SAVED / "pretrained")[0]
+    ours, wanted = open_encoder(tmp_path / "weights")[0], open_encoder(SAVED / "pretrained")[0]
     torch.testing.assert_close(ours.state_dict(), wanted.state_dict(), atol=0, rtol=0)
     assert ours.config.quantizer == wanted.config.quantizer
     assert "encoder_attention_heads=1, layer_norm_first=True" in capsys.readouterr().err

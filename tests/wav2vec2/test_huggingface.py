@@ -12,7 +12,7 @@ from small_wav2vec2 import SAVED, noise, small_model
 import sayhear
 from sayhear import SayhearError
 from sayhear.formats.huggingface import is_hub_name
-from sayhear.runtime.folder import save_model
+from sayhear.tasks.ctc.folder import save_model
 from sayhear.text.tokenizers import CharacterTokenizer
 
 [CLIP] = noise(9000)

@@ -16,9 +16,10 @@ from sayhear.data.config import DataConfig
 from sayhear.data.dataset import open_dataset
 from sayhear.formats.wav2vec2 import foreign_names, plain_names
 from sayhear.nn.masking import MaskingConfig
-from sayhear.runtime.folder import save_model
-from sayhear.tasks.loading import open_stored
-from sayhear.tasks.pretrain.task import ContrastiveConfig, ContrastiveTask, draw_negatives
+from sayhear.runtime.folder import write_network
+from sayhear.tasks.ctc.initial_model import open_encoder
+from sayhear.tasks.ctc.recipe import ContrastiveConfig
+from sayhear.tasks.pretrain.task import ContrastiveTask, draw_negatives
 from sayhear.training.task import Position
 
 RECIPE = SMALL | {"contrastive.quantizer": {"codes": 16, "code_width": 16, "width": 16}, "masking.time_span": 2}
@@ -37,13 +38,13 @@ def pretrained(tone_corpus, tmp_path_factory):
 
 
 def test_the_loss_is_that_of_transformers():
-    terms = terms_of(open_stored(SAVED / "pretrained")[0], [clip[:12000] for clip in noise(12000, 12001)])
+    terms = terms_of(open_encoder(SAVED / "pretrained")[0], [clip[:12000] for clip in noise(12000, 12001)])
     assert terms.contrastive.item() == pytest.approx(EXPECTED["contrastive_loss"], rel=1e-5)
     assert terms.diversity.item() == pytest.approx(EXPECTED["diversity_loss"], rel=1e-5)
 
 
 def test_the_training_loss_and_its_gradients_are_those_of_transformers(monkeypatch):
-    model = open_stored(SAVED / "pretrained")[0].train()
+    model = open_encoder(SAVED / "pretrained")[0].train()
     monkeypatch.setattr(torch.Tensor, "exponential_", lambda tensor, *_, **__: tensor.fill_(1.0))
     terms = terms_of(model, [clip[:12000] for clip in noise(12000, 12001)])
     (loss := terms.contrastive + 0.1 * terms.diversity).backward()
@@ -54,7 +55,7 @@ def test_the_training_loss_and_its_gradients_are_those_of_transformers(monkeypat
 
 
 def test_padding_reaches_no_term():
-    model, clips = open_stored(SAVED / "pretrained")[0], noise(12000, 5000)
+    model, clips = open_encoder(SAVED / "pretrained")[0], noise(12000, 5000)
     masked = EXPECTED["masked"].copy()
     masked[1, 15:] = False
     negatives = draw_negatives(masked, 5, np.random.default_rng(0))
@@ -117,10 +118,10 @@ def test_what_cannot_be_pre_trained_further_says_why(trained, tone_corpus, tmp_p
 
 
 def test_a_collapse_is_reported_once(pretrained, tone_corpus, tmp_path, capsys):
-    model, _ = open_stored(pretrained.model)
+    model, _ = open_encoder(pretrained.model)
     model.quantizer.scores.bias.data[::16] = 1e4
 
-    save_model(tmp_path / "collapsed", model, None)
+    write_network(tmp_path / "collapsed", model)
     overrides = QUICK | {"trainer.log_every_steps": 1, "data.batch_seconds": 12}
     result = sayhear.train(
         "wav2vec2-pretrain",

@@ -9,8 +9,8 @@ from tones import corpus_saying, write_corpus
 import sayhear
 from sayhear import SayhearError
 from sayhear.commands.recipes import Options, load_recipe
+from sayhear.tasks.ctc.folder import open_model
 from sayhear.tasks.ctc.initial_model import initial_model
-from sayhear.tasks.loading import open_model
 from sayhear.text.normalize import TargetEncoder
 
 SPECIAL = ("<s>", "</s>", "<unk>")

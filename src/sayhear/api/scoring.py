@@ -57,9 +57,10 @@ def evaluate(
     With `stream`, a recogniser hears each clip as a live stream.
     """
     from sayhear.commands import evaluate as workflow
-    from sayhear.commands import load as loading
     from sayhear.data.readers import read_corpus
     from sayhear.runtime.scores import Scores
+    from sayhear.tasks import loading
+    from sayhear.tasks.family import LoadOptions
     from sayhear.tasks.hybrid import decoding as hybrid
     from sayhear.tasks.hybrid.recognizer import HybridRecognizer
     from sayhear.tasks.tts.voice import Voice
@@ -68,7 +69,7 @@ def evaluate(
         return read_corpus(source, split=split, default_split=default_split, columns=columns, encoding=encoding)
 
     scores = Scores(case, punctuation, worst, marks=marks, include_trained=include_trained)
-    search = loading.LoadOptions(graph=graph, decoding=decoding, lm=lm)
+    search = LoadOptions(graph=graph, decoding=decoding, lm=lm)
     if "n_best" in (decoding or {}):
         raise SayhearError("only the best text is scored; leave --n-best out, or give it to `sayhear transcribe`")
     if stream:
@@ -76,9 +77,7 @@ def evaluate(
     search = search if stream else replace(search, look_ahead=look_ahead_ms)
     judge_to_load = isinstance(judge, str | os.PathLike)  # the graph is then the judge's
     if isinstance(model, str | os.PathLike):
-        model = loading.load(
-            model, device, replace(loading.LoadOptions() if judge_to_load else search, vocoder=vocoder)
-        )
+        model = loading.load(model, device, replace(LoadOptions() if judge_to_load else search, vocoder=vocoder))
     elif device is not None or vocoder is not None or (search.given and not judge_to_load):
         raise SayhearError(
             "the model is already loaded; give its device, vocoder, lm, graph, decoding or look-ahead to sayhear.load"

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import typing
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, ValidationError, model_validator
 
-from sayhear.base.errors import suggest
+from sayhear.base.errors import SayhearError, suggest
 
 _FLOAT_BRANCHES = (("float",), ("constrained-float",))  # as Pydantic names them in a union
 
@@ -92,3 +94,19 @@ def explain(model: type[BaseModel], error: ValidationError) -> list[tuple[str, s
             message = f"{item['msg'].replace('Input should', 'should')}, but is {item['input']!r:.60}"
         found.setdefault(".".join(path), message)
     return list(found.items())
+
+
+def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+    """A JSON object whose `format_version` this release can read."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise SayhearError(f"{path}: is not valid JSON ({error}); restore it from a copy") from None
+    if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
+        raise SayhearError(f"{path}: has no format_version, so sayhear did not write it; give another folder")
+    if content["format_version"] > newest:
+        raise SayhearError(
+            f"{path}: has format version {content['format_version']}, and this sayhear reads up to {newest}; "
+            "upgrade sayhear"
+        )
+    return content

@@ -54,14 +54,14 @@ def _declare_export(parser: ArgumentParser) -> None:
 
 
 def _run_export(options: Namespace) -> int:
-    from sayhear.commands.export import export
+    from sayhear.commands.export import export_checked
 
-    result = export(options.model, options.to, Path(options.out), options.int8)
-    as_json = {"model": str(result.model), "checks": list(map(vars, result.checks)), "warnings": result.warnings}
+    result = export_checked(options.model, options.to, Path(options.out), options.int8)
+    as_json = {"model": str(result.folder), "checks": list(map(vars, result.checks)), "warnings": result.warnings}
     lines = [f"Checked {check}." for check in result.checks]
     if result.usage:
         lines.append(result.usage)
-    show(options, as_json, *lines, f"Model: {result.model}")
+    show(options, as_json, *lines, f"Model: {result.folder}")
     return 0
 
 
@@ -129,9 +129,9 @@ def _run_serve(options: Namespace) -> int:
     )
     with listen(address, options.port) as listener:
         # Imported only now, so that a port in use is reported without waiting for torch.
-        from sayhear.commands.load import LoadOptions
         from sayhear.serve import server
         from sayhear.serve.catalog import load_catalog
+        from sayhear.tasks.family import LoadOptions
 
         settings = values_of(options, "vocoder", "lexicon", "graph", "lm")
         load_options = LoadOptions(**settings, decoding=decoding_settings(options))

@@ -23,12 +23,13 @@ from sayhear.cli.options import decoding_settings, reconcile_json_and_format
 from sayhear.cli.output import KILLED_BY_SIGNAL, SOME_FAILED, reader_has_gone
 from sayhear.commands.live import STANDARD_INPUT, LiveOptions, stream_audio
 from sayhear.commands.live_stop import Stop
-from sayhear.commands.load import LoadOptions, load_recognizer
 from sayhear.commands.transcribe import Input, find_inputs, transcribe_each
 from sayhear.data.readers.paths import folded
 from sayhear.runtime.transcripts import SUFFIXES, ctm_id, write_json, write_transcript
 from sayhear.tasks.ctc.recognizer import Recognizer
+from sayhear.tasks.family import LoadOptions
 from sayhear.tasks.hybrid.recognizer import HybridRecognizer
+from sayhear.tasks.loading import load_recognizer
 
 _TIMED_FORMATS = ("srt", "vtt", "ctm")
 

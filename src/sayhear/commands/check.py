@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from sayhear.base.arguments import ColumnRoles, Data, Overrides, PathLike
 from sayhear.base.errors import SayhearError
 
 if TYPE_CHECKING:
-    from sayhear.commands.recipes import AnyRecipe, LoadedForClips, LoadedRecipe
     from sayhear.data.checks import CheckReport
     from sayhear.tasks.ctc.recognizer import Recognizer
 
@@ -56,11 +55,11 @@ def _checked(
 ) -> CheckReport:
     if recipe is not None:
         from sayhear.commands.recipes import Options, load_recipe
+        from sayhear.tasks.registry import family_of
 
         nowhere = os.devnull  # there is no run, so a config's keys for resuming one do not apply
-        return check_against(
-            load_recipe(recipe, Options(data=data, init=init, steps=steps, out=nowhere, **reading), overrides)
-        )
+        loaded = load_recipe(recipe, Options(data=data, init=init, steps=steps, out=nowhere, **reading), overrides)
+        return family_of(loaded.recipe.task).preparation(loaded).check()
     if init is not None or steps is not None or overrides:
         raise SayhearError("--init, --steps and KEY=VALUE describe a training run; add --recipe RECIPE")
 
@@ -68,38 +67,3 @@ def _checked(
     from sayhear.data.readers import read_corpus
 
     return report_on(verify(read_corpus(data, **reading)))
-
-
-def check_against(loaded: AnyRecipe) -> CheckReport:
-    from sayhear.data.checks import report_on
-    from sayhear.tasks.hybrid.prepare import prepare_hybrid
-    from sayhear.tasks.recipe import HybridRecipe
-
-    if not isinstance(loaded.recipe, HybridRecipe):
-        return _check_clips(cast("LoadedForClips", loaded))
-    prepared, data = prepare_hybrid(cast("LoadedRecipe[HybridRecipe]", loaded))
-    return report_on(data.corpus(), (), [note for note in prepared.warnings if ": left out " not in note])
-
-
-def _check_clips(loaded: LoadedForClips) -> CheckReport:
-    from sayhear.data.checks import report_on, verify
-    from sayhear.data.dataset import Dataset, read_source
-    from sayhear.tasks.prepare import assemble, known_steps, make_job, schedule_warnings
-
-    recipe, config = loaded.recipe, loaded.recipe.data
-    [source] = config.sources
-    corpus = verify(read_source(source, config, need_text=recipe.needs_text))
-    if not len(corpus):
-        return report_on(corpus)
-    unfiltered = config.model_copy(update=dict.fromkeys(("min_seconds", "max_seconds", "max_clips")))
-    task, dataset, warnings = assemble(loaded, Dataset.of(corpus, unfiltered))
-    if len(dataset):
-        # A clip that the recipe's filters leave out is at no fault, so it stays in the report.
-        try:
-            used = Dataset.of(dataset.corpus, config)
-        except SayhearError as error:
-            warnings.append(str(error))
-        else:
-            job = make_job(recipe, task, used, lambda problem: None, warnings)
-            warnings += used.warnings + schedule_warnings(loaded, job, known_steps(job))
-    return report_on(dataset.corpus, (), loaded.warnings + warnings)

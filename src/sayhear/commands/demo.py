@@ -20,8 +20,8 @@ from sayhear.commands.train import train
 from sayhear.data.readers import read_corpus
 from sayhear.nn.device import choose_device
 from sayhear.runtime.scores import Scores
+from sayhear.tasks.ctc.folder import open_model
 from sayhear.tasks.ctc.recognizer import Recognizer
-from sayhear.tasks.loading import open_model
 from sayhear.text.espeak import espeak
 
 _MINUTES, _SAMPLE_RATE = 1.0, 16000

@@ -7,8 +7,9 @@ from numbers import Real
 
 from sayhear.base.arguments import PathLike
 from sayhear.base.errors import OptionError, SayhearError
-from sayhear.commands.load import LoadOptions, load
 from sayhear.tasks.ctc.recognizer import Recognizer
+from sayhear.tasks.family import LoadOptions
+from sayhear.tasks.loading import load
 
 MIN_SCORE = 0.5
 

@@ -14,12 +14,12 @@ from sayhear.base.errors import Interrupted, SayhearError, error_list
 from sayhear.base.results import DryRun, TrainResult
 from sayhear.base.schema import explain
 from sayhear.commands import train
-from sayhear.commands.recipes import LoadedRecipe
 from sayhear.formats.keys import Findings, Section
 from sayhear.tasks.hybrid.kaldi.command import flag_of, in_flags, recipe_of
 from sayhear.tasks.hybrid.mail import SERVER_VARIABLE, Mailer
+from sayhear.tasks.hybrid.recipe import HybridRecipe
 from sayhear.tasks.hybrid.run import Stages, Start
-from sayhear.tasks.recipe import HybridRecipe
+from sayhear.tasks.recipe import LoadedRecipe
 from sayhear.training.distributed.launch import launched
 from sayhear.training.run_folder import AnotherRun
 

@@ -18,13 +18,13 @@ import torch.distributed as dist
 from sayhear.base import console
 from sayhear.base.errors import Interrupted, SayhearError
 from sayhear.base.results import TrainResult
-from sayhear.commands.recipes import AnyRecipe, LoadedRecipe
 from sayhear.data.corpus import Problem
 from sayhear.nn.device import choose_device, cores, tuned_for_training
 from sayhear.nn.layers import BatchNorm
 from sayhear.tasks.prepare import prepare
 from sayhear.tasks.prepared import Prepared
-from sayhear.tasks.recipe import differences, recipe_class
+from sayhear.tasks.recipe import AnyRecipe, LoadedRecipe, differences
+from sayhear.tasks.registry import recipe_class
 from sayhear.training import run_folder
 from sayhear.training.distributed.follower import follow_orders
 from sayhear.training.distributed.launch import ENDED_AT_THE_START, launched, process_group
@@ -58,7 +58,7 @@ def _local_processes(loaded: AnyRecipe) -> int:
     trainer, device = loaded.recipe.trainer, choose_device(loaded.recipe.trainer.device)
     averaging, asked = trainer.averaging, trainer.devices if trainer.devices > 1 else None
     asked = (averaging and averaging.processes) or asked
-    if getattr(loaded.recipe.data, "parse_line", None):  # a function cannot be handed to another process
+    if getattr(getattr(loaded.recipe, "data", None), "parse_line", None):
         if (asked or 1) > 1:
             fix = "use torchrun, or remove trainer.devices and trainer.averaging.processes"
             raise SayhearError(f"data.parse_line cannot be handed to other processes; {fix}")

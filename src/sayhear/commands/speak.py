@@ -28,8 +28,9 @@ def speak_corpus(
     A line that it cannot say is left out, and is among the `problems`. Several speakers take turns, unless one is
     chosen. For a vocoder, a lexicon or a device, give a voice from `load`.
     """
-    from sayhear.commands.load import LoadOptions, load_voice
     from sayhear.commands.spoken_corpus import speak_lines
+    from sayhear.tasks.family import LoadOptions
+    from sayhear.tasks.loading import load_voice
     from sayhear.text.passages import read_lines
 
     lines = read_lines(text)

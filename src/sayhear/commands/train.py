@@ -14,13 +14,13 @@ from sayhear.base import console
 from sayhear.base.errors import Interrupted
 from sayhear.base.results import DryRun, TrainResult
 from sayhear.commands import sharing
-from sayhear.commands.recipes import AnyRecipe
 from sayhear.data.corpus import Problem
 from sayhear.nn.device import tuned_for_training
+from sayhear.tasks.hybrid.recipe import HybridRecipe
 from sayhear.tasks.hybrid.run import HybridRun, Stages
 from sayhear.tasks.prepare import known_steps, prepare, schedule_warnings
 from sayhear.tasks.prepared import Prepared
-from sayhear.tasks.recipe import HybridRecipe
+from sayhear.tasks.recipe import AnyRecipe
 from sayhear.training import run_folder
 from sayhear.training.checkpoints import State
 from sayhear.training.distributed.launch import launched, process_group

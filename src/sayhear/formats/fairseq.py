@@ -16,10 +16,9 @@ from sayhear.base.errors import SayhearError, error_list
 from sayhear.formats import wav2vec2
 from sayhear.formats.keys import Findings, Section
 from sayhear.formats.pickles import is_state_dict, setting
-from sayhear.formats.wav2vec2 import letter_tokenizer
+from sayhear.formats.wav2vec2 import Stored, letter_tokenizer
 from sayhear.models.ctc import CtcConfig
 from sayhear.models.wav2vec2 import PretrainedConfig, WaveformConfig
-from sayhear.runtime.folder import Stored, blank_model
 from sayhear.text.tokenizers import Tokenizer
 
 _DICTIONARY = "dict.ltr.txt"
@@ -160,5 +159,5 @@ def load_fairseq(path: Path, content: Any) -> tuple[Stored, list[str]]:
             f"does not give these settings, so they are taken as in the published models: {', '.join(reader.assumed)}. "
             "If they differ, run `sayhear import` and correct them in its model.json"
         )
-    model = blank_model(config, tokenizer, path)
-    return (model, tokenizer), findings.warnings + wav2vec2.fill(model, weights, "fairseq", path)
+    model, stored = wav2vec2.blank_model(config, tokenizer, path)
+    return stored, findings.warnings + wav2vec2.fill(model, weights, "fairseq", path)

@@ -28,11 +28,10 @@ from sayhear.decode.search import SearchConfig
 from sayhear.formats import wav2vec2
 from sayhear.formats.keys import Findings, Section
 from sayhear.formats.pickles import read_state_dict
-from sayhear.formats.wav2vec2 import foreign_weights, letter_tokenizer
+from sayhear.formats.wav2vec2 import Model, Stored, foreign_weights, letter_tokenizer
 from sayhear.models.ctc import CtcConfig, CtcModel
 from sayhear.models.wav2vec2 import PretrainedConfig, QuantizerConfig, TransformerConfig, WaveformConfig
 from sayhear.nn.weights import read_tensors, write_weights
-from sayhear.runtime.folder import Model, Stored, blank_model
 from sayhear.runtime.search_files import SEARCH_FOLDER, write_search_files
 from sayhear.text.spelling import lower
 from sayhear.text.tokenizers import Tokenizer
@@ -257,8 +256,8 @@ def load_huggingface(folder: Path) -> tuple[Stored, list[str]]:
         config = section.build(PretrainedConfig, {}, parts)
     if config is None or findings.errors:
         raise error_list(folder / CONFIG, findings.errors)
-    model = blank_model(config, tokenizer, folder / CONFIG)
-    return (model, tokenizer), findings.warnings + wav2vec2.fill(model, weights, "huggingface", path)
+    model, stored = wav2vec2.blank_model(config, tokenizer, folder / CONFIG)
+    return stored, findings.warnings + wav2vec2.fill(model, weights, "huggingface", path)
 
 
 _NAME = re.compile(r"(\w[\w.-]*)/\w[\w.-]*(@[\w./-]+)?", re.ASCII)

@@ -15,11 +15,11 @@ from torch import Tensor
 
 from sayhear.base.console import some_of
 from sayhear.base.errors import SayhearError
-from sayhear.models.ctc import CtcModel
-from sayhear.models.wav2vec2 import WaveformConfig
+from sayhear.models.ctc import CtcConfig, CtcModel, StoredCtc
+from sayhear.models.wav2vec2 import PretrainedConfig, PretrainedModel, WaveformConfig
 from sayhear.nn.weights import misfits, require_finite
-from sayhear.runtime.folder import Model
-from sayhear.text.tokenizers import CharacterTokenizer
+from sayhear.runtime.folder import building
+from sayhear.text.tokenizers import CharacterTokenizer, Tokenizer
 
 
 def letter_tokenizer(classes: Sequence[str | None], blank: int, word_mark: str | None) -> CharacterTokenizer:
@@ -30,6 +30,8 @@ def letter_tokenizer(classes: Sequence[str | None], blank: int, word_mark: str |
     return tokenizer
 
 
+Model = CtcModel | PretrainedModel
+Stored = StoredCtc | PretrainedModel
 Tool = Literal["huggingface", "fairseq", "nemo"]
 
 _TOOLS = ("huggingface", "fairseq", "nemo")
@@ -128,3 +130,16 @@ def fill(model: Model, weights: Mapping[str, Tensor], tool: Tool, source: Path) 
     model.load_state_dict(ours)
     model.eval()
     return [f"these tensors belong to another task and are not used: {some_of(spare, _NAMED)}"] * bool(spare)
+
+
+def blank_model(
+    config: CtcConfig | PretrainedConfig, tokenizer: Tokenizer | None, source: object
+) -> tuple[Model, Stored]:
+    """The untrained network for `fill`, and the stored model that holds it."""
+    with building(source):
+        if isinstance(config, PretrainedConfig):
+            pretrained = PretrainedModel(config)
+            return pretrained, pretrained
+        assert tokenizer is not None
+        model = CtcModel(config, len(tokenizer.symbols))
+        return model, StoredCtc(model, tokenizer)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat, ValidationError, field_validator, model_validator
@@ -14,6 +14,7 @@ from sayhear.models.encoders import AnyEncoderConfig, require_buildable
 from sayhear.models.wav2vec2 import WaveformConfig, WaveformFeatures
 from sayhear.nn.layers import Dropout, InitMode, Rate, initialize
 from sayhear.nn.mel import MelConfig, MelFeatures
+from sayhear.text.tokenizers import Tokenizer
 
 
 class CtcConfig(Config):
@@ -109,3 +110,14 @@ class CtcModel(nn.Module):
     def forward(self, audio: Tensor, samples: Tensor, context: int | None = None) -> tuple[Tensor, Tensor]:
         """Zero-padded (batch, samples) audio to log-probabilities and their lengths."""
         return self.classify(self.encode(self.features(audio, samples)[0], samples, context)), self.lengths(samples)
+
+
+class StoredCtc(NamedTuple):
+    """A recogniser as its folder holds it."""
+
+    model: CtcModel
+    tokenizer: Tokenizer
+
+    @property
+    def task(self) -> str:
+        return "ctc"

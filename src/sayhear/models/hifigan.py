@@ -64,6 +64,8 @@ class _Block(nn.Module):
 
 
 class HifiGan(nn.Module):
+    task = "vocoder"
+
     def __init__(self, config: HifiGanConfig) -> None:
         super().__init__()
         self.config = config

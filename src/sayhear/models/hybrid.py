@@ -96,6 +96,7 @@ def transformed(frames: Tensor, matrix: Tensor) -> Tensor:
 
 
 class HybridModel(nn.Module):
+    task = "hybrid"
     priors: Tensor
     transform: Tensor
 

@@ -20,6 +20,8 @@ _SPEAKERS_NAMED = 12
 
 @dataclass(frozen=True)
 class StoredVoice:
+    task = "tts"
+
     model: GlowTts
     reading: ReadingConfig
     speakers: tuple[str, ...] = ()  # in the order of the model's table

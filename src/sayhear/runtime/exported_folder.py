@@ -11,8 +11,8 @@ from pydantic import Field, NonNegativeInt
 
 from sayhear.base.errors import SayhearError
 from sayhear.base.files import write_bytes
-from sayhear.base.schema import Config
-from sayhear.runtime.folder import DESCRIPTION, read_description, read_versioned
+from sayhear.base.schema import Config, read_versioned
+from sayhear.runtime.folder import DESCRIPTION, read_description
 
 FORMAT, FORMAT_VERSION, WEIGHTS_FILE = "sayhear-onnx", 1, "weights.bin"
 _BLOCK_BYTES = 1 << 20

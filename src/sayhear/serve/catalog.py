@@ -17,11 +17,12 @@ import numpy as np
 from sayhear.base import console
 from sayhear.base.errors import SayhearError, flag
 from sayhear.base.results import StreamInfo
-from sayhear.commands.load import LoadOptions, load
 from sayhear.decode.search import SearchConfig
 from sayhear.serve.messages import ApiError
 from sayhear.tasks.ctc.recognizer import Recognizer
+from sayhear.tasks.family import LoadOptions
 from sayhear.tasks.hybrid.recognizer import DecodingConfig, HybridRecognizer
+from sayhear.tasks.loading import load
 from sayhear.tasks.tts.voice import Voice
 
 _NAMED = re.compile(r"([\w.:-]+)=(.+)", re.DOTALL)

@@ -1,118 +1,72 @@
-"""Opening a model, whatever form it comes in."""
+"""Opening a model in any form, and loading it for use through its family."""
 
 from __future__ import annotations
 
-import os
-import shlex
-from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import torch
 
 from sayhear.base import console
-from sayhear.base.errors import SayhearError
-from sayhear.data.readers.archives import is_tar
-from sayhear.formats import huggingface
-from sayhear.formats.coqui.checkpoint import is_coqui_checkpoint, is_coqui_folder, load_coqui, load_coqui_folder
-from sayhear.formats.fairseq import load_fairseq
-from sayhear.formats.huggingface import CONFIG, load_huggingface, weights_file
-from sayhear.formats.kaldi.model import FINAL_MODELS, is_kaldi_model, load_kaldi
-from sayhear.formats.kaldi.stream import GZIP
-from sayhear.formats.nemo.checkpoint import load_nemo
-from sayhear.formats.nemo.save import FILE_NAME as NEMO_FILE
-from sayhear.formats.pickles import is_torch_file, read_checkpoint
-from sayhear.models.ctc import CtcModel
-from sayhear.models.hifigan import HifiGan
-from sayhear.models.hybrid import HybridModel
-from sayhear.models.voice import StoredVoice
-from sayhear.nn.weights import read_tensors
-from sayhear.runtime.exported_folder import WEIGHTS_FILE, exported_task
-from sayhear.runtime.folder import DESCRIPTION, WEIGHTS, Stored, load_hybrid, load_model, stored_task
-from sayhear.tasks.ctc.exported import ExportedCtc
-from sayhear.tasks.hybrid.exported import ExportedHybrid
-from sayhear.tasks.tts.exported import ExportedVocoder, ExportedVoice
-from sayhear.tasks.tts.folder import load_vocoder, load_voice
-from sayhear.text.espeak import espeak
-from sayhear.text.frontend import ReadingConfig
-from sayhear.text.tokenizers import Tokenizer
-
-AnyModel = Stored | StoredVoice | HifiGan | HybridModel
-Runnable = AnyModel | ExportedCtc | ExportedVoice | ExportedVocoder
-
-_FOREIGN_GRAPH = (
-    f"has ONNX graphs but no {DESCRIPTION}, as one for sherpa-onnx has; give a whole folder from `export --to onnx`"
+from sayhear.base.arguments import PathLike
+from sayhear.base.errors import SayhearError, flag
+from sayhear.formats.registry import (
+    WHAT_IS_A_MODEL,
+    ModelAndWarnings,
+    download_model,
+    read_foreign_model,
+    stands_for_folder,
 )
-_WHAT_IS_A_MODEL = "give a model or run folder, a .nemo, Kaldi, fairseq or Coqui file, or a Hugging Face folder or name"
+from sayhear.nn.device import choose_device
+from sayhear.runtime.exported_folder import WEIGHTS_FILE, exported_task
+from sayhear.runtime.folder import DESCRIPTION, WEIGHTS, StoredModel, stored_task
+from sayhear.tasks.family import RECOGNIZER, VOICE, AnyFamily, LoadOptions
+from sayhear.tasks.registry import FAMILIES, family_of
+from sayhear.tasks.tts.voice import Voice
+
+if TYPE_CHECKING:
+    from sayhear.tasks.ctc.recognizer import Recognizer
+
+M = TypeVar("M", bound=StoredModel)
 
 
-_EXPORTED: dict[str, Callable[[Path], Runnable]] = {
-    "ctc": ExportedCtc,
-    "hybrid": ExportedHybrid,
-    "tts": ExportedVoice,
-    "vocoder": ExportedVocoder,
-}
+@dataclass(frozen=True)
+class Runnable:
+    """A stored or an exported model."""
+
+    model: Any
+    family: AnyFamily
+    is_exported: bool
 
 
-def _reading_warnings(reading: ReadingConfig) -> list[str]:
-    if (version := reading.espeak_version) and version != espeak().version:
-        return [f"was trained with espeak-ng {version}, and {espeak().version} may pronounce some words otherwise"]
-    return []
-
-
-def _open_own(folder: Path) -> tuple[AnyModel, list[str]]:
-    if (task := stored_task(folder)) == "hybrid":
-        return load_hybrid(folder), []
-    if task != "tts":
-        return (load_vocoder if task == "vocoder" else load_model)(folder), []
-    voice = load_voice(folder)
-    return voice, _reading_warnings(voice.reading)
-
-
-def _open_folder(path: Path) -> tuple[AnyModel, list[str]]:
+def _open_folder(path: Path) -> ModelAndWarnings:
     for folder in (path, path / "model", path / "run" / "model"):
         if (folder / DESCRIPTION).is_file():
-            return _open_own(folder)
+            family = family_of(stored_task(folder))
+            model = family.read(folder)
+            return model, family.warnings_on_read(model)
     if (path / "recipe.yaml").exists():
         raise SayhearError(f"{path}: this run has not saved a model yet; run its train command again")
-    if final := next((path / name for name in FINAL_MODELS if (path / name).is_file()), None):
-        return load_kaldi(final)
-    if (path / CONFIG).is_file():
-        return load_coqui_folder(path) if is_coqui_folder(path) else load_huggingface(path)
-    if (path / NEMO_FILE).is_file():
-        return _open_file(path / NEMO_FILE)
-    if any(path.glob("*.onnx")):
-        raise SayhearError(f"{path}: {_FOREIGN_GRAPH}")
-    raise SayhearError(f"{path}: holds no {DESCRIPTION} or {CONFIG}; {_WHAT_IS_A_MODEL}")
-
-
-def _open_file(path: Path) -> tuple[AnyModel, list[str]]:
-    ours = path.name == WEIGHTS and path.with_name(DESCRIPTION).is_file()
-    if ours or (path == weights_file(path.parent) and path.with_name(CONFIG).is_file()):
-        return _open_folder(path.parent)
-    if path.suffix == ".onnx":
-        raise SayhearError(f"{path}: {_FOREIGN_GRAPH}")
-    with path.open("rb") as file:
-        head = file.read(512)
-    if is_kaldi_model(head):
-        return load_kaldi(path)
-    if head.startswith(GZIP) or is_tar(head):
-        model, tokenizer, warnings = load_nemo(path)
-        return (model, tokenizer), warnings
-    if is_torch_file(head):
-        content = read_checkpoint(path)
-        return load_coqui(path, content) if is_coqui_checkpoint(content) else load_fairseq(path, content)
-    if head[8:10] == b'{"' and head[5:8] == bytes(3):  # safetensors: a length in eight bytes, then JSON
-        return load_fairseq(path, read_tensors(path)[0])
-    raise SayhearError(f"{path}: is damaged or no model; {_WHAT_IS_A_MODEL}")
+    return read_foreign_model(path)
 
 
 def _exported_folder(path: Path) -> Path | None:
-    """One of its files stands for it too."""
-    folder = path.parent if path.is_file() and (path.suffix == ".onnx" or path.name == WEIGHTS_FILE) else path
+    """The exported folder that `path` is, or is a file of."""
+    is_its_file = path.is_file() and (path.suffix == ".onnx" or path.name == WEIGHTS_FILE)
+    folder = path.parent if is_its_file else path
     return None if exported_task(folder) is None else folder
 
 
-def open_with_warnings(source: str | os.PathLike[str]) -> tuple[AnyModel, list[str]]:
+def _warn(source: PathLike, warnings: list[str]) -> None:
+    for warning in warnings:
+        console.warn(f"{source}: {warning}")
+
+
+def open_with_warnings(source: PathLike) -> ModelAndWarnings:
     """A model with its weights, as is needed to train or convert it."""
-    if _exported_folder(path := Path(source)):
+    path = Path(source)
+    if _exported_folder(path):
         raise SayhearError(
             f"{source}: is exported, so it can be run, but not trained, imported or exported again; "
             "give the model that it was exported from"
@@ -120,72 +74,99 @@ def open_with_warnings(source: str | os.PathLike[str]) -> tuple[AnyModel, list[s
     if path.is_dir():
         return _open_folder(path)
     if path.is_file():
-        return _open_file(path)
-    if isinstance(source, str) and huggingface.is_hub_name(source):
-        return load_huggingface(huggingface.download(source))
-    raise SayhearError(f"{source}: no such model; {_WHAT_IS_A_MODEL}")
+        is_our_weights = path.name == WEIGHTS and path.with_name(DESCRIPTION).is_file()
+        return _open_folder(path.parent) if is_our_weights or stands_for_folder(path) else read_foreign_model(path)
+    if isinstance(source, str) and (downloaded := download_model(source)):
+        return downloaded
+    raise SayhearError(f"{source}: no such model; {WHAT_IS_A_MODEL}")
 
 
-def open_any(source: str | os.PathLike[str]) -> AnyModel:
-    stored, warnings = open_with_warnings(source)
-    for warning in warnings:
-        console.warn(f"{source}: {warning}")
-    return stored
+def open_any(source: PathLike) -> StoredModel:
+    """`open_with_warnings`, with the warnings printed."""
+    model, warnings = open_with_warnings(source)
+    _warn(source, warnings)
+    return model
 
 
-def open_runnable(source: str | os.PathLike[str]) -> Runnable:
-    """Any model, an exported one too."""
-    if (folder := _exported_folder(Path(source))) is None:
-        return open_any(source)
-    if (task := str(exported_task(folder))) not in _EXPORTED:
+def wrong_kind(source: PathLike, model: StoredModel, wanted: str) -> SayhearError:
+    return family_of(model.task).wrong_kind(source, wanted)
+
+
+def open_as(model_class: type[M], source: PathLike, wanted: str) -> M:
+    """For a family that needs a model of its own. `wanted` names that in the error, such as "a voice"."""
+    model = open_any(source)
+    if not isinstance(model, model_class):
+        raise wrong_kind(source, model, wanted)
+    return model
+
+
+def open_runnable(source: PathLike) -> Runnable:
+    """Any model, including an exported one."""
+    folder = _exported_folder(Path(source))
+    if folder is None:
+        stored = open_any(source)
+        return Runnable(stored, family_of(stored.task), is_exported=False)
+    task = str(exported_task(folder))
+    family = family_of(task)
+    exported = family.read_exported(folder) if task in FAMILIES else None
+    if exported is None:
         raise SayhearError(f"{folder / DESCRIPTION}: task: '{task}' is unknown; export the model again")
-    model = _EXPORTED[task](folder)
-    for warning in _reading_warnings(model.reading) if isinstance(model, ExportedVoice) else ():
-        console.warn(f"{source}: {warning}")
+    _warn(source, family.warnings_on_read(exported))
+    return Runnable(exported, family, is_exported=True)
+
+
+def _device_for(source: PathLike, runnable: Runnable, name: str | None) -> torch.device:
+    if not runnable.is_exported:
+        return choose_device(name)
+    if name not in (None, "auto", "cpu"):
+        raise SayhearError(f"{source}: is exported, and runs here on the CPU; leave --device out, or give its original")
+    return choose_device("cpu")
+
+
+def _refuse_foreign_options(source: PathLike, family: AnyFamily, options: LoadOptions) -> None:
+    foreign = [name for name in options.given if name not in (*family.load_options, *family.decoding_keys)]
+    if foreign and family.decoding_keys:
+        # A decoding key that no family knows is left to the decoder, which suggests a better name.
+        known = {key for task in FAMILIES for key in family_of(task).decoding_keys}
+        misspelt = (options.decoding or {}).keys() - known
+        foreign = [name for name in foreign if name not in misspelt]
+    if foreign:
+        flags = " or ".join(map(flag, foreign))
+        raise SayhearError(f"{source}: is {family.exact_kind}, which takes no {flags}; leave it out")
+
+
+def _load_opened(source: PathLike, runnable: Runnable, device_name: str | None, options: LoadOptions) -> Any:
+    device = _device_for(source, runnable, device_name)
+    if runnable.family.is_usable:
+        _refuse_foreign_options(source, runnable.family, options)
+    return runnable.family.load(source, runnable.model, device, options)
+
+
+def load(source: PathLike, device_name: str | None, options: LoadOptions) -> Any:
+    """A recogniser or a voice, whichever the model is."""
+    choose_device(device_name)  # so that a wrong name is refused before a large model is read
+    return _load_opened(source, open_runnable(source), device_name, options)
+
+
+def load_voice(source: PathLike, device_name: str | None, options: LoadOptions) -> Voice:
+    runnable = open_runnable(source)
+    if runnable.family.kind != VOICE:
+        raise runnable.family.wrong_kind(source, VOICE)
+    voice: Voice = _load_opened(source, runnable, device_name, options)
+    return voice
+
+
+def load_recognizer(source: PathLike, device_name: str | None, options: LoadOptions) -> Any:
+    """A recogniser that has all it needs to find words."""
+    model = load(source, device_name, options)
+    if isinstance(model, Voice):
+        raise SayhearError(f"{source}: is {VOICE}, not {RECOGNIZER}; use it with `sayhear speak`")
+    if hasattr(model, "_require_graph"):
+        model._require_graph()
     return model
 
 
-def wrong_kind(source: object, model: Runnable, wanted: str) -> SayhearError:
-    if isinstance(model, StoredVoice | ExportedVoice):
-        kind, use = "a voice", "use it with `sayhear speak`, or fine-tune it with `sayhear train voice-finetune --init`"
-    elif isinstance(model, HifiGan | ExportedVocoder):
-        kind, use = "a vocoder", "give it to `sayhear speak` as --vocoder"
-    elif isinstance(model, HybridModel):
-        kind, use = "a Kaldi model", "use it with `sayhear transcribe --graph` or `sayhear evaluate --graph`"
-        wanted = wanted.replace("a recogniser", "a CTC recogniser")
-    else:
-        kind, use = "a recogniser", "use it with `sayhear transcribe`, or as a voice's --judge"
-    return SayhearError(f"{source}: is {kind}, not {wanted}; {use}")
-
-
-def open_voice(source: str | os.PathLike[str]) -> StoredVoice:
-    if not isinstance(model := open_any(source), StoredVoice):
-        raise wrong_kind(source, model, "a voice")
-    return model
-
-
-def open_vocoder(source: str | os.PathLike[str]) -> HifiGan | ExportedVocoder:
-    if not isinstance(model := open_runnable(source), HifiGan | ExportedVocoder):
-        raise wrong_kind(source, model, "a vocoder")
-    return model
-
-
-def open_stored(source: str | os.PathLike[str]) -> Stored:
-    """A recogniser with its tokenizer, or a model that is only pre-trained."""
-    if not isinstance(model := open_any(source), tuple):
-        raise wrong_kind(source, model, "a recogniser")
-    return model
-
-
-def open_model(source: str | os.PathLike[str]) -> tuple[CtcModel, Tokenizer]:
-    return as_recogniser(source, open_stored(source))
-
-
-def as_recogniser(source: str | os.PathLike[str], stored: Stored) -> tuple[CtcModel, Tokenizer]:
-    model, tokenizer = stored
-    if not isinstance(model, CtcModel) or tokenizer is None:
-        raise SayhearError(
-            f"{source}: is only pre-trained, so it cannot write text yet; fine-tune it with "
-            f"`sayhear train wav2vec2-finetune --init {shlex.quote(os.fspath(source))} --data CORPUS`"
-        )
-    return model, tokenizer
+def load_judge(source: PathLike, device: torch.device) -> Recognizer:
+    """A quick recogniser that scores another model's speech during training."""
+    model = open_any(source)
+    return family_of(model.task).load_judge(source, model, device)

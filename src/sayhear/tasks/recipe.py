@@ -1,49 +1,40 @@
-"""The recipe: every setting of a training run, strict and frozen."""
+"""The parts of a recipe that every family shares. Each family's package adds its own sections in a subclass."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
-from typing import Any, Literal, Self
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
-from pydantic import Field, PositiveFloat, PositiveInt, StrictBool, field_validator, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, model_validator
 
-from sayhear.base.schema import Config
+from sayhear.base import yaml_config
+from sayhear.base.errors import error_list
+from sayhear.base.schema import Config, explain
+from sayhear.base.yaml_config import Tree
 from sayhear.data.config import DataConfig
-from sayhear.models.ctc import CtcConfig
-from sayhear.models.glow_tts import GlowConfig
-from sayhear.nn.masking import MaskingConfig, SpecAugmentConfig
-from sayhear.tasks.ctc.task import HeadOnlyConfig, LossConfig
-from sayhear.tasks.hybrid.recipe import ChunksConfig, CleanupConfig, FeaturesConfig, HybridHoldOutConfig, NetworkSource
-from sayhear.tasks.hybrid.task import LearningConfig
-from sayhear.tasks.pretrain.task import ContrastiveConfig
-from sayhear.tasks.tts.samples import SamplesConfig
-from sayhear.tasks.tts.task import FlowTrainingConfig
-from sayhear.text.english import Cleaner
-from sayhear.text.frontend import Mode, Symbol, Units
-from sayhear.text.normalize import TextConfig
-from sayhear.text.tokenizers import TokenizerConfig
-from sayhear.training.config import TrainerConfig
+from sayhear.data.dataset import Dataset
+from sayhear.data.split import HoldOutSize, shuffled_by_count, shuffled_by_seconds
+from sayhear.training.config import LENGTH_KEYS, TrainerConfig
 from sayhear.training.optim.optimizers import OptimizerConfig
 from sayhear.training.optim.schedules import ScheduleConfig
 
-# The sections that one task alone reads.
-_TASK_SECTIONS = {"ctc": ("tokenizer", "text", "spec_augment", "loss", "head_only"), "contrastive": ("contrastive",)}
-
-# "stable" does not change its mind about a clip as the corpus grows. "shuffled" takes the head of a shuffled listing.
-HoldOutRule = Literal["stable", "shuffled"]
-
-
-class HoldOutConfig(Config):
-    """How much of the training data validates the run when `valid` has no sources."""
-
-    share: float = Field(0.04, ge=0, lt=1)
-    max_seconds: PositiveFloat = 1800.0
-    rule: HoldOutRule = "stable"
+_RESUMABLE_TRAINER_KEYS = (
+    *("steps", "epochs", "minutes", "pause_after_minutes", "early_stopping", "resume_from"),
+    *("device", "devices", "sync_batch_norm", "precision", "force_precision", "loss_scale", "compile"),
+    *("tensorboard", "wandb", "log_every_steps"),
+    *("save_every_steps", "save_every_minutes", "keep_best", "keep_last", "final_weights"),
+    *("best_after_steps", "best_every_epochs"),
+    *("validations", "validate_every_steps", "validate_every_epochs", "validate_every_rounds"),
+)
+SOURCE_PATHS = {"sources": {"__all__": {"path", "tars"}}}  # for `free_to_change`; corpora are compared by content
 
 
 class BaseRecipe(Config):
-    """The settings that every task has."""
+    """The settings that every task has, and hooks for the code that loads recipes and resumes runs."""
 
     format_version: Literal[1] = 1
     task: str
@@ -56,18 +47,138 @@ class BaseRecipe(Config):
     schedule: ScheduleConfig = ScheduleConfig()
     trainer: TrainerConfig
 
+    # Groups of keys in a section that set the same thing, so that overriding one clears the others.
+    rival_keys: ClassVar[tuple[tuple[str, tuple[str, ...]], ...]] = (
+        ("trainer", tuple(LENGTH_KEYS)),
+        ("schedule", ("warmup_steps", "warmup_share")),
+        ("schedule", ("hold_steps", "hold_share")),
+        ("schedule", ("tail_steps", "tail_share")),
+    )
+    # Keys that may change when a run is resumed, in the form of Pydantic's `exclude`. They decide how long the run
+    # is, how it is watched, or where its files lie.
+    free_to_change: ClassVar[dict[str, Any]] = {
+        "name": True,
+        "out": True,
+        "init": True,
+        "trainer": dict.fromkeys(_RESUMABLE_TRAINER_KEYS, True) | {"averaging": {"processes", "threads"}},
+    }
+
+    @classmethod
+    def clear_rivals(cls, base: Tree, changes: Tree) -> Tree:
+        """`base` without the values that `changes` replace under another name, such as `steps` for `epochs`."""
+        for section, keys in cls.rival_keys:
+            old, new = base.get(section), changes.get(section)
+            if isinstance(old, dict) and isinstance(new, dict) and any(new.get(key) is not None for key in keys):
+                base = yaml_config.merged(base, {section: dict.fromkeys(keys)})
+        return base
+
+    @classmethod
+    def preset_for_init(cls, preset: Tree) -> Tree:
+        """A preset as it applies when `--init` gives a trained model."""
+        return preset
+
+    @abstractmethod
+    def with_listing_options(self, for_data: Tree, for_valid: Tree) -> Self:
+        """The recipe with `--split`, `--columns` and `--encoding` applied to its sources."""
+
+    def length_warning(self, total_steps: int) -> str | None:
+        """A warning if one of the family's own sections does not suit a run of this length."""
+        return None
+
+    def resumable_settings(self) -> dict[str, Any]:
+        """The settings that must stay the same for a run to be resumed."""
+        return self.model_dump(mode="json", exclude=self.free_to_change)
+
+    def identity_extras(self) -> dict[str, str]:
+        """Anything else that must stay the same, by the name that a message gives it."""
+        return {}
+
+    @property
+    def start_name(self) -> str:
+        """What a message calls the model that the run starts from."""
+        return "the starting model"
+
+    def migrate_identity(self, stored: dict[str, Any]) -> dict[str, Any]:
+        """The identity that an earlier release stored, in today's terms."""
+        return stored
+
+    def with_earlier_rules(self) -> Self | None:
+        """The recipe under the defaults of an earlier release, which a run from then must keep. None: no such rules."""
+        return None
+
+    def began_with_earlier_rules(self, identity: Mapping[str, Any]) -> bool:
+        return False
+
+    def shares_folder(self, folder: Path) -> bool:
+        """Whether a run may go into this folder beside the files of another tool."""
+        return False
+
+
+class HoldOut(Config):
+    """How much of the training data validates the run when `valid` has no sources."""
+
+    share: float
+    # "stable" keeps a clip on its side as the corpus grows. "shuffled" takes the head of a shuffled listing.
+    rule: Literal["stable", "shuffled"] = "stable"
+
+    whole_speakers: ClassVar[bool]  # under the stable rule, prefer speakers that training never hears
+
+    @abstractmethod
+    def size(self, dataset: Dataset) -> HoldOutSize: ...
+
+    @abstractmethod
+    def shuffled(self, dataset: Dataset, seed: int) -> tuple[Dataset, Dataset]:
+        """The training and validation clips under the shuffled rule."""
+
+
+class HoldOutSeconds(HoldOut):
+    """A share of the training audio."""
+
+    share: float = Field(0.04, ge=0, lt=1)
+    max_seconds: PositiveFloat = 1800.0
+
+    whole_speakers = True
+
+    def size(self, dataset: Dataset) -> HoldOutSize:
+        return HoldOutSize(self.share, max_seconds=self.max_seconds)
+
+    def shuffled(self, dataset: Dataset, seed: int) -> tuple[Dataset, Dataset]:
+        if len(dataset) == len(set(dataset.source_index.tolist())):  # no source can spare a clip
+            return dataset, dataset.select([])
+        return shuffled_by_seconds(dataset, self.share, self.max_seconds, seed)
+
+
+class HoldOutClips(HoldOut):
+    """A share of the training clips, and at least one."""
+
+    share: float = Field(0.02, ge=0, le=1)
+    max_clips: PositiveInt | None = 100
+
+    whole_speakers = False
+
+    def size(self, dataset: Dataset) -> HoldOutSize:
+        return HoldOutSize(self.share, max_clips=self.max_clips or len(dataset))
+
+    def shuffled(self, dataset: Dataset, seed: int) -> tuple[Dataset, Dataset]:
+        clips = min(self.share * len(dataset), self.max_clips or len(dataset))
+        return shuffled_by_count(dataset, max(int(clips), 1))
+
 
 class ClipRecipe(BaseRecipe):
-    """For the tasks that read audio."""
+    """For the tasks that read audio clips. A subclass adds `model` and gives `hold_out` a default."""
 
     model_changes: dict[str, Any] = Field(default_factory=dict)  # to the model of `init`
     data: DataConfig = DataConfig()
     valid: DataConfig = DataConfig()
     test: DataConfig = DataConfig()
+    hold_out: HoldOut
 
-    @property
-    def needs_text(self) -> bool:
-        return self.task != "contrastive"
+    rival_keys = (*BaseRecipe.rival_keys, ("data", ("batch_seconds", "batch_size")))
+    free_to_change = BaseRecipe.free_to_change | {
+        "data": SOURCE_PATHS | {"workers": True, "cache_megabytes": True},
+        "valid": True,
+        "test": True,
+    }
 
     @model_validator(mode="after")
     def _one_model(self) -> Self:
@@ -75,142 +186,60 @@ class ClipRecipe(BaseRecipe):
             raise ValueError("model_changes apply to the model of --init, but model is given whole; remove one")
         return self
 
+    def with_listing_options(self, for_data: Tree, for_valid: Tree) -> Self:
+        def changed(config: DataConfig, changes: Tree) -> DataConfig:
+            sources = tuple(source.model_copy(update=changes) for source in config.sources)
+            return config.model_copy(update={"sources": sources})
 
-class Recipe(ClipRecipe):
-    """For a recogniser, or for pre-training one."""
+        valid = changed(self.valid, for_valid) if for_valid else self.valid
+        return self.model_copy(update={"data": changed(self.data, for_data), "valid": valid})
 
-    task: Literal["ctc", "contrastive"] = "ctc"
-    model: CtcConfig | None = None  # None: that of `init`
-    tokenizer: TokenizerConfig = TokenizerConfig()
-    text: TextConfig = TextConfig()
-    spec_augment: SpecAugmentConfig = SpecAugmentConfig()
-    masking: MaskingConfig = MaskingConfig()
-    loss: LossConfig = LossConfig()
-    head_only: HeadOnlyConfig = HeadOnlyConfig()
-    contrastive: ContrastiveConfig = ContrastiveConfig()
-    hold_out: HoldOutConfig = HoldOutConfig()
-    fit_speaking_rate: bool = False  # raise the frame rate of a new model if the corpus is spoken too fast for it
+    def migrate_identity(self, stored: dict[str, Any]) -> dict[str, Any]:
+        """A hold-out that names no rule was shuffled."""
+        if "hold_out" not in stored:
+            return stored
+        return stored | {"hold_out": {"rule": "shuffled"} | stored["hold_out"]}
 
-    @model_validator(mode="after")
-    def _all_apply(self) -> Self:
-        foreign = [name for task, names in _TASK_SECTIONS.items() if task != self.task for name in names]
-        if given := [name for name in foreign if getattr(self, name) != Recipe.model_fields[name].default]:
-            raise ValueError(f"the task '{self.task}' takes no {' or '.join(given)}; remove it")
-        if self.model and not self.init and self.tokenizer.reuse != "auto":
-            raise ValueError("tokenizer.reuse is about a trained model's vocabulary; add --init MODEL")
-        if self.task == "contrastive" and not self.masking.time_prob:
-            raise ValueError("pre-training learns from masked frames; set masking.time_prob, such as 0.65")
-        if self.task == "contrastive" and self.trainer.monitor in ("wer", "cer"):
-            raise ValueError(f"pre-training has no {self.trainer.monitor} to monitor; set trainer.monitor to loss")
-        if str(self.trainer.monitor).endswith("_loss"):
-            raise ValueError(f"only a voice has a {self.trainer.monitor} to monitor; set trainer.monitor to loss")
-        return self
+    def with_earlier_rules(self) -> Self | None:
+        if "rule" in self.hold_out.model_fields_set:
+            return None
+        return self.model_copy(update={"hold_out": self.hold_out.model_copy(update={"rule": "shuffled"})})
+
+    def began_with_earlier_rules(self, identity: Mapping[str, Any]) -> bool:
+        return bool(identity.get("hold_out", {}).get("rule", "shuffled") == "shuffled")
 
 
-class VoiceTextConfig(Config):
-    """How a voice reads. What is None follows the voice of `init`, or else suits a new voice and its corpus."""
-
-    language: str | None = None
-    units: Units | None = None
-    mode: Mode | None = None
-    cleaner: Cleaner | None = None
-    lexicon: str | None = None  # a file
-    symbols: tuple[Symbol, ...] | None = None
-    unknown: Literal["add", "delete", "skip"] | None = None  # None: add; with `symbols`, delete marks only
-    # True is a symbol of its own with a standard name.
-    blank: StrictBool | Symbol | None = None
-    start: StrictBool | Symbol | None = None
-    end: StrictBool | Symbol | None = None
+R = TypeVar("R", bound=BaseRecipe, covariant=True)
+C = TypeVar("C", bound=Config)
 
 
-class SpeakersConfig(Config):
-    learn: bool | None = None  # a vector for each speaker; None: as `init` does, or else if the corpus has several
-    vectors: tuple[str, ...] = ()  # files that give each clip's d-vector
+@dataclass(frozen=True)
+class LoadedRecipe(Generic[R]):
+    """A recipe, with what messages need to know about the config that it came from."""
 
-    @field_validator("vectors", mode="before")
-    @classmethod
-    def _from_one_file(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str) else value or ()
-
-    @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        if self.learn and self.vectors:
-            raise ValueError("speakers' vectors are either learned or given; remove one of the two keys")
-        return self
+    recipe: R
+    source: str
+    warnings: list[str] = field(default_factory=list)
+    ignored: dict[str, str] = field(default_factory=dict)  # a foreign key -> why it has no effect
+    prefix: str = ""  # what an override needs before one of the recipe's keys
+    reword: Callable[[str], str] = str  # puts a message about the recipe's keys into the terms of the user's config
 
 
-class VoiceHoldOutConfig(Config):
-    """Which share of the training clips validates the run when `valid` has no sources. It is at least one."""
-
-    share: float = Field(0.02, ge=0, le=1)
-    max_clips: PositiveInt | None = 100
-    rule: HoldOutRule = "stable"
+AnyRecipe = LoadedRecipe[BaseRecipe]
 
 
-class VoiceRecipe(ClipRecipe):
-    task: Literal["tts"]
-    model: GlowConfig | None = None  # None: that of `init`
-    text: VoiceTextConfig = VoiceTextConfig()
-    speakers: SpeakersConfig = SpeakersConfig()
-    flow: FlowTrainingConfig = FlowTrainingConfig()
-    samples: SamplesConfig = SamplesConfig()
-    judge: str | None = None  # a recogniser that listens to the validation texts
-    hold_out: VoiceHoldOutConfig = VoiceHoldOutConfig()
-
-    @model_validator(mode="after")
-    def _all_apply(self) -> Self:
-        if self.trainer.monitor in ("wer", "cer") and not self.judge:
-            raise ValueError(f"a voice has a {self.trainer.monitor} only with a judge; add judge=RECOGNISER")
-        if self.hold_out.share == 1 and not self.hold_out.max_clips:
-            raise ValueError("hold_out would take every clip; lower its share, or give max_clips")
-        return self
-
-
-class HybridRecipe(BaseRecipe):
-    task: Literal["hybrid"]
-    data: FeaturesConfig
-    network: NetworkSource = NetworkSource()
-    chunks: ChunksConfig = ChunksConfig()
-    learning: LearningConfig = LearningConfig()
-    hold_out: HybridHoldOutConfig = HybridHoldOutConfig()
-    cleanup: CleanupConfig = CleanupConfig()
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_valid(cls, tree: Any) -> Any:
-        if isinstance(tree, Mapping) and "valid" in tree:
-            raise ValueError("a hybrid validates on utterances held out of --data; leave --valid out")
-        return tree
-
-    @model_validator(mode="after")
-    def _all_apply(self) -> Self:
-        trainer = self.trainer
-        if not (self.init or self.network.configs or self.network.xconfig):
-            raise ValueError("nothing describes the network; add network.configs=FILE, or --init MODEL")
-        if not trainer.averaging or not trainer.combine:
-            raise ValueError("a hybrid needs trainer.averaging and trainer.combine; one job and one model will do")
-        if self.optimizer.name != "summed_sgd" or trainer.precision != "float32":
-            raise ValueError("a hybrid's layers are set up for summed_sgd in float32; choose those")
-        if trainer.compile:
-            raise ValueError("a hybrid's layers make their own gradients, and cannot be compiled; remove compile")
-        if trainer.monitor not in (None, "loss"):
-            raise ValueError(f"a hybrid has no {trainer.monitor} to monitor; remove trainer.monitor")
-        sized = {"averaging.steps": trainer.averaging.steps, "accumulate": trainer.accumulate > 1}
-        sized |= {
-            "epoch_batches": trainer.epoch_batches is not None,
-            "valid_batches": trainer.valid_batches is not None,
-        }
-        if given := [name for name, value in sized.items() if value]:
-            raise ValueError(f"a hybrid's batches follow from chunks and hold_out; remove trainer.{given[0]}")
-        return self
-
-
-def recipe_class(tree: Mapping[str, Any]) -> type[Recipe | VoiceRecipe | HybridRecipe]:
-    return VoiceRecipe if tree.get("task") == "tts" else HybridRecipe if tree.get("task") == "hybrid" else Recipe
+def with_model_changes(old: C, loaded: LoadedRecipe[ClipRecipe], about_old: str = "") -> C:
+    """The settings of the `--init` model with the recipe's `model_changes`. An error adds `about_old` to its name."""
+    try:
+        return old.model_validate(yaml_config.merged(old.model_dump(), loaded.recipe.model_changes))
+    except ValidationError as error:
+        model = f"{loaded.prefix}model"
+        mistakes = [f"{model}.{key}: {why}" if key else f"{model}: {why}" for key, why in explain(type(old), error)]
+        raise error_list(f"{loaded.source}, for {loaded.recipe.init}{about_old}", mistakes) from None
 
 
 def _as_written(value: Any) -> str:
-    """As a recipe has it."""
+    """A value as a recipe file would spell it."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 

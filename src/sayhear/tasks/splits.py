@@ -16,8 +16,8 @@ from sayhear.data.dataset import Dataset
 from sayhear.data.fingerprints import Fingerprinter, Mask
 from sayhear.data.history import history_file, read_history
 from sayhear.data.listing import DefaultSplit
-from sayhear.data.split import HoldOutSize, hold_out, shuffled_by_count, shuffled_by_seconds
-from sayhear.tasks.recipe import Recipe, VoiceRecipe
+from sayhear.data.split import hold_out
+from sayhear.tasks.recipe import ClipRecipe
 
 OpenScored = Callable[[DataConfig, DefaultSplit], Dataset]
 
@@ -32,13 +32,13 @@ class Splits:
     """The validation corpus before any trained clips were taken out of it, which identifies the run."""
 
 
-def _as_validation(recipe: Recipe | VoiceRecipe) -> DataConfig:
+def _as_validation(recipe: ClipRecipe) -> DataConfig:
     """The settings for validation clips that come from the training corpus, and so are recorded like it."""
     return recipe.valid.model_copy(update={"channel": recipe.data.channel, "trim_silence": recipe.data.trim_silence})
 
 
 class Splitter:
-    def __init__(self, recipe: Recipe | VoiceRecipe, warnings: list[str]) -> None:
+    def __init__(self, recipe: ClipRecipe, warnings: list[str]) -> None:
         self._recipe, self._warnings = recipe, warnings
         self.history, self.fingerprinter = read_history(recipe.init), Fingerprinter()
         if recipe.init and Path(recipe.init, "run.json").is_file() and not history_file(recipe.init):
@@ -74,19 +74,12 @@ class Splitter:
         return self._without(train, shared, f"not trained on, as {scored.corpus.name} has the same audio"), scored
 
     def _held_out(self, dataset: Dataset) -> tuple[Dataset, Dataset]:
-        recipe = self._recipe
-        if isinstance(recipe, VoiceRecipe):
-            size = HoldOutSize(recipe.hold_out.share, max_clips=recipe.hold_out.max_clips or len(dataset))
-        else:
-            size = HoldOutSize(recipe.hold_out.share, max_seconds=recipe.hold_out.max_seconds)
-        if recipe.hold_out.rule == "stable":
-            held = hold_out(dataset, size, self.history, self.fingerprinter, whole_speakers=isinstance(recipe, Recipe))
-            return dataset.select(~held), dataset.select(held)
-        if isinstance(recipe, VoiceRecipe):
-            return shuffled_by_count(dataset, max(int(min(size.share * len(dataset), size.max_clips)), 1))
-        if len(dataset) == len(set(dataset.source_index.tolist())):
-            return dataset, dataset.select([])
-        return shuffled_by_seconds(dataset, size.share, size.max_seconds, recipe.seed)
+        config = self._recipe.hold_out
+        if config.rule == "shuffled":
+            return config.shuffled(dataset, self._recipe.seed)
+        size = config.size(dataset)
+        held = hold_out(dataset, size, self.history, self.fingerprinter, whole_speakers=config.whole_speakers)
+        return dataset.select(~held), dataset.select(held)
 
     def _given_valid(self, dataset: Dataset) -> DataConfig | None:
         """The recipe's validation corpus, or else the dev split of the corpus that it trains on."""

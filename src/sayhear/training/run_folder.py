@@ -15,10 +15,13 @@ from sayhear.base import console, yaml_config
 from sayhear.base.console import some_of
 from sayhear.base.errors import SayhearError
 from sayhear.base.files import is_scratch, write_bytes
+from sayhear.base.schema import read_versioned
 from sayhear.data.corpus import Problem
-from sayhear.runtime.folder import read_versioned
+from sayhear.tasks.ctc.recipe import CtcRecipe
+from sayhear.tasks.hybrid.recipe import HybridRecipe
 from sayhear.tasks.prepared import Prepared
-from sayhear.tasks.recipe import BaseRecipe, HybridRecipe, Recipe, VoiceRecipe, differences
+from sayhear.tasks.recipe import BaseRecipe, differences
+from sayhear.tasks.tts.recipe import VoiceRecipe
 from sayhear.training.checkpoints import last_checkpoints
 from sayhear.training.logs import METRICS
 from sayhear.training.run_lock import locked
@@ -118,7 +121,7 @@ def _with_new_keys(stored: Any, wanted: Any, chosen: Any) -> Any:
 
 def _as_compared(stored: Any, wanted: dict[str, Any], recipe: BaseRecipe) -> Any:
     """A stored identity, migrated to today's keys. One that names no rule for its hold-out was shuffled."""
-    if isinstance(recipe, Recipe | VoiceRecipe) and isinstance(stored, dict) and "hold_out" in stored:
+    if isinstance(recipe, CtcRecipe | VoiceRecipe) and isinstance(stored, dict) and "hold_out" in stored:
         stored = stored | {"hold_out": {"rule": "shuffled"} | stored["hold_out"]}
     return _with_new_keys(stored, wanted, recipe.model_dump(mode="json", exclude_defaults=True))
 
@@ -152,10 +155,10 @@ def as_begun(recipe: R) -> R:
 
     Such a run must keep the validation clips and the frame rate that it has, or it could not be resumed.
     """
-    if not isinstance(recipe, Recipe | VoiceRecipe) or "rule" in recipe.hold_out.model_fields_set:
+    if not isinstance(recipe, CtcRecipe | VoiceRecipe) or "rule" in recipe.hold_out.model_fields_set:
         return recipe
     changes: dict[str, Any] = {"hold_out": recipe.hold_out.model_copy(update={"rule": "shuffled"})}
-    if isinstance(recipe, Recipe):
+    if isinstance(recipe, CtcRecipe):
         changes["fit_speaking_rate"] = False
     earlier = recipe.model_copy(update=changes)
     folders = [Path(recipe.out)] if recipe.out else itertools.takewhile(Path.exists, _default_folders(recipe))
@@ -177,7 +180,7 @@ def _has_settings(identity: dict[str, Any], recipe: BaseRecipe) -> bool:
     )
 
 
-def _has_sources(folder: Path, recipe: Recipe | VoiceRecipe) -> bool:
+def _has_sources(folder: Path, recipe: CtcRecipe | VoiceRecipe) -> bool:
     written = yaml_config.read(folder / "recipe.yaml") if (folder / "recipe.yaml").is_file() else {}
     paths = [source["path"] for source in recipe.data.model_dump(mode="json")["sources"]]
     return [source.get("path") for source in written.get("data", {}).get("sources", ())] == paths

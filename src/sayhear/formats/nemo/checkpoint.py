@@ -24,7 +24,7 @@ from sayhear.models.jasper import JasperEncoder
 from sayhear.models.wav2vec2 import TransformerEncoder, WaveformConfig
 from sayhear.nn.mel import MelConfig
 from sayhear.nn.weights import misfits, require_finite
-from sayhear.runtime.folder import blank_model
+from sayhear.runtime.folder import building
 from sayhear.text.tokenizers import CharacterTokenizer, Tokenizer, tokenizer_from_files
 
 CONFIG, WEIGHTS = "model_config.yaml", "model_weights.ckpt"
@@ -184,7 +184,8 @@ def _load(archive: _Archive) -> tuple[CtcModel, Tokenizer, list[str]]:
         raise SayhearError(f"{archive.path}: {str(error).removeprefix(f'{archive.path}: ')}") from None
     if fixed:
         config = config.model_copy(update={"encoder": config.encoder.model_copy(update={"input_norm": True})})
-    network = blank_model(config, tokenizer, source)
+    with building(source):
+        network = CtcModel(config, len(tokenizer.symbols))
     if fixed:
         _set_input_norm(network, fixed, source)
     weights = read_state_dict(

@@ -106,6 +106,8 @@ def pretrainable(
 
 
 class PretrainedModel(nn.Module):
+    task = "contrastive"
+
     def __init__(self, config: PretrainedConfig) -> None:
         super().__init__()
         self.config, self.sample_rate = config, config.features.sample_rate

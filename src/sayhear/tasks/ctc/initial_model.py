@@ -2,37 +2,49 @@
 
 from __future__ import annotations
 
+from sayhear.base.arguments import PathLike
 from sayhear.base.errors import SayhearError
-from sayhear.commands.recipes import LoadedRecipe, with_model_changes
 from sayhear.data.corpus import Corpus
-from sayhear.models.ctc import CtcConfig, CtcModel
+from sayhear.models.ctc import CtcConfig, CtcModel, StoredCtc
 from sayhear.models.wav2vec2 import (
     PretrainedConfig,
     PretrainedModel,
-    QuantizerConfig,
     WaveformConfig,
-    pretrainable,
 )
 from sayhear.nn.mel import MelConfig
 from sayhear.nn.weights import misfits
-from sayhear.runtime.folder import Model, blank_model
+from sayhear.tasks.ctc.folder import blank_model
+from sayhear.tasks.ctc.recipe import CtcRecipe
 from sayhear.tasks.ctc.search import require_searchable
 from sayhear.tasks.ctc.vocabulary import carry_head, new_tokenizer, tokenizer_after
-from sayhear.tasks.loading import open_stored
-from sayhear.tasks.recipe import Recipe, differences
+from sayhear.tasks.family import RECOGNIZER
+from sayhear.tasks.loading import open_any, wrong_kind
+from sayhear.tasks.recipe import LoadedRecipe, differences, with_model_changes
 from sayhear.text.tokenizers import Tokenizer
+
+Model = CtcModel | PretrainedModel
 
 _TRAINING_ONLY = {"dither", "narrowband_prob", "narrowband_hz", "dropout", "gradient_scale", "init"}
 
 
-def _changed(old: CtcConfig, loaded: LoadedRecipe[Recipe]) -> CtcConfig:
+def open_encoder(source: PathLike) -> tuple[Model, Tokenizer | None]:
+    """A recogniser with its tokenizer, or a model that is only pre-trained."""
+    model = open_any(source)
+    if isinstance(model, PretrainedModel):
+        return model, None
+    if not isinstance(model, StoredCtc):
+        raise wrong_kind(source, model, RECOGNIZER)
+    return model
+
+
+def _changed(old: CtcConfig, loaded: LoadedRecipe[CtcRecipe]) -> CtcConfig:
     """The old model with the recipe's `model_changes`."""
     kinds = f"{old.features.kind} features and a {old.encoder.kind} encoder"
     hint = "" if isinstance(old.features, WaveformConfig) else " (the preset 'finetune' suits any model)"
     return with_model_changes(old, loaded, f", which has {kinds}{hint}")
 
 
-def _misfit(loaded: LoadedRecipe[Recipe], faults: str) -> SayhearError:
+def _misfit(loaded: LoadedRecipe[CtcRecipe], faults: str) -> SayhearError:
     recipe, fix = loaded.recipe, f"add {loaded.prefix}model=null"
     if recipe.model is None:
         fix = "remove the model keys that change it"
@@ -43,7 +55,7 @@ def _misfit(loaded: LoadedRecipe[Recipe], faults: str) -> SayhearError:
     )
 
 
-def _config_after(old_model: Model, loaded: LoadedRecipe[Recipe], notes: list[str]) -> CtcConfig:
+def config_after_init(old_model: Model, loaded: LoadedRecipe[CtcRecipe], notes: list[str]) -> CtcConfig:
     """The recipe's model, but with the features that the old weights were trained on.
 
     Only a key that changes the old model can give it another normalisation, as streaming needs.
@@ -73,7 +85,7 @@ def _config_after(old_model: Model, loaded: LoadedRecipe[Recipe], notes: list[st
     return new.model_copy(update={"features": features, "blank_position": old.blank_position})
 
 
-def _carry_network(old: Model, new: Model, loaded: LoadedRecipe[Recipe]) -> None:
+def carry_network(old: Model, new: Model, loaded: LoadedRecipe[CtcRecipe]) -> None:
     optional = tuple(f"{module}." for module in new.encoder.optional_modules)
     fresh = {name: tensor for name, tensor in new.encoder.state_dict().items() if name.startswith(optional)}
     if faults := misfits(weights := fresh | old.encoder.state_dict(), new.encoder.state_dict()):
@@ -82,7 +94,7 @@ def _carry_network(old: Model, new: Model, loaded: LoadedRecipe[Recipe]) -> None
     new.encoder.load_state_dict(weights)
 
 
-def initial_model(loaded: LoadedRecipe[Recipe], corpus: Corpus) -> tuple[CtcModel, Tokenizer, list[str]]:
+def initial_model(loaded: LoadedRecipe[CtcRecipe], corpus: Corpus) -> tuple[CtcModel, Tokenizer, list[str]]:
     """A recogniser, its tokenizer, and what the user should know about them."""
     recipe = loaded.recipe
     if recipe.init is None:
@@ -91,7 +103,7 @@ def initial_model(loaded: LoadedRecipe[Recipe], corpus: Corpus) -> tuple[CtcMode
         require_searchable(loaded.source, recipe.model, tokenizer)
         return blank_model(recipe.model, tokenizer, loaded.source, recipe.seed), tokenizer, notes
 
-    old, old_tokenizer = open_stored(recipe.init)
+    old, old_tokenizer = open_encoder(recipe.init)
     if old_tokenizer:
         tokenizer, notes = tokenizer_after(old_tokenizer, recipe, corpus)
     elif recipe.tokenizer.reuse in ("keep", "extend"):
@@ -103,7 +115,7 @@ def initial_model(loaded: LoadedRecipe[Recipe], corpus: Corpus) -> tuple[CtcMode
         undecided = recipe.tokenizer.kind == "auto" and not recipe.tokenizer.is_fixed
         tokenizer, notes = new_tokenizer(recipe, corpus, characters=undecided)
         tokenizer.tight_punctuation = False
-    config = _config_after(old, loaded, notes)
+    config = config_after_init(old, loaded, notes)
     if (config.blank_position or 0) > len(tokenizer.symbols):
         config = config.model_copy(update={"blank_position": None})
     if not isinstance(old, CtcModel) or config.decoding != old.config.decoding:
@@ -112,35 +124,7 @@ def initial_model(loaded: LoadedRecipe[Recipe], corpus: Corpus) -> tuple[CtcMode
         notes.append("--init: its beam search was for another vocabulary, so the new model does not keep it")
         config = config.model_copy(update={"decoding": None})
     model = blank_model(config, tokenizer, loaded.source, recipe.seed)
-    _carry_network(old, model, loaded)
+    carry_network(old, model, loaded)
     if isinstance(old, CtcModel) and old_tokenizer:
         notes += carry_head(old, old_tokenizer.symbols, model, tokenizer.symbols)
     return model, tokenizer, notes
-
-
-def model_to_pretrain(loaded: LoadedRecipe[Recipe]) -> tuple[PretrainedModel, list[str]]:
-    """A new model, or that of `--init` with its quantiser if it has the one asked for; and notes on it."""
-    recipe, notes = loaded.recipe, list[str]()
-    old = None if recipe.init is None else open_stored(recipe.init)[0]
-    if old is not None:
-        pretrainable(old.config.features, old.config.encoder, recipe.init)
-    config = recipe.model if old is None else _config_after(old, loaded, notes)
-    assert config is not None
-    features, encoder = pretrainable(config.features, config.encoder, loaded.source)
-    if features.gradient_scale == 0:
-        notes.append("the convolutions are frozen; model.features.gradient_scale=0.1 trains them")
-    trained = old.quantizer if isinstance(old, PretrainedModel) else None
-    quantizer = recipe.contrastive.quantizer or (trained.config if trained else QuantizerConfig())
-    features = features.model_copy(update={"learned_mask": True}) if old else features
-    network = PretrainedConfig(features=features, encoder=encoder, quantizer=quantizer)
-    model = blank_model(network, None, loaded.source, recipe.seed)
-    if old is not None:
-        _carry_network(old, model, loaded)
-        if model.quantizer and trained and trained.config == quantizer:
-            model.quantizer.load_state_dict(trained.state_dict())
-        else:
-            lost = "; its CTC head is not used" if isinstance(old, CtcModel) else ""
-            notes.append(
-                f"--init: has no quantiser{' of this shape' if trained else ''}, so a new one is trained{lost}"
-            )
-    return model, notes

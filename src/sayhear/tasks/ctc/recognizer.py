@@ -18,10 +18,10 @@ from sayhear.base.files import new_folder
 from sayhear.base.results import StreamResult, Transcript
 from sayhear.decode.search import Search
 from sayhear.runtime.clips import Array, Audio
-from sayhear.runtime.folder import save_model
 from sayhear.tasks.ctc.decoding import OnProgress, greedy, searched, with_progress
 from sayhear.tasks.ctc.emissions import Hearing, Stretch
 from sayhear.tasks.ctc.exported import ExportedCtc
+from sayhear.tasks.ctc.folder import save_model
 from sayhear.tasks.ctc.networks import CtcNetwork
 from sayhear.tasks.ctc.streaming.engines import LOOK_AHEAD, Engines, context_with
 from sayhear.tasks.ctc.streaming.stream import Stream, feed_together

@@ -16,9 +16,8 @@ from sayhear.base.schema import explain
 from sayhear.decode.search import LM_WEIGHTS, Search, SearchConfig
 from sayhear.models.ctc import CtcConfig
 from sayhear.runtime.search_files import FILE_KEYS, SEARCH_FOLDER
+from sayhear.tasks.family import NO_LM
 from sayhear.text.tokenizers import Tokenizer
-
-NO_LM = "none"
 
 
 def _config(decoding: Mapping[str, Any]) -> SearchConfig:

@@ -180,3 +180,10 @@ def write_sherpa(folder: Path, model: CtcModel, tokenizer: Tokenizer, int8: bool
         f"its features have a {config.window} window of {window_ms:g} ms every {hop_ms:g} ms. They are estimated from "
         "sherpa-onnx's, of 25 ms every 10 ms, so some words may differ; score it on your own clips"
     ]
+
+
+def sherpa_usage(model: CtcModel) -> str:
+    features = model.config.features
+    assert isinstance(features, MelConfig)
+    arguments = f'model="model.onnx", tokens="{TOKENS}", sample_rate={model.sample_rate}, feature_dim={features.bands}'
+    return f"In sherpa-onnx: OfflineRecognizer.from_nemo_ctc({arguments})"

@@ -15,8 +15,8 @@ from sayhear.data.config import SilenceTrim
 from sayhear.data.dataset import Dataset
 from sayhear.models.ctc import CtcModel
 from sayhear.nn.mel import MelConfig
+from sayhear.tasks.ctc.recipe import CtcRecipe
 from sayhear.tasks.ctc.screening import frames_needed
-from sayhear.tasks.recipe import Recipe
 from sayhear.text.normalize import TargetEncoder
 
 _SAMPLED_CLIPS, _MAX_CLIP_SECONDS = 200, 60
@@ -59,7 +59,7 @@ def _comparison(rate: SpeakingRate, model: CtcModel) -> str:
     )
 
 
-def fitted_to(rate: SpeakingRate, recipe: Recipe, model: CtcModel) -> tuple[Recipe, str] | None:
+def fitted_to(rate: SpeakingRate, recipe: CtcRecipe, model: CtcModel) -> tuple[CtcRecipe, str] | None:
     """The recipe with a higher frame rate and a note on it, if it allows that and `model` has too few frames."""
     if not recipe.fit_speaking_rate or recipe.init or recipe.model is None:
         return None

@@ -4,45 +4,22 @@ from __future__ import annotations
 
 import dataclasses
 from pathlib import Path
-from typing import Literal, Self
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, NonNegativeInt, model_validator
 from torch import Tensor
 
-from sayhear.base.schema import Config
 from sayhear.data.corpus import Clip
 from sayhear.decode.ctc import greedy_tokens
 from sayhear.models.ctc import CtcModel
 from sayhear.nn.device import sent
 from sayhear.nn.masking import MaskingConfig, SpecAugmentConfig, hide, spec_augment, step_rng, time_spans
-from sayhear.runtime.folder import save_model
+from sayhear.tasks.ctc.folder import save_model
+from sayhear.tasks.ctc.recipe import HeadOnlyConfig, LossConfig
 from sayhear.text.metrics import ErrorCounts, count_errors
 from sayhear.text.normalize import TargetEncoder
 from sayhear.text.tokenizers import Tokenizer
 from sayhear.training.task import Batch, Counts, Example, Loss, Position, Task, error_figures, worst_of
-
-
-class LossConfig(Config):
-    # What the loss is averaged over. "clip_token" divides each clip by its own tokens, then averages clips.
-    per: Literal["token", "clip", "clip_token", "batch"] = "token"
-
-
-class HeadOnlyConfig(Config):
-    """A first stage that trains the head alone, so that its untrained rows do not disturb a trained encoder."""
-
-    steps: NonNegativeInt | None = None
-    share: float | None = Field(None, ge=0, le=1)
-
-    @model_validator(mode="after")
-    def _one_length(self) -> Self:
-        if self.steps is not None and self.share is not None:
-            raise ValueError("the stage is given both in steps and as a share; set one of them to null")
-        return self
-
-    def length(self, total: int) -> int:
-        return self.steps or int((self.share or 0) * total)
 
 
 class CtcTask(Task[Batch]):

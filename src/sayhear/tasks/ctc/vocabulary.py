@@ -11,7 +11,7 @@ import torch
 from sayhear.base.console import some_of
 from sayhear.data.corpus import Corpus
 from sayhear.models.ctc import CtcModel
-from sayhear.tasks.recipe import Recipe
+from sayhear.tasks.ctc.recipe import CtcRecipe
 from sayhear.text.normalize import Normalizer, capital_of, is_in_capitals
 from sayhear.text.spelling import looks_turkic
 from sayhear.text.tokenizers import CharacterTokenizer, Tokenizer, build_tokenizer
@@ -26,7 +26,7 @@ def listed(symbols: Iterable[str], most: int = 40) -> str:
     return some_of(map(repr, symbols), most, " ")
 
 
-def _words(corpus: Corpus, recipe: Recipe, alphabet: frozenset[str] | None = None) -> Counter[str]:
+def _words(corpus: Corpus, recipe: CtcRecipe, alphabet: frozenset[str] | None = None) -> Counter[str]:
     """The words to fit a vocabulary to; none if the recipe fixes it."""
     if recipe.tokenizer.is_fixed:
         return Counter()
@@ -34,13 +34,13 @@ def _words(corpus: Corpus, recipe: Recipe, alphabet: frozenset[str] | None = Non
     return normalizer.word_counts(corpus.texts, corpus.languages)
 
 
-def new_tokenizer(recipe: Recipe, corpus: Corpus, *, characters: bool = False) -> tuple[Tokenizer, list[str]]:
+def new_tokenizer(recipe: CtcRecipe, corpus: Corpus, *, characters: bool = False) -> tuple[Tokenizer, list[str]]:
     """The recipe's tokenizer, or with `characters` one of that kind."""
     config = recipe.tokenizer.model_copy(update={"kind": "characters"}) if characters else recipe.tokenizer
     return build_tokenizer(config, _words(corpus, recipe))
 
 
-def _extended(old: Tokenizer, recipe: Recipe, corpus: Corpus) -> Tokenizer | None:
+def _extended(old: Tokenizer, recipe: CtcRecipe, corpus: Corpus) -> Tokenizer | None:
     """The old characters and, in their case, the transcripts' new ones. None if hardly a letter is shared."""
     capitals = recipe.text.case != "keep" and is_in_capitals(old.alphabet)
     # A letter that capitals would lose, as ß does in SS, becomes a symbol of its own.
@@ -58,7 +58,7 @@ def _extended(old: Tokenizer, recipe: Recipe, corpus: Corpus) -> Tokenizer | Non
     return CharacterTokenizer([*old.symbols, *sorted({(capitals and capital_of(c)) or c for c in unknown})])
 
 
-def tokenizer_after(old: Tokenizer, recipe: Recipe, corpus: Corpus) -> tuple[Tokenizer, list[str]]:
+def tokenizer_after(old: Tokenizer, recipe: CtcRecipe, corpus: Corpus) -> tuple[Tokenizer, list[str]]:
     """The recipe's own vocabulary if it fixes one; else the old one, kept, extended or replaced."""
     config = recipe.tokenizer
     if config.reuse == "keep":

@@ -12,10 +12,10 @@ from sayhear.models.nnet3.learner import Learner, Stage
 from sayhear.models.nnet3.network import INPUT, IVECTOR, OUTPUT
 from sayhear.runtime.folder import building
 from sayhear.tasks.hybrid.data import HybridData, InitialNormalisation
+from sayhear.tasks.hybrid.recipe import HybridRecipe
 from sayhear.tasks.hybrid.xconfig.layers import expand, read_configs, read_vars
 from sayhear.tasks.hybrid.xconfig.stages import build_stages
 from sayhear.tasks.loading import open_with_warnings, wrong_kind
-from sayhear.tasks.recipe import HybridRecipe
 
 
 def source_of(recipe: HybridRecipe) -> str:

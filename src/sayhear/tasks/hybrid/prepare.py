@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 from sayhear.base.errors import SayhearError
-from sayhear.commands.recipes import LoadedRecipe
+from sayhear.data.checks import CheckReport, report_on
 from sayhear.data.readers.kaldi import Table
 from sayhear.formats.kaldi.options import read_number
 from sayhear.models.hybrid import HybridConfig
@@ -31,10 +31,11 @@ from sayhear.tasks.hybrid.fingerprints import Fingerprints, Mask, name_hashes, r
 from sayhear.tasks.hybrid.input_transform import presoftmax_scale
 from sayhear.tasks.hybrid.kaldi.targets import Alignments, Egs, EgsInfo
 from sayhear.tasks.hybrid.network import initial_network, require_fit, source_of
-from sayhear.tasks.hybrid.recipe import ChunksConfig, HybridHoldOutConfig, batch_size
+from sayhear.tasks.hybrid.recipe import ChunksConfig, HybridHoldOutConfig, HybridRecipe, batch_size
 from sayhear.tasks.hybrid.task import HybridTask, LearningConfig
+from sayhear.tasks.prepare import Report
 from sayhear.tasks.prepared import Prepared
-from sayhear.tasks.recipe import HybridRecipe
+from sayhear.tasks.recipe import LoadedRecipe
 from sayhear.training.job import Job
 from sayhear.training.run_folder import MARKER
 
@@ -330,3 +331,15 @@ def prepare_hybrid(loaded: LoadedRecipe[HybridRecipe]) -> tuple[PreparedHybrid, 
         data.problems, list(dict.fromkeys(warnings)), utterance_fingerprints=fingerprints,
     )  # fmt: skip
     return prepared, data
+
+
+@dataclasses.dataclass(frozen=True)
+class HybridPreparation:
+    loaded: LoadedRecipe[HybridRecipe]
+
+    def prepare(self, report: Report) -> PreparedHybrid:
+        return prepare_hybrid(self.loaded)[0]
+
+    def check(self) -> CheckReport:
+        prepared, data = prepare_hybrid(self.loaded)
+        return report_on(data.corpus(), (), [note for note in prepared.warnings if ": left out " not in note])

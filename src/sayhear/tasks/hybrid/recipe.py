@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated, Any, Self
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
+from sayhear.base.errors import SayhearError
 from sayhear.base.schema import Config
+from sayhear.base.yaml_config import Tree
 from sayhear.data.listing import Listing
+from sayhear.tasks.hybrid.task import LearningConfig
+from sayhear.tasks.recipe import SOURCE_PATHS, BaseRecipe
 
 Frames = Annotated[int, Field(ge=0, le=10_000)]
 
@@ -97,3 +103,73 @@ class HybridHoldOutConfig(Config):
 class CleanupConfig(Config):
     enabled: bool = True  # remove each round's model once it is no longer needed,
     keep_every: NonNegativeInt = 100  # unless its number is a multiple of this
+
+
+_PATH_KEYS = ("alignments", "targets", "lang", "ivectors", "transforms", "egs", "feature_config")
+
+
+class HybridRecipe(BaseRecipe):
+    task: Literal["hybrid"]
+    data: FeaturesConfig
+    network: NetworkSource = NetworkSource()
+    chunks: ChunksConfig = ChunksConfig()
+    learning: LearningConfig = LearningConfig()
+    hold_out: HybridHoldOutConfig = HybridHoldOutConfig()
+    cleanup: CleanupConfig = CleanupConfig()
+
+    rival_keys = (
+        *BaseRecipe.rival_keys,
+        ("chunks", ("batch_labels", "batch_chunks")),
+        ("network", ("xconfig", "configs")),
+    )
+    free_to_change = BaseRecipe.free_to_change | {
+        "data": SOURCE_PATHS | dict.fromkeys((*_PATH_KEYS, "cache_megabytes"), True),
+        "network": {"xconfig", "configs"},
+        "cleanup": True,
+    }
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_valid(cls, tree: Any) -> Any:
+        if isinstance(tree, Mapping) and "valid" in tree:
+            raise ValueError("a hybrid validates on utterances held out of --data; leave --valid out")
+        return tree
+
+    @model_validator(mode="after")
+    def _all_apply(self) -> Self:
+        trainer = self.trainer
+        if not (self.init or self.network.configs or self.network.xconfig):
+            raise ValueError("nothing describes the network; add network.configs=FILE, or --init MODEL")
+        if not trainer.averaging or not trainer.combine:
+            raise ValueError("a hybrid needs trainer.averaging and trainer.combine; one job and one model will do")
+        if self.optimizer.name != "summed_sgd" or trainer.precision != "float32":
+            raise ValueError("a hybrid's layers are set up for summed_sgd in float32; choose those")
+        if trainer.compile:
+            raise ValueError("a hybrid's layers make their own gradients, and cannot be compiled; remove compile")
+        if trainer.monitor not in (None, "loss"):
+            raise ValueError(f"a hybrid has no {trainer.monitor} to monitor; remove trainer.monitor")
+        sized = {"averaging.steps": trainer.averaging.steps, "accumulate": trainer.accumulate > 1}
+        sized |= {
+            "epoch_batches": trainer.epoch_batches is not None,
+            "valid_batches": trainer.valid_batches is not None,
+        }
+        if given := [name for name, value in sized.items() if value]:
+            raise ValueError(f"a hybrid's batches follow from chunks and hold_out; remove trainer.{given[0]}")
+        return self
+
+    def with_listing_options(self, for_data: Tree, for_valid: Tree) -> Self:
+        raise SayhearError("--split, --columns and --encoding do not apply to a hybrid's Kaldi folders; remove them")
+
+    def identity_extras(self) -> dict[str, str]:
+        """Whether i-vectors and transforms are used matters, though not where they lie."""
+        used = [key for key in ("ivectors", "transforms") if getattr(self.data, key)]
+        return {"the features' companions": " ".join(used)}
+
+    @property
+    def start_name(self) -> str:
+        """Without `init`, the hash of the starting model covers only its layout."""
+        return super().start_name if self.init else "the network"
+
+    def shares_folder(self, folder: Path) -> bool:
+        """A run may go into the folder of a Kaldi experiment."""
+        return (folder / "configs").is_dir()

@@ -17,11 +17,11 @@ from sayhear.formats.kaldi.model import model_bytes, read_stored_network, write_
 from sayhear.tasks.hybrid.fingerprints import FINGERPRINTS, Fingerprints
 from sayhear.tasks.hybrid.kaldi.experiment import POSTERIORS, PROJECTION, REPORT, Experiment
 from sayhear.tasks.hybrid.prepare import HybridJob, PreparedHybrid
+from sayhear.tasks.hybrid.recipe import HybridRecipe
 from sayhear.tasks.hybrid.record import FEATURE_VALUES, Record
 from sayhear.tasks.hybrid.task import HybridTask
 from sayhear.tasks.hybrid.xconfig.stages import SCALE, TRANSFORM
 from sayhear.tasks.prepared import Prepared
-from sayhear.tasks.recipe import HybridRecipe
 from sayhear.training import run_folder
 from sayhear.training.checkpoints import State, last_checkpoints
 from sayhear.training.logs import METRICS

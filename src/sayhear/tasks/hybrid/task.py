@@ -21,7 +21,7 @@ from sayhear.models.nnet3.network import OUTPUT
 from sayhear.models.nnet3.trainable import BatchNorm, Learning, Updatable
 from sayhear.nn.device import sent
 from sayhear.nn.layers import Scheduled
-from sayhear.runtime.folder import save_hybrid
+from sayhear.runtime.folder import write_network
 from sayhear.tasks.hybrid.chunks import Chunks
 from sayhear.tasks.hybrid.input_transform import TransformEstimate
 from sayhear.training.task import Counts, Loss, Position, Task
@@ -189,4 +189,4 @@ class HybridTask(Task[Chunks]):
         return model.eval()
 
     def save(self, folder: Path) -> None:
-        save_hybrid(folder, self.frozen())
+        write_network(folder, self.frozen())

@@ -6,50 +6,24 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 import numpy.typing as npt
 import torch
 import torch.nn.functional as F
-from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor
 
-from sayhear.base.schema import Config
-from sayhear.models.wav2vec2 import PretrainedModel, Quantized, QuantizerConfig
+from sayhear.models.wav2vec2 import PretrainedModel, Quantized
 from sayhear.nn.device import sent
-from sayhear.nn.layers import Rate, dropout
+from sayhear.nn.layers import dropout
 from sayhear.nn.masking import MaskingConfig, Spans, hide, step_rng, time_spans
-from sayhear.runtime.folder import save_model
+from sayhear.runtime.folder import write_network
+from sayhear.tasks.ctc.recipe import ContrastiveConfig
 from sayhear.training.task import Batch, Counts, Loss, Position, Task
 
 Negatives = npt.NDArray[np.int64]
 
-_COOLING_SHARE = 0.7  # of the run, as in the published schedule
 _COLLAPSED_SHARE, _FRAMES_TO_JUDGE_BY = 0.02, 100
-
-
-class ContrastiveConfig(Config):
-    quantizer: QuantizerConfig | None = None  # None: that of `init`, or else the defaults
-    negatives: int = Field(100, gt=0, le=10000)
-    logit_temperature: PositiveFloat = 0.1
-    diversity_weight: NonNegativeFloat = 0.1
-    feature_weight: NonNegativeFloat = 10.0
-    quantizer_dropout: Rate = 0.0
-    gumbel_start: PositiveFloat = 2.0
-    gumbel_floor: PositiveFloat = 0.5
-    gumbel_decay: float | None = Field(None, gt=0, le=1)  # for each step; None: fitted to the run
-    max_seconds: float = Field(15.0, ge=1, le=600)  # longer recordings are cut into equal pieces
-
-    @model_validator(mode="after")
-    def _cools(self) -> Self:
-        if self.gumbel_floor > self.gumbel_start:
-            raise ValueError("gumbel_floor is above gumbel_start; swap them")
-        return self
-
-    def gumbel_temperature(self, position: Position) -> float:
-        fitted = math.pow(self.gumbel_floor / self.gumbel_start, 1 / (_COOLING_SHARE * position.total))
-        return max(self.gumbel_start * math.pow(self.gumbel_decay or fitted, position.step), self.gumbel_floor)
 
 
 @dataclass(frozen=True)
@@ -94,7 +68,7 @@ class ContrastiveTask(Task[Batch]):
         self._shape = (model.quantizer.config.groups, model.quantizer.config.codes)
 
     def loss(self, batch: Batch, position: Position) -> Loss:
-        temperature = self._config.gumbel_temperature(position)
+        temperature = self._config.gumbel_temperature(position.step, position.total)
         terms = self._drawn_terms(batch, temperature, step_rng())
         frames = len(terms.logits)
         tallies = {**self._tallies(terms), "gumbel_temperature": temperature * frames} if position.logged else {}
@@ -125,7 +99,7 @@ class ContrastiveTask(Task[Batch]):
         }
 
     def save(self, folder: Path) -> None:
-        save_model(folder, self.model, None)
+        write_network(folder, self.model)
 
     def _drawn_terms(self, batch: Batch, temperature: float, rng: np.random.Generator) -> Terms:
         frames = self.model.config.features.lengths(torch.from_numpy(batch.audio.lengths)).tolist()

@@ -5,16 +5,30 @@ from __future__ import annotations
 from pathlib import Path
 
 import numpy as np
+import torch
 
+from sayhear.audio import Samples
 from sayhear.models.glow_tts import _LONGEST_TOKEN_SECONDS, GlowConfig, GlowTts
 from sayhear.models.glow_tts.flow import FlowConfig
 from sayhear.models.glow_tts.onnx import encode_text, same_length
+from sayhear.models.hifigan import HifiGan
 from sayhear.models.voice import StoredVoice
 from sayhear.nn.onnx.graph import Graph, Value, WeightsFile, concat
 from sayhear.nn.onnx.layers import Part, relu
+from sayhear.nn.spectrogram import Spectrogram, SpectrogramConfig, from_scale
 from sayhear.runtime.exported_folder import WEIGHTS_FILE
+from sayhear.runtime.onnx_session import Session
+from sayhear.tasks.ctc.streaming.track import padded
+from sayhear.tasks.export_checks import (
+    INT8_TOLERANCE,
+    Check,
+    close,
+    relative_error,
+    spoken_clips,
+)
 from sayhear.tasks.tts.export_waveform import magnitudes_of, write_griffin_lim
-from sayhear.tasks.tts.exported import DECODER, ENCODER, SOUND, describe_voice
+from sayhear.tasks.tts.exported import DECODER, ENCODER, SOUND, ExportedVocoder, ExportedVoice, describe_voice
+from sayhear.tasks.tts.waveform import WaveformGenerator
 
 
 def _speaker(graph: Graph, model: GlowTts) -> Value | None:
@@ -88,3 +102,51 @@ def write_voice(folder: Path, voice: StoredVoice, int8: bool) -> None:
     graph.save(folder / DECODER)
     write_griffin_lim(folder / SOUND, weights, voice.model.config)
     describe_voice(folder, voice, int8)
+
+
+def _spoken_mels(config: SpectrogramConfig) -> list[torch.Tensor]:
+    clips = (padded([clip], torch.device("cpu")) for clip in spoken_clips(config.sample_rate)[1:])
+    return [Spectrogram(config).eval()(*clip)[0][0] for clip in clips]
+
+
+def _check_griffin_lim(folder: Path, config: GlowConfig) -> Check:
+    """Its phases are chaotic, so sounds are compared by how well they have the magnitudes that were asked for."""
+    analysis, mel = Spectrogram(config.audio).eval().mel, _spoken_mels(config.audio)[0]
+    asked = from_scale(mel, config.audio)
+
+    def error(samples: Samples) -> float:
+        magnitudes = analysis(*padded([samples], mel.device))[0][0, : len(mel)].float() ** (1 / config.speech.power)
+        return float((magnitudes / magnitudes.norm() - asked / asked.norm()).norm())
+
+    original = error(WaveformGenerator(config, None)(mel, torch.Generator().manual_seed(0)).numpy())
+    exported = error(Session(folder / SOUND)(magnitudes=asked.numpy())[0])
+    return Check("Griffin-Lim", f"the original's spectral error is {original:.2g}, and its", exported, original + 0.1)
+
+
+@torch.inference_mode()
+def check_voice(folder: Path, voice: StoredVoice, int8: bool) -> list[Check]:
+    exported, table, draws = ExportedVoice(folder), voice.model.speakers, torch.Generator().manual_seed(0)
+    said: dict[object, list[tuple[torch.Tensor, torch.Tensor]]] = {exported: [], voice.model: []}
+    for index, (tokens, temperature, speed) in enumerate(((1, 0.0, 1.0), (17, 0.3, 1.5), (60, 0.3, 0.8))):
+        ids, speaker = torch.randint(len(voice.reading.symbols), (tokens,), generator=draws), None
+        if table is not None:
+            speaker = table[index % len(table)][None] if len(table) else torch.randn(1, table.shape[1], generator=draws)
+        for model in (exported, voice.model):
+            said[model].append(model.synthesize(ids, speaker, temperature, speed, torch.Generator().manual_seed(index)))
+    (mels, durations), (own_mels, own_durations) = (
+        [[tensor.numpy() for tensor in column] for column in zip(*own, strict=True)] for own in said.values()
+    )
+    what = "mels of 3 texts at several speeds"
+    return [
+        Check(what, "error as a share of their deviation", relative_error(mels, own_mels), INT8_TOLERANCE)
+        if int8
+        else close(what, mels, own_mels),
+        close("their tokens' durations", durations, own_durations),
+        _check_griffin_lim(folder, voice.model.config),
+    ]
+
+
+def check_vocoder(folder: Path, vocoder: HifiGan) -> list[Check]:
+    mels = _spoken_mels(vocoder.config.audio)
+    found, wanted = ([own.sound(mel).numpy() for mel in mels] for own in (ExportedVocoder(folder), vocoder))
+    return [close(f"samples for {len(mels)} mels", found, wanted)]

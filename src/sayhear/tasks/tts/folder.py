@@ -1,4 +1,4 @@
-"""The model folder of a voice or a vocoder: `model.json`, which holds all but the weights, and `model.safetensors`."""
+"""The model folder of a voice: `model.json`, which holds all but the weights, and `model.safetensors`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Literal
 
 from sayhear.models.glow_tts import GlowConfig, GlowTts
-from sayhear.models.hifigan import HifiGan, HifiGanConfig
 from sayhear.models.voice import StoredVoice
 from sayhear.runtime.folder import (
     DESCRIPTION,
@@ -14,7 +13,6 @@ from sayhear.runtime.folder import (
     building,
     fill_from_folder,
     read_description,
-    read_folder,
     write_folder,
 )
 from sayhear.text.frontend import ReadingConfig
@@ -25,11 +23,6 @@ class _Voice(Description):
     model: GlowConfig
     text: ReadingConfig
     speakers: tuple[str, ...]
-
-
-class _Vocoder(Description):
-    task: Literal["vocoder"] = "vocoder"
-    model: HifiGanConfig
 
 
 def blank_voice(
@@ -49,11 +42,3 @@ def load_voice(folder: Path) -> StoredVoice:
     voice = blank_voice(description.model, description.text, description.speakers, folder / DESCRIPTION)
     fill_from_folder(voice.model, folder)
     return voice
-
-
-def save_vocoder(folder: Path, vocoder: HifiGan) -> None:
-    write_folder(folder, _Vocoder.of(model=vocoder.config), vocoder)
-
-
-def load_vocoder(folder: Path) -> HifiGan:
-    return read_folder(folder, _Vocoder, lambda description: HifiGan(description.model))

@@ -5,14 +5,14 @@ from __future__ import annotations
 import torch
 
 from sayhear.base.errors import SayhearError
-from sayhear.commands.recipes import LoadedRecipe, with_model_changes
 from sayhear.data.corpus import Corpus
 from sayhear.formats.coqui.checkpoint import ClipVectors, plain_name
 from sayhear.models.glow_tts import GlowConfig
 from sayhear.models.voice import StoredVoice
 from sayhear.nn.weights import misfits
-from sayhear.tasks.recipe import VoiceRecipe, differences
+from sayhear.tasks.recipe import LoadedRecipe, differences, with_model_changes
 from sayhear.tasks.tts.folder import blank_voice
+from sayhear.tasks.tts.recipe import VoiceRecipe
 from sayhear.tasks.tts.task import UNNAMED
 from sayhear.text.frontend import ReadingConfig, describe
 

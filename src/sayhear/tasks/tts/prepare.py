@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import unicodedata
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -12,15 +11,17 @@ import torch
 
 from sayhear.base.console import some_of
 from sayhear.base.errors import SayhearError
-from sayhear.commands.recipes import LoadedRecipe
 from sayhear.data.corpus import Clip, Problem
 from sayhear.data.dataset import Dataset
 from sayhear.formats.coqui.checkpoint import ClipVectors
-from sayhear.tasks.ctc.recognizer import Recognizer
-from sayhear.tasks.loading import open_model, open_voice
-from sayhear.tasks.recipe import VoiceRecipe
+from sayhear.models.voice import StoredVoice
+from sayhear.tasks.family import VOICE
+from sayhear.tasks.loading import load_judge, open_as
+from sayhear.tasks.prepare import ClipPreparation, Report
+from sayhear.tasks.recipe import LoadedRecipe
 from sayhear.tasks.tts.initial_model import initial_voice
 from sayhear.tasks.tts.reading import reading_for
+from sayhear.tasks.tts.recipe import VoiceRecipe
 from sayhear.tasks.tts.task import TtsTask, does_not_fit
 from sayhear.text.frontend import TextFrontend, Tokens, Units, describe
 from sayhear.text.metrics import unify_spelling
@@ -133,29 +134,54 @@ def _choose_sentences(loaded: Loaded, task: TtsTask, dataset: Dataset) -> list[s
     return warnings
 
 
-def voice_task(loaded: Loaded, dataset: Dataset) -> tuple[TtsTask, Dataset, list[str]]:
-    recipe, corpus = loaded.recipe, dataset.corpus
-    corpus.require_text()
-    old = None if recipe.init is None else open_voice(recipe.init)
-    vectors = ClipVectors([Path(file) for file in recipe.speakers.vectors]) if recipe.speakers.vectors else None
-    reading, readings, warnings = reading_for(loaded, corpus, old.reading if old else None)
-    voice, notes = initial_voice(loaded, corpus, old, reading, vectors)
-    # A trained voice aligns better than any guide.
-    flow = recipe.flow.model_copy(update={"guide": 0.0}) if old else recipe.flow
-    task = TtsTask(voice, flow, recipe.samples, readings, vectors.of if vectors else None)
-    dataset, found = screen_for_voice(loaded, task, dataset, training=True)
-    warnings += notes + found
-    if not old and not flow.guide and corpus.seconds.sum() < _ENOUGH_SECONDS_UNGUIDED:
-        warnings.append(f"on so small a corpus a new voice may never learn to align; {loaded.prefix}flow.guide=3 helps")
-    return task, dataset, warnings
+class VoicePreparation(ClipPreparation[VoiceRecipe, TtsTask]):
+    def build_task(self, dataset: Dataset) -> tuple[TtsTask, Dataset]:
+        loaded, recipe, corpus = self.loaded, self.recipe, dataset.corpus
+        corpus.require_text()
+        old = None if recipe.init is None else open_as(StoredVoice, recipe.init, VOICE)
+        vectors = ClipVectors([Path(file) for file in recipe.speakers.vectors]) if recipe.speakers.vectors else None
+        reading, readings, reading_notes = reading_for(loaded, corpus, old.reading if old else None)
+        voice, model_notes = initial_voice(loaded, corpus, old, reading, vectors)
+        # A trained voice aligns better than any guide.
+        flow = recipe.flow.model_copy(update={"guide": 0.0}) if old else recipe.flow
+        task = TtsTask(voice, flow, recipe.samples, readings, vectors.of if vectors else None)
+        dataset, clip_notes = screen_for_voice(loaded, task, dataset, training=True)
+        self.warnings += reading_notes + model_notes + clip_notes
+        if not old and not flow.guide and corpus.seconds.sum() < _ENOUGH_SECONDS_UNGUIDED:
+            self.warnings.append(
+                f"on so small a corpus a new voice may never learn to align; {loaded.prefix}flow.guide=3 helps"
+            )
+        self.warn_of_little_data(dataset, "for a clear voice")
+        return task, dataset
 
+    def screen_scored(self, task: TtsTask, dataset: Dataset) -> Dataset:
+        dataset, notes = screen_for_voice(self.loaded, task, dataset, training=False)
+        self.warnings += notes
+        if not len(dataset):
+            raise SayhearError(f"{dataset.corpus.name}: no clip is left to score. {dataset.corpus.problems[-1]}")
+        return dataset
 
-def equip(loaded: Loaded, task: TtsTask, job: ClipJob, report: Callable[[Problem], None]) -> list[str]:
-    """Give a voice its test sentences, its judge and clips for its guide; return warnings on them."""
-    task.report, task.first_batches = report, lambda: job.train.sample(_SECONDS_TO_FIT_A_GUIDE)
-    if (judge := loaded.recipe.judge) is not None:
-        if job.valid is None and not loaded.recipe.test.sources:
-            raise SayhearError("judge: listens to the validation texts, but there are none; add --valid DATA")
-        model, tokenizer = open_model(judge)
-        task.judge = Recognizer(model.to(task.model.device), tokenizer)
-    return _choose_sentences(loaded, task, (job.valid or job.train).dataset)
+    def vocabulary(self, task: TtsTask) -> tuple[list[str], str]:
+        reading, speakers = task.voice.reading, task.voice.speakers
+        about = f"{len(reading.symbols)} symbols ({' '.join(filter(None, (reading.language, reading.units)))})"
+        if len(speakers) > 1:
+            about += f", {len(speakers)} speakers"
+        return list(reading.symbols), about
+
+    def start_identity(self, task: TtsTask) -> bytes:
+        """A lexicon and d-vectors are compared by their content, and not by their paths."""
+        voice = task.voice
+        identity = ascii((voice.reading.model_dump(exclude={"espeak_version"}), voice.speakers)).encode()
+        if task.clip_vector and task.model.speakers is not None:
+            identity += task.model.speakers.cpu().numpy().tobytes()
+        return identity
+
+    def finish(self, task: TtsTask, job: ClipJob, report: Report) -> None:
+        """Give the voice its test sentences, its judge, and clips to fit its guide to."""
+        task.report = report
+        task.first_batches = lambda: job.train.sample(_SECONDS_TO_FIT_A_GUIDE)
+        if self.recipe.judge is not None:
+            if job.valid is None and not self.recipe.test.sources:
+                raise SayhearError("judge: listens to the validation texts, but there are none; add --valid DATA")
+            task.judge = load_judge(self.recipe.judge, task.model.device)
+        self.warnings += _choose_sentences(self.loaded, task, (job.valid or job.train).dataset)

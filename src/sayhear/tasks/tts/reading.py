@@ -11,9 +11,9 @@ from pydantic import ValidationError
 from sayhear.base import console
 from sayhear.base.errors import SayhearError, error_list, suggest
 from sayhear.base.schema import explain
-from sayhear.commands.recipes import LoadedRecipe
 from sayhear.data.corpus import Corpus
-from sayhear.tasks.recipe import VoiceRecipe, VoiceTextConfig, differences
+from sayhear.tasks.recipe import LoadedRecipe, differences
+from sayhear.tasks.tts.recipe import VoiceRecipe, VoiceTextConfig
 from sayhear.text.espeak import base_language, espeak, espeak_language, guess_language
 from sayhear.text.frontend import ReadingConfig, TextFrontend, describe, read_lexicon
 from sayhear.text.tags import without_tags

@@ -8,20 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
-from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from sayhear.base import console
 from sayhear.base.errors import SayhearError
-from sayhear.base.schema import Config
 from sayhear.models.voice import StoredVoice
+from sayhear.tasks.tts.recipe import SamplesConfig
 from sayhear.tasks.tts.voice import Voice
-
-
-class SamplesConfig(Config):
-    sentences: tuple[str, ...] | None = None  # None: a few of the validation texts
-    after_epochs: NonNegativeFloat = 0.0
-    keep: PositiveInt | None = 20  # sets of samples, the latest ones; None: all
 
 
 def draw_alignment(path: Path, mel: npt.NDArray[np.float32], durations: list[int], frame_seconds: float) -> None:

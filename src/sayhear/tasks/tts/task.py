@@ -10,12 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from sayhear.base.errors import SayhearError
-from sayhear.base.schema import Config
 from sayhear.data.corpus import Clip, Problem
 from sayhear.models.glow_tts import GlowTts, Likelihood
 from sayhear.models.voice import StoredVoice
@@ -23,7 +21,8 @@ from sayhear.nn.device import sent
 from sayhear.tasks.ctc.recognizer import Recognizer
 from sayhear.tasks.tts.flat_start import FlatStart, Utterances
 from sayhear.tasks.tts.folder import save_voice
-from sayhear.tasks.tts.samples import Samples, SamplesConfig
+from sayhear.tasks.tts.recipe import FlowTrainingConfig, SamplesConfig
+from sayhear.tasks.tts.samples import Samples
 from sayhear.tasks.tts.voice import Voice
 from sayhear.text.frontend import TextFrontend, Tokens
 from sayhear.text.metrics import ErrorCounts, count_errors
@@ -32,13 +31,6 @@ from sayhear.training.task import AddUp, Batch, Counts, Loss, Position, Task, er
 
 UNNAMED = "unnamed"  # the speaker of clips that name none
 _END_TOKENS, _TOKENS_TO_JUDGE_BY = 2, 10
-
-
-class FlowTrainingConfig(Config):
-    initialize: bool = True  # fit a new flow's scales to the first batch
-    # The weight with which a `FlatStart` steers a new voice's alignments. It fades out over a share of the run.
-    guide: NonNegativeFloat = 0.0
-    guide_share: float = Field(0.1, gt=0, le=1)
 
 
 @dataclass(frozen=True)

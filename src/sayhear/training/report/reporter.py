@@ -8,8 +8,8 @@ from pathlib import Path
 from sayhear.audio import AudioError
 from sayhear.base import console
 from sayhear.base.errors import SayhearError
+from sayhear.base.schema import read_versioned
 from sayhear.data.corpus import Clip
-from sayhear.runtime.folder import read_versioned
 from sayhear.training.checkpoints import State
 from sayhear.training.feed import ValidFeed
 from sayhear.training.job import AnyJob

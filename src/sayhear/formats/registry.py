@@ -1,0 +1,237 @@
+"""The tables of other tools' formats: models to read, configs to read as recipes, and formats to export to.
+
+Formats are recognised by content. Each reader imports its package on use, and returns None for what is not its own.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sayhear.base import yaml_config
+from sayhear.base.errors import SayhearError
+from sayhear.base.yaml_config import Tree
+from sayhear.data.readers.archives import is_tar
+from sayhear.runtime.folder import DESCRIPTION, StoredModel
+
+if TYPE_CHECKING:
+    from sayhear.formats.keys import Findings
+
+ModelAndWarnings = tuple[StoredModel, list[str]]
+
+WHAT_IS_A_MODEL = "give a model or run folder, a .nemo, Kaldi, fairseq or Coqui file, or a Hugging Face folder or name"
+_CONFIG = "config.json"  # of a Coqui or Hugging Face folder
+_GZIP = b"\x1f\x8b"
+_NEMO_TARS_KEY = "model.train_ds.tarred_audio_filepaths"
+
+
+class _Candidate:
+    """A file or folder that may be a model. Its content is read once, however many formats look at it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @functools.cached_property
+    def head(self) -> bytes:
+        if self.path.is_dir():
+            return b""
+        with self.path.open("rb") as file:
+            return file.read(512)
+
+    @functools.cached_property
+    def checkpoint(self) -> tuple[Any] | None:
+        """What `torch.save` wrote, in a tuple; None for any other file."""
+        from sayhear.formats.pickles import is_torch_file, read_checkpoint
+
+        return (read_checkpoint(self.path),) if is_torch_file(self.head) else None
+
+    def holds(self, name: str) -> bool:
+        return (self.path / name).is_file()
+
+
+def _read_kaldi(candidate: _Candidate) -> ModelAndWarnings | None:
+    from sayhear.formats.kaldi.model import FINAL_MODELS, is_kaldi_model, load_kaldi
+
+    for name in FINAL_MODELS:
+        if candidate.holds(name):
+            return load_kaldi(candidate.path / name)
+    return load_kaldi(candidate.path) if is_kaldi_model(candidate.head) else None
+
+
+def _read_coqui_folder(candidate: _Candidate) -> ModelAndWarnings | None:
+    if not candidate.holds(_CONFIG):
+        return None
+    from sayhear.formats.coqui.checkpoint import is_coqui_folder, load_coqui_folder
+
+    return load_coqui_folder(candidate.path) if is_coqui_folder(candidate.path) else None
+
+
+def _read_huggingface(candidate: _Candidate) -> ModelAndWarnings | None:
+    if not candidate.holds(_CONFIG):
+        return None
+    from sayhear.formats.huggingface import load_huggingface
+
+    return load_huggingface(candidate.path)
+
+
+def _read_nemo(candidate: _Candidate) -> ModelAndWarnings | None:
+    from sayhear.formats.nemo.checkpoint import load_nemo
+    from sayhear.formats.nemo.save import FILE_NAME
+    from sayhear.models.ctc import StoredCtc
+
+    if candidate.holds(FILE_NAME):
+        return read_foreign_model(candidate.path / FILE_NAME)
+    if not (candidate.head.startswith(_GZIP) or is_tar(candidate.head)):
+        return None
+    model, tokenizer, warnings = load_nemo(candidate.path)
+    return StoredCtc(model, tokenizer), warnings
+
+
+def _read_coqui_checkpoint(candidate: _Candidate) -> ModelAndWarnings | None:
+    from sayhear.formats.coqui.checkpoint import is_coqui_checkpoint, load_coqui
+
+    if candidate.checkpoint and is_coqui_checkpoint(*candidate.checkpoint):
+        return load_coqui(candidate.path, *candidate.checkpoint)
+    return None
+
+
+def _read_fairseq(candidate: _Candidate) -> ModelAndWarnings | None:
+    from sayhear.formats.fairseq import load_fairseq
+    from sayhear.nn.weights import read_tensors
+
+    if candidate.checkpoint:
+        return load_fairseq(candidate.path, *candidate.checkpoint)
+    is_safetensors = candidate.head[5:10] == bytes(3) + b'{"'  # a length in eight bytes, then JSON
+    return load_fairseq(candidate.path, read_tensors(candidate.path)[0]) if is_safetensors else None
+
+
+# In order: Hugging Face takes any config.json that is not Coqui's, and fairseq any checkpoint that is not.
+MODEL_READERS = (_read_kaldi, _read_coqui_folder, _read_huggingface, _read_nemo, _read_coqui_checkpoint, _read_fairseq)
+
+
+def stands_for_folder(file: Path) -> bool:
+    """Whether this is the weights file of a foreign model folder."""
+    if not file.with_name(_CONFIG).is_file():
+        return False
+    from sayhear.formats.huggingface import weights_file
+
+    return file == weights_file(file.parent)
+
+
+def read_foreign_model(path: Path) -> ModelAndWarnings:
+    """Read a file or a folder that exists and is not sayhear's."""
+    foreign_graph = SayhearError(
+        f"{path}: has ONNX graphs but no {DESCRIPTION}, as one for sherpa-onnx has; "
+        "give a whole folder from `export --to onnx`"
+    )
+    if path.is_file() and path.suffix == ".onnx":
+        raise foreign_graph
+    candidate = _Candidate(path)
+    for read in MODEL_READERS:
+        if found := read(candidate):
+            return found
+    if path.is_file():
+        raise SayhearError(f"{path}: is damaged or no model; {WHAT_IS_A_MODEL}")
+    if any(path.glob("*.onnx")):
+        raise foreign_graph
+    raise SayhearError(f"{path}: holds no {DESCRIPTION} or {_CONFIG}; {WHAT_IS_A_MODEL}")
+
+
+def download_model(name: str) -> ModelAndWarnings | None:
+    """Fetch and read the model of a hub. None if this is not the name of one."""
+    from sayhear.formats.huggingface import download, is_hub_name, load_huggingface
+
+    return load_huggingface(download(name)) if is_hub_name(name) else None
+
+
+@dataclass(frozen=True)
+class ForeignConfig:
+    """Another tool's training config, and what the command line adds to it."""
+
+    tree: Tree  # with the overrides applied
+    text: str
+    path: Path
+    given: Collection[str]  # which of "data", "valid", "init", "out" and "length" the command sets
+    overridden: list[str]  # the keys of the overrides
+    out: str | None  # these three come from the command, or else from the config's `sayhear` section
+    device: str | None
+    replicas: int | None
+    saved_replicas: Callable[[Path], int | None]  # of the run in a folder, if it has a checkpoint
+
+
+@dataclass(frozen=True)
+class RecipeFormat:
+    recognises: Callable[[Tree], bool]
+    to_recipe: Callable[[ForeignConfig, Findings], Tree]
+    has_references: bool  # ${...}, as in Hydra
+
+
+def _is_coqui_config(tree: Tree) -> bool:
+    from sayhear.formats.coqui.checkpoint import is_coqui_config
+
+    return is_coqui_config(tree)
+
+
+def _coqui_recipe(config: ForeignConfig, findings: Findings) -> Tree:
+    from sayhear.formats.coqui.config import read_config
+
+    return read_config(config.tree, config.path, config.given, config.overridden, findings)
+
+
+def _is_nemo_config(tree: Tree) -> bool:
+    from sayhear.formats.nemo.config import is_nemo_config
+
+    return is_nemo_config(tree)
+
+
+def _nemo_recipe(config: ForeignConfig, findings: Findings) -> Tree:
+    from sayhear.formats.nemo.config import read_config
+    from sayhear.formats.nemo.exp_manager import Command
+
+    command = Command(config.out, config.device, config.replicas, config.saved_replicas)
+    recipe = read_config(config.tree, config.text, config.path.stem, config.given, command, findings)
+    # Tars in the file belong to its manifest, but tars on the command line go with --data.
+    if "data" in config.given and _NEMO_TARS_KEY in config.overridden and _NEMO_TARS_KEY in findings.ignored:
+        for key in (_NEMO_TARS_KEY, "model.train_ds.is_tarred"):
+            findings.ignored.pop(key, None)
+        recipe["tars"] = config.tree["model"]["train_ds"]["tarred_audio_filepaths"]
+    return recipe
+
+
+RECIPE_FORMATS = (
+    RecipeFormat(_is_coqui_config, _coqui_recipe, has_references=False),
+    RecipeFormat(_is_nemo_config, _nemo_recipe, has_references=True),
+)
+
+
+def parse_config(text: str, source: str) -> Tree:
+    """Parse a config as YAML, or as Coqui's JSON, which may have comments."""
+    if re.search(r'"model"\s*:\s*"', text):
+        from sayhear.formats.coqui.model import looks_like_json, parse_json
+
+        if looks_like_json(text):
+            tree: Tree = parse_json(text, source)
+            return tree
+    return yaml_config.parse(text, source)
+
+
+@dataclass(frozen=True)
+class ExportFormat:
+    """A value of `export --to`. The families that support it have the exporters."""
+
+    holds: str  # what a model must be, for the message to one that is not
+    is_onnx: bool = False  # it needs the ONNX libraries, and may be quantised
+    reopens: bool = True  # sayhear reads it again, so the record of the training clips goes with it
+
+
+EXPORT_FORMATS = {
+    "onnx": ExportFormat("a recogniser", is_onnx=True),
+    "sherpa-onnx": ExportFormat("a recogniser", is_onnx=True, reopens=False),
+    "nemo": ExportFormat("a recogniser"),
+    "huggingface": ExportFormat("a recogniser"),
+    "kaldi": ExportFormat("a Kaldi model"),
+}

@@ -1,0 +1,135 @@
+"""The recipe of a CTC recogniser. Pre-training its encoder uses the same recipe, with `task: contrastive`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
+
+from sayhear.base.schema import Config
+from sayhear.base.yaml_config import Tree
+from sayhear.models.ctc import CtcConfig
+from sayhear.models.wav2vec2 import QuantizerConfig
+from sayhear.nn.layers import Rate
+from sayhear.nn.masking import MaskingConfig, SpecAugmentConfig
+from sayhear.tasks.recipe import ClipRecipe, HoldOutSeconds
+from sayhear.text.normalize import TextConfig
+from sayhear.text.tokenizers import TokenizerConfig
+
+# The sections that one task alone reads.
+_TASK_SECTIONS = {"ctc": ("tokenizer", "text", "spec_augment", "loss", "head_only"), "contrastive": ("contrastive",)}
+_COOLING_SHARE = 0.7  # of the run, as in the published schedule
+
+
+class LossConfig(Config):
+    # What the loss is averaged over. "clip_token" divides each clip by its own tokens, then averages clips.
+    per: Literal["token", "clip", "clip_token", "batch"] = "token"
+
+
+class HeadOnlyConfig(Config):
+    """A first stage that trains the head alone, so that its untrained rows do not disturb a trained encoder."""
+
+    steps: NonNegativeInt | None = None
+    share: float | None = Field(None, ge=0, le=1)
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        if self.steps is not None and self.share is not None:
+            raise ValueError("the stage is given both in steps and as a share; set one of them to null")
+        return self
+
+    def length(self, total: int) -> int:
+        return self.steps or int((self.share or 0) * total)
+
+
+class ContrastiveConfig(Config):
+    quantizer: QuantizerConfig | None = None  # None: that of `init`, or else the defaults
+    negatives: int = Field(100, gt=0, le=10000)
+    logit_temperature: PositiveFloat = 0.1
+    diversity_weight: NonNegativeFloat = 0.1
+    feature_weight: NonNegativeFloat = 10.0
+    quantizer_dropout: Rate = 0.0
+    gumbel_start: PositiveFloat = 2.0
+    gumbel_floor: PositiveFloat = 0.5
+    gumbel_decay: float | None = Field(None, gt=0, le=1)  # for each step; None: fitted to the run
+    max_seconds: float = Field(15.0, ge=1, le=600)  # longer recordings are cut into equal pieces
+
+    @model_validator(mode="after")
+    def _cools(self) -> Self:
+        if self.gumbel_floor > self.gumbel_start:
+            raise ValueError("gumbel_floor is above gumbel_start; swap them")
+        return self
+
+    def gumbel_temperature(self, step: int, total_steps: int) -> float:
+        fitted = math.pow(self.gumbel_floor / self.gumbel_start, 1 / (_COOLING_SHARE * total_steps))
+        return max(self.gumbel_start * math.pow(self.gumbel_decay or fitted, step), self.gumbel_floor)
+
+
+class CtcRecipe(ClipRecipe):
+    """For a recogniser, or for pre-training one."""
+
+    task: Literal["ctc", "contrastive"] = "ctc"
+    model: CtcConfig | None = None  # None: that of `init`
+    tokenizer: TokenizerConfig = TokenizerConfig()
+    text: TextConfig = TextConfig()
+    spec_augment: SpecAugmentConfig = SpecAugmentConfig()
+    masking: MaskingConfig = MaskingConfig()
+    loss: LossConfig = LossConfig()
+    head_only: HeadOnlyConfig = HeadOnlyConfig()
+    contrastive: ContrastiveConfig = ContrastiveConfig()
+    hold_out: HoldOutSeconds = HoldOutSeconds()
+    fit_speaking_rate: bool = False  # raise the frame rate of a new model if the corpus is spoken too fast for it
+
+    rival_keys = (*ClipRecipe.rival_keys, ("head_only", ("steps", "share")))
+    free_to_change = ClipRecipe.free_to_change | {"tokenizer": {"path"}}
+
+    @model_validator(mode="after")
+    def _all_apply(self) -> Self:
+        foreign = [name for task, names in _TASK_SECTIONS.items() if task != self.task for name in names]
+        if given := [name for name in foreign if getattr(self, name) != CtcRecipe.model_fields[name].default]:
+            raise ValueError(f"the task '{self.task}' takes no {' or '.join(given)}; remove it")
+        if self.model and not self.init and self.tokenizer.reuse != "auto":
+            raise ValueError("tokenizer.reuse is about a trained model's vocabulary; add --init MODEL")
+        if self.task == "contrastive" and not self.masking.time_prob:
+            raise ValueError("pre-training learns from masked frames; set masking.time_prob, such as 0.65")
+        if self.task == "contrastive" and self.trainer.monitor in ("wer", "cer"):
+            raise ValueError(f"pre-training has no {self.trainer.monitor} to monitor; set trainer.monitor to loss")
+        if str(self.trainer.monitor).endswith("_loss"):
+            raise ValueError(f"only a voice has a {self.trainer.monitor} to monitor; set trainer.monitor to loss")
+        return self
+
+    @classmethod
+    def clear_rivals(cls, base: Tree, changes: Tree) -> Tree:
+        base = super().clear_rivals(base, changes)
+        if base.get("fit_speaking_rate") and _sets_frame_rate(changes):
+            return base | {"fit_speaking_rate": False}
+        return base
+
+    @classmethod
+    def preset_for_init(cls, preset: Tree) -> Tree:
+        """A pre-training preset's model is only for starting from nothing."""
+        return preset | {"model": None} if preset.get("task") == "contrastive" else preset
+
+    def length_warning(self, total_steps: int) -> str | None:
+        if (self.head_only.steps or 0) >= total_steps:
+            return "head_only.steps covers the whole run, so only the head is trained; lower it or train for longer"
+        return None
+
+    def with_earlier_rules(self) -> Self | None:
+        earlier = super().with_earlier_rules()
+        return None if earlier is None else earlier.model_copy(update={"fit_speaking_rate": False})
+
+    def began_with_earlier_rules(self, identity: Mapping[str, Any]) -> bool:
+        return super().began_with_earlier_rules(identity) and not identity.get("fit_speaking_rate")
+
+
+def _sets_frame_rate(changes: Tree) -> bool:
+    """Whether `changes` decide what `fit_speaking_rate` would."""
+    match changes:
+        case {"model": {"features": {"hop_samples": _}} | {"encoder": {"stride": _}}}:
+            return True
+        case {"data": {"trim_silence": False}}:
+            return True
+    return False

@@ -1,0 +1,94 @@
+"""The hybrid family: Kaldi's nnet3 acoustic models, which find words with a decoding graph."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import torch
+
+from sayhear.base.arguments import PathLike
+from sayhear.base.errors import SayhearError
+from sayhear.formats.kaldi.model import save_kaldi
+from sayhear.models.hybrid import HybridConfig, HybridModel
+from sayhear.runtime.folder import read_network, write_network
+from sayhear.tasks.family import RECOGNIZER, Export, Exporter, Family, LoadOptions
+from sayhear.tasks.hybrid.decoding import portable, recognizer_for
+from sayhear.tasks.hybrid.exported import ExportedHybrid
+from sayhear.tasks.hybrid.fingerprints import FINGERPRINTS, run_of
+from sayhear.tasks.hybrid.recipe import HybridRecipe
+from sayhear.tasks.hybrid.recognizer import DecodingConfig, HybridRecognizer
+
+if TYPE_CHECKING:
+    from sayhear.tasks.prepare import Preparation
+    from sayhear.tasks.recipe import LoadedRecipe
+
+
+class HybridFamily(Family[HybridModel, ExportedHybrid]):
+    kind = "a Kaldi model"
+    usage = "use it with `sayhear transcribe --graph` or `sayhear evaluate --graph`"
+    recipe = HybridRecipe
+    load_options = ("graph",)
+    decoding_keys = DecodingConfig.model_fields
+
+    def wrong_kind(self, source: object, wanted: str) -> SayhearError:
+        return super().wrong_kind(source, wanted.replace(RECOGNIZER, "a CTC recogniser"))
+
+    def preparation(self, loaded: LoadedRecipe[HybridRecipe]) -> Preparation:
+        from sayhear.tasks.hybrid.prepare import HybridPreparation
+
+        return HybridPreparation(loaded)
+
+    def read(self, folder: Path) -> HybridModel:
+        return read_network(folder, HybridConfig, HybridModel)
+
+    def write(self, folder: Path, model: HybridModel) -> None:
+        write_network(folder, model)
+
+    def read_exported(self, folder: Path) -> ExportedHybrid:
+        return ExportedHybrid(folder)
+
+    def portable(self, model: HybridModel, source: PathLike) -> HybridModel:
+        return portable(model, source)
+
+    def copy_history(self, source: PathLike, folder: Path) -> None:
+        super().copy_history(source, folder)
+        fingerprints = run_of(Path(source)) / FINGERPRINTS
+        if fingerprints.is_file():
+            shutil.copyfile(fingerprints, folder / FINGERPRINTS)
+
+    def load(
+        self, source: PathLike, model: HybridModel, device: torch.device, options: LoadOptions
+    ) -> HybridRecognizer:
+        return recognizer_for(model.to(device), source, options.graph, options.decoding or {})
+
+    def exporters(self) -> Mapping[str, Exporter[HybridModel]]:
+        return {"onnx": _to_onnx, "kaldi": _to_kaldi}
+
+
+def _to_kaldi(model: HybridModel, export: Export) -> None:
+    save_kaldi(export.folder, model)
+
+
+def _to_onnx(model: HybridModel, export: Export) -> None:
+    from sayhear.models.nnet3.onnx import write_hybrid
+    from sayhear.tasks.export_checks import alike_scores
+
+    write_hybrid(export.folder, model.eval(), export.int8)
+    exported = ExportedHybrid(export.folder)
+    noise = torch.Generator().manual_seed(0)
+    ivector_width = model.network.ivector_width
+    found, wanted = [], []
+    with torch.inference_mode():
+        for frames, chunk, extra_context in ((1, None, (0, 0)), (83, None, (0, 0)), (50, 12, (4, 2))):
+            inputs = torch.randn(frames, model.network.inputs, generator=noise)
+            ivectors = torch.randn(frames, ivector_width, generator=noise) if ivector_width else None
+            found.append(exported(inputs, chunk, extra_context, ivectors).numpy())
+            wanted.append(model(inputs, chunk, extra_context, ivectors).numpy())
+    what = "outputs for 3 runs of random frames, whole and in batched chunks"
+    export.checks += alike_scores(what, found, wanted, export.int8)
+
+
+FAMILY = HybridFamily()

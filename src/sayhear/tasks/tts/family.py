@@ -1,0 +1,87 @@
+"""The Glow-TTS family: voices that turn text into a mel spectrogram, and that into sound."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import torch
+
+from sayhear.base.arguments import PathLike
+from sayhear.base.errors import SayhearError
+from sayhear.data.history import history_file
+from sayhear.models.hifigan import HifiGan
+from sayhear.models.voice import StoredVoice
+from sayhear.tasks.family import VOICE, Export, Exporter, Family, LoadOptions
+from sayhear.tasks.tts.exported import ExportedVoice
+from sayhear.tasks.tts.folder import load_voice, save_voice
+from sayhear.tasks.tts.recipe import VoiceRecipe
+from sayhear.tasks.tts.vocoder import open_vocoder
+from sayhear.tasks.tts.voice import Voice
+from sayhear.text.espeak import espeak
+from sayhear.text.frontend import read_lexicon
+
+if TYPE_CHECKING:
+    from sayhear.tasks.prepare import Preparation
+    from sayhear.tasks.recipe import LoadedRecipe
+
+
+class VoiceFamily(Family[StoredVoice, ExportedVoice]):
+    kind = VOICE
+    usage = "use it with `sayhear speak`, or fine-tune it with `sayhear train voice-finetune --init`"
+    recipe = VoiceRecipe
+    load_options = ("vocoder", "lexicon")
+
+    def preparation(self, loaded: LoadedRecipe[VoiceRecipe]) -> Preparation:
+        from sayhear.tasks.tts.prepare import VoicePreparation
+
+        return VoicePreparation(loaded)
+
+    def read(self, folder: Path) -> StoredVoice:
+        return load_voice(folder)
+
+    def write(self, folder: Path, model: StoredVoice) -> None:
+        save_voice(folder, model)
+
+    def read_exported(self, folder: Path) -> ExportedVoice:
+        return ExportedVoice(folder)
+
+    def warnings_on_read(self, model: StoredVoice | ExportedVoice) -> list[str]:
+        version = model.reading.espeak_version
+        if not version or version == espeak().version:
+            return []
+        return [f"was trained with espeak-ng {version}, and {espeak().version} may pronounce some words otherwise"]
+
+    def load(
+        self, source: PathLike, model: StoredVoice | ExportedVoice, device: torch.device, options: LoadOptions
+    ) -> Voice:
+        reading = model.reading
+        if options.lexicon is not None:
+            reading = reading.model_copy(update={"lexicon": reading.lexicon | read_lexicon(Path(options.lexicon))})
+        if isinstance(model, StoredVoice):
+            model = dataclasses.replace(model, model=model.model.to(device).freeze(), reading=reading)
+        else:
+            model.reading = reading
+        vocoder = None if options.vocoder is None else open_vocoder(options.vocoder)
+        try:
+            voice = Voice(model, vocoder.to(device) if isinstance(vocoder, HifiGan) else vocoder)
+        except SayhearError as error:
+            raise SayhearError(f"{options.vocoder}: {error}") from None
+        voice._history_file = history_file(Path(source).absolute())
+        return voice
+
+    def exporters(self) -> Mapping[str, Exporter[StoredVoice]]:
+        return {"onnx": _to_onnx}
+
+
+def _to_onnx(voice: StoredVoice, export: Export) -> None:
+    from sayhear.tasks.tts.export import check_voice, write_voice
+
+    voice.model.eval()
+    write_voice(export.folder, voice, export.int8)
+    export.checks += check_voice(export.folder, voice, export.int8)
+
+
+FAMILY = VoiceFamily()

@@ -1,0 +1,52 @@
+"""The vocoder family: HiFi-GAN, which a voice may use in place of Griffin-Lim. It is not trained here."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from sayhear.base.arguments import PathLike
+from sayhear.base.errors import SayhearError
+from sayhear.models.hifigan import HifiGan, HifiGanConfig
+from sayhear.runtime.folder import read_network, write_network
+from sayhear.tasks.family import Export, Exporter, Family
+from sayhear.tasks.loading import open_runnable
+from sayhear.tasks.tts.exported import ExportedVocoder
+
+
+class VocoderFamily(Family[HifiGan, ExportedVocoder]):
+    kind = "a vocoder"
+    usage = "give it to `sayhear speak` as --vocoder"
+    is_usable = False
+
+    def read(self, folder: Path) -> HifiGan:
+        return read_network(folder, HifiGanConfig, HifiGan)
+
+    def write(self, folder: Path, model: HifiGan) -> None:
+        write_network(folder, model)
+
+    def read_exported(self, folder: Path) -> ExportedVocoder:
+        return ExportedVocoder(folder)
+
+    def exporters(self) -> Mapping[str, Exporter[HifiGan]]:
+        return {"onnx": _to_onnx}
+
+
+def _to_onnx(vocoder: HifiGan, export: Export) -> None:
+    from sayhear.tasks.tts.export import check_vocoder
+    from sayhear.tasks.tts.export_waveform import write_vocoder
+
+    if export.int8:
+        raise SayhearError(f"{export.source}: is a vocoder, which is exported only in float32; leave --int8 out")
+    write_vocoder(export.folder, vocoder)
+    export.checks += check_vocoder(export.folder, vocoder)
+
+
+FAMILY = VocoderFamily()
+
+
+def open_vocoder(source: PathLike) -> HifiGan | ExportedVocoder:
+    runnable = open_runnable(source)
+    if not isinstance(runnable.model, HifiGan | ExportedVocoder):
+        raise runnable.family.wrong_kind(source, FAMILY.kind)
+    return runnable.model
