@@ -11,7 +11,7 @@ from tones import write_corpus
 import sayhear
 from sayhear.commands.recipes import Options, load_recipe
 from sayhear.formats.keys import Findings, Section
-from sayhear.formats.nemo.encoders import read_conformer
+from sayhear.formats.nemo.encoders import Origin, read_conformer
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +31,7 @@ def test_every_look_ahead_gives_nemos_offline_frames_when_streamed(golden, nemo_
             np.testing.assert_allclose(frames, offline[f"ctx8_{right}_{clip}_log_probs"], atol=1e-3)
         assert stream.info.cache_aware == settings["this_model"][f"ctx8_{right}"]
     for case in settings["other_encoders"]:
-        config = read_conformer(Section(case["encoder"] | {"d_model": 8}, "", Findings()), 80, False, True)
+        config = read_conformer(Section(case["encoder"] | {"d_model": 8}, "", Findings()), Origin(80, False, True))
         assert config.cache_aware(config.context(0)) == case["streaming_cfg"]
 
 

@@ -26,7 +26,7 @@ class Findings:
 
 
 class Section:
-    """One mapping of a foreign config. It remembers which keys were asked for; `finish` refuses the rest."""
+    """One mapping of a foreign config. It records which keys were read, and `finish` reports the rest as unknown."""
 
     def __init__(self, values: Mapping[str, Any], path: str, findings: Findings) -> None:
         self.values, self.path, self.findings = values, path, findings
@@ -42,7 +42,8 @@ class Section:
         self.findings.warnings.append(f"{self.key(name)}: {message}")
 
     def is_placeholder(self, name: str) -> bool:
-        return isinstance(value := self.values.get(name), str) and value in _PLACEHOLDERS
+        value = self.values.get(name)
+        return isinstance(value, str) and value in _PLACEHOLDERS
 
     def given(self, name: str) -> bool:
         """Whether the key holds a value: it is there, not null and not `???`."""
@@ -66,7 +67,7 @@ class Section:
             return default
 
     def require(self, *names: str) -> None:
-        """Refuse the absence of keys that have no default. `take` speaks for those that hold `???`."""
+        """Refuse the absence of keys that have no default. Keys that hold `???` are reported by `take`."""
         for name in names:
             if not self.given(name) and not self.is_placeholder(name):
                 self.error(name, "a value is required; add this key")
@@ -87,13 +88,15 @@ class Section:
             self.error(name, f"{self.values[name]!r:.60} is not supported; {fix}")
 
     def build(self, config: type[C], keys: Mapping[str, str], values: Mapping[str, Any] = {}) -> C | None:
-        """Make `config` from `keys` (our field -> foreign key, copied where given) and ready `values`.
+        """Make `config`, or return None after an error.
 
-        A ready value wins over its key, which then only names it in errors. Returns None after an error.
+        `keys` maps our fields to foreign keys, which are copied where given. A field in `values` takes that value
+        instead, and its key only names it in errors.
         """
         fields = {ours: self.take(theirs, Any) for ours, theirs in keys.items() if ours not in values}
+        given = {name: value for name, value in fields.items() if value is not None}
         try:
-            return config.model_validate({k: v for k, v in fields.items() if v is not None} | dict(values))
+            return config.model_validate(given | dict(values))
         except ValidationError as error:
             for path, message in explain(config, error):
                 ours, _, rest = path.partition(".")

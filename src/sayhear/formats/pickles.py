@@ -15,16 +15,16 @@ from torch import Tensor
 from sayhear.base.errors import SayhearError
 
 _ZIP, _PICKLE = b"PK\x03\x04", b"\x80\x02\x8a\x0a"  # the older format opens with a pickled magic number
-_PICKLES_IN_THE_OLDER_FORMAT = 4
+_LEGACY_PICKLES = 4
 _READ_BY_TORCH = ("collections.OrderedDict", "collections.Counter", "_codecs.encode")
 
 
-class _Inert:
+class _Placeholder:
     """Stands in for every class or function that a checkpoint names. It keeps an object's fields and does nothing."""
 
     fields: Any = None
 
-    def __new__(cls, *arguments: Any) -> _Inert:
+    def __new__(cls, *arguments: Any) -> _Placeholder:
         return super().__new__(cls)
 
     def __setstate__(self, fields: Any) -> None:
@@ -56,7 +56,7 @@ def is_state_dict(content: Any) -> bool:
 
 
 def read_state_dict(file: Path | IO[bytes], source: str, fix: str) -> dict[str, Tensor]:
-    """Named tensors, and nothing else."""
+    """Read a file that holds named tensors and nothing else."""
     try:
         weights: dict[str, Tensor] = _load(file)
     except Exception:  # a damaged pickle can fail with any error at all
@@ -68,7 +68,8 @@ def read_state_dict(file: Path | IO[bytes], source: str, fix: str) -> dict[str, 
     return weights
 
 
-def _named_in(path: Path) -> set[str]:
+def _global_names(path: Path) -> set[str]:
+    """The classes and functions that the file's pickles refer to."""
     with path.open("rb") as file:
         zipped = file.read(len(_ZIP)) == _ZIP
         file.seek(0)
@@ -78,19 +79,19 @@ def _named_in(path: Path) -> set[str]:
             stream = archive.open(next(name for name in archive.namelist() if name.endswith("/data.pkl")))
         return {
             str(argument).replace(" ", ".")
-            for _ in range(1 if zipped else _PICKLES_IN_THE_OLDER_FORMAT)
+            for _ in range(1 if zipped else _LEGACY_PICKLES)
             for code, argument, _ in pickletools.genops(stream)
             if code.name == "GLOBAL"
         }
 
 
 def read_checkpoint(path: Path) -> Any:
-    """Tensors among settings. Objects of any class come as stand-ins, which `setting` looks into."""
+    """Read a file of tensors and settings. Objects become placeholders, which `setting` can look into."""
     try:
-        foreign = {name for name in _named_in(path) if not name.startswith("torch.") and name not in _READ_BY_TORCH}
+        foreign = {name for name in _global_names(path) if not name.startswith("torch.") and name not in _READ_BY_TORCH}
         # Pickles of this protocol use Python 2's names for the built-ins, which torch translates before it looks.
         foreign |= {name.replace("__builtin__.", "builtins.") for name in foreign} | {"builtins.int", "builtins.str"}
-        with torch.serialization.safe_globals([(_Inert, name) for name in foreign]):
+        with torch.serialization.safe_globals([(_Placeholder, name) for name in foreign]):
             return _load(path)
     except Exception:
         raise SayhearError(
@@ -101,7 +102,7 @@ def read_checkpoint(path: Path) -> Any:
 
 def _unwrapped(value: Any) -> Any:
     """An argparse namespace as its dict, and an OmegaConf node as its content."""
-    if not isinstance(value, _Inert) or not isinstance(fields := value.fields, dict):
+    if not isinstance(value, _Placeholder) or not isinstance(fields := value.fields, dict):
         return value
     return fields.get("_content", fields.get("_val", fields))
 

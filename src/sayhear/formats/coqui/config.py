@@ -1,9 +1,4 @@
-"""A Coqui Glow-TTS config as a recipe.
-
-Coqui's optimiser, schedule and trainer settings.
-
-Coqui's corpora, filters, batches and evaluation split.
-"""
+"""A Coqui Glow-TTS config as a recipe: its corpora and batches, its optimizer and trainer, and the run as a whole."""
 
 from __future__ import annotations
 
@@ -53,7 +48,8 @@ def _corpora(root: Section, given: Collection[str]) -> tuple[list[str], list[str
         if "data" in given:
             dataset.ignore("--data replaces this corpus", "path", "meta_file_train", "meta_file_val")
         else:
-            if not (listing := folder / dataset.take("meta_file_train", str, "")).exists() or listing == Path():
+            listing = folder / dataset.take("meta_file_train", str, "")
+            if not listing.exists() or listing == Path():
                 dataset.error("path", f"{listing} is no corpus here; correct it, or add --data CORPUS")
             train.append(str(listing))
             if "valid" in given:
@@ -65,31 +61,35 @@ def _corpora(root: Section, given: Collection[str]) -> tuple[list[str], list[str
 
 
 def _filters(root: Section, rate: int) -> Tree:
-    least, most = root.take("min_audio_len", NonNegativeFloat, 1), root.take("max_audio_len", _Limit, math.inf)
-    longest = root.take("max_text_len", _Limit, math.inf)
+    min_samples, max_samples = (
+        root.take("min_audio_len", NonNegativeFloat, 1),
+        root.take("max_audio_len", _Limit, math.inf),
+    )
+    max_characters = root.take("max_text_len", _Limit, math.inf)
     return {
-        "min_seconds": least / rate if least > 1 else None,
-        "max_seconds": most / rate if most < math.inf else None,
+        "min_seconds": min_samples / rate if min_samples > 1 else None,
+        "max_seconds": max_samples / rate if max_samples < math.inf else None,
         "min_characters": root.take("min_text_len", NonNegativeInt, 1),
-        "max_characters": int(longest) if longest < math.inf else None,
+        "max_characters": int(max_characters) if max_characters < math.inf else None,
     }
 
 
 def _balance(root: Section) -> Tree:
     balance = {}
     for kind in ("speaker", "language", "length"):
-        if root.take(switch := f"use_{kind}_weighted_sampler", bool):
+        switch = f"use_{kind}_weighted_sampler"
+        if root.take(switch, bool):
             balance[kind] = root.take(f"{kind}_weighted_sampler_alpha", NonNegativeFloat, 1.0)
         else:
             root.ignore(f"{switch} is false", f"{kind}_weighted_sampler_alpha")
     return balance
 
 
-def _hold_out(root: Section, has_own: bool) -> Tree:
+def _hold_out(root: Section, has_valid: bool) -> Tree:
     if not root.take("run_eval", bool, True):
         root.ignore("run_eval is false", "eval_split_size", "eval_split_max_size")
         return {"share": 0}
-    if has_own:
+    if has_valid:
         root.ignore("a corpus to validate on is given", "eval_split_size", "eval_split_max_size")
         return {}
     if (size := root.take("eval_split_size", PositiveFloat, 0.01)) >= 1:
@@ -98,7 +98,7 @@ def _hold_out(root: Section, has_own: bool) -> Tree:
     return {"share": size, "max_clips": root.take("eval_split_max_size", PositiveInt), "rule": "shuffled"}
 
 
-def read_datasets(root: Section, audio: Audio | None, given: Collection[str]) -> Tree:
+def _read_datasets(root: Section, audio: Audio | None, given: Collection[str]) -> Tree:
     """The recipe's `data`, `valid` and `hold_out`."""
     for reason, keys in _IGNORED_DATA_KEYS.items():
         root.ignore(reason, *keys)
@@ -109,8 +109,8 @@ def read_datasets(root: Section, audio: Audio | None, given: Collection[str]) ->
             "false would give the same batches, shortest first, in every epoch, so they are shuffled; "
             "+sayhear.data.shuffle=false keeps that order",
         )
-    both = _filters(root, audio.spectrogram.sample_rate if audio else 1)
-    both["trim_silence"] = audio.trim.model_dump() if audio and audio.trim else None
+    shared = _filters(root, audio.spectrogram.sample_rate if audio else 1)
+    shared["trim_silence"] = audio.trim.model_dump() if audio and audio.trim else None
     data = {
         "sources": [{"path": train}] if train else [],
         "skip_speakers": skipped,
@@ -126,8 +126,8 @@ def read_datasets(root: Section, audio: Audio | None, given: Collection[str]) ->
         "workers": root.take("num_eval_loader_workers", NonNegativeInt),
     }
     return {
-        "data": both | data,
-        "valid": both | validation,
+        "data": shared | data,
+        "valid": shared | validation,
         "hold_out": _hold_out(root, bool(valid) or "valid" in given),
     }
 
@@ -159,7 +159,8 @@ _IGNORED_TRAINER_KEYS = {
 
 
 def read_optimizer(root: Section, fine_tuned: bool) -> OptimizerConfig | None:
-    name, params = root.take("optimizer", str, "RAdam"), root.section("optimizer_params")
+    name = root.take("optimizer", str, "RAdam")
+    params = root.section("optimizer_params")
     rate = root.take("lr", Any, 1e-3)
     if root.build(OptimizerConfig, {"name": "optimizer", "lr": "lr"}, {"name": name.lower(), "lr": rate}) is None:
         return None
@@ -196,24 +197,27 @@ def read_schedule(root: Section, epochs: int) -> ScheduleConfig | None:
     params.only("last_epoch", (-1,), "remove the key; the same command again resumes a run")
     schedule = params.build(ScheduleConfig, keys, values)
     params.finish()
-    if schedule and schedule.per_epoch and (warmup := schedule.warmup_steps or 0) >= epochs:
+    if not schedule or not schedule.per_epoch or not schedule.warmup_steps:
+        return schedule
+    warmup = schedule.warmup_steps
+    if warmup >= epochs:
         root.warn(
             "scheduler_after_epoch",
             f"a warm-up of {warmup:,} epochs could never end, and the rate would start at 1/{warmup:,} of lr, so it is "
             "counted in steps; +sayhear.schedule.per_epoch=true +sayhear.schedule.fit=false count it in epochs",
         )
         return schedule.model_copy(update={"per_epoch": False})
-    if schedule and schedule.per_epoch and schedule.warmup_steps:
-        root.warn(
-            "scheduler_after_epoch",
-            f"the warm-up takes {schedule.warmup_steps:,} epochs, and the first of them has only that fraction of lr; "
-            "scheduler_after_epoch=false counts it in steps",
-        )
+    root.warn(
+        "scheduler_after_epoch",
+        f"the warm-up takes {warmup:,} epochs, and the first of them has only that fraction of lr; "
+        "scheduler_after_epoch=false counts it in steps",
+    )
     return schedule
 
 
 def _read_saving(root: Section) -> dict[str, Any]:
-    kept, all_best = max(root.take("save_n_checkpoints", NonNegativeInt, 5), 2), root.take("save_all_best", bool)
+    kept = max(root.take("save_n_checkpoints", NonNegativeInt, 5), 2)
+    all_best = root.take("save_all_best", bool)
     if root.values.get("save_n_checkpoints", kept) in (None, 0, 1):
         root.warn("save_n_checkpoints", f"{kept} are kept, so that a run can go back if the newest is damaged")
     if all_best:
@@ -246,7 +250,7 @@ def _read_dashboard(root: Section) -> dict[str, Any]:
     return {}
 
 
-def read_trainer(root: Section, length_given: bool) -> dict[str, Any]:
+def _read_trainer(root: Section, length_given: bool) -> dict[str, Any]:
     for reason, keys in _IGNORED_TRAINER_KEYS.items():
         root.ignore(reason, *keys)
     trainer: dict[str, Any] = {
@@ -273,7 +277,7 @@ def read_trainer(root: Section, length_given: bool) -> dict[str, Any]:
 _ONE_STEP_OF_16_BITS = 2**-15
 
 
-def _start(root: Section, folder: Path, given: Collection[str]) -> str | None:
+def _read_restore_path(root: Section, folder: Path, given: Collection[str]) -> str | None:
     if "init" in given:
         root.ignore("--init replaces it", "restore_path")
     elif written := root.take("restore_path", str):
@@ -301,7 +305,8 @@ def _run_folder(root: Section, name: str, given: Collection[str]) -> str | None:
 def _speakers(root: Section, folder: Path) -> Tree:
     root.ignore("it follows from the corpus or the voice of --init", "num_speakers", "c_in_channels")
     root.ignore("speakers are named by the corpus and by the voice of --init", "speakers_file", "speakers")
-    learn, files = root.take("use_speaker_embedding", bool, False), []
+    learn = root.take("use_speaker_embedding", bool, False)
+    files = []
     if root.take("use_d_vector_file", bool):
         if learn:
             root.error("use_speaker_embedding", "cannot go with use_d_vector_file; set one of them to false")
@@ -331,29 +336,33 @@ def _samples(root: Section) -> Tree:
 
 
 def _unknown_keys(section: Section, overridden: Collection[str]) -> None:
-    """Coqui passes over keys that it does not know, and its older configs have many. One just typed is a slip."""
+    """Coqui ignores unknown keys, and its older configs have many, so only one from the command line is an error."""
     for name in sorted(map(str, section.unasked())):
         fix = suggest(name, section.known)
         if any(f"{key}.".startswith(f"{section.key(name)}.") for key in overridden):
             section.error(name, f"unknown key; {fix}")
         else:
-            section.warn(name, f"is unknown, so it has no effect{f'; {fix}' * fix.endswith('?')}")
+            hint = f"; {fix}" if fix.endswith("?") else ""
+            section.warn(name, f"is unknown, so it has no effect{hint}")
             section.findings.ignored[section.key(name)] = "Glow-TTS has no such setting"
 
 
 def read_config(
     tree: Tree, path: Path, given: Collection[str], overridden: Collection[str], findings: Findings
 ) -> Tree:
-    """`given` names what the command sets itself: data, valid, init, out and length."""
-    root, folder = Section(tree, "", findings), path.parent
+    """The recipe for a config. `given` names what the command line supplies: data, valid, init, out or length."""
+    root = Section(tree, "", findings)
+    folder = path.parent
     root.given("sayhear")
     if (kind := root.take("model", str, "")).lower().replace("-", "_") != "glow_tts":
         root.error("model", f"'{kind}' cannot be trained here; of Coqui's models, glow_tts can")
         return {"task": "tts"}
-    audio = read_audio(block := root.section("audio"), folder)
+    block = root.section("audio")
+    audio = read_audio(block, folder)
     _unknown_keys(block, overridden)
-    name, init = root.take("run_name", str) or path.stem, _start(root, folder, given)
-    trainer = read_trainer(root, "length" in given)
+    name = root.take("run_name", str) or path.stem
+    init = _read_restore_path(root, folder, given)
+    trainer = _read_trainer(root, "length" in given)
     built: dict[str, Any] = {
         "model": read_network(root, audio),
         "optimizer": read_optimizer(root, fine_tuned=bool(init) or "init" in given),
@@ -364,7 +373,7 @@ def read_config(
         recipe["model"]["audio"]["dither"] = _ONE_STEP_OF_16_BITS
     if init or "init" in given:
         root.ignore("the flow of a trained voice is never initialised again", "data_dep_init_steps")
-    recipe |= read_datasets(root, audio, given) | {
+    recipe |= _read_datasets(root, audio, given) | {
         "task": "tts",
         "name": name,
         "out": _run_folder(root, name, given),

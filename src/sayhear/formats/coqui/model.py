@@ -1,10 +1,6 @@
-"""The Glow-TTS network in Coqui's config, and the names of its weights.
+"""What Coqui's training configs and checkpoints share: the JSON dialect, and the settings of a Glow-TTS model.
 
-Coqui's text settings: the cleaner, the phonemiser and the vocabulary.
-
-Coqui's `audio` block.
-
-Coqui's JSON, which may hold `Infinity` and comments.
+The settings come in three parts: the `audio` block, the text front end, and the network with its weights' names.
 """
 
 from __future__ import annotations
@@ -52,6 +48,7 @@ def looks_like_json(text: str) -> bool:
 
 
 def parse_json(text: str, source: object) -> Any:
+    """Parse JSON that may hold `Infinity`, comments and trailing commas, as Coqui's may."""
     try:
         try:
             return json.loads(text)
@@ -72,9 +69,135 @@ def read_json(path: Path) -> Any:
 
 
 def find_file(written: str, folder: Path) -> Path | None:
-    """A file that a config names. It has often moved since, with the config, into `folder`."""
+    """Find a file that a config names. It has often been moved, with the config, into `folder`."""
     places = (Path(written), folder / written, folder / re.split(r"[/\\]", written)[-1])
     return next((place for place in places if os.path.isfile(place)), None)  # noqa: PTH113, as that never raises
+
+
+_AUDIO_KEYS = {
+    "sample_rate": "sample_rate",
+    "bands": "num_mels",
+    "fft_samples": "fft_size",
+    "window_samples": "win_length",
+    "hop_samples": "hop_length",
+    "low_hz": "mel_fmin",
+    "high_hz": "mel_fmax",
+    "preemphasis": "preemphasis",
+    "gain": "spec_gain",
+    "rms_db": "db_level",
+    "mean": "stats_path",
+    "deviation": "stats_path",
+}
+_PEAK, _MARGIN_SECONDS = 0.95, 0.01
+
+
+@dataclass(frozen=True)
+class Audio:
+    spectrogram: SpectrogramConfig
+    trim: SilenceTrim | None
+    griffin_lim: dict[str, Any]  # keys of `SpeechConfig`
+
+
+class _Array:
+    """Takes the place of a NumPy array in a pickle, so that nothing that the file names is ever called."""
+
+    state: Any = None
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    def numbers(self) -> tuple[float, ...]:
+        _, _, kind, _, content = self.state
+        return tuple(np.frombuffer(content, {"f4": "<f4", "f8": "<f8"}[kind.arguments[0]]).tolist())
+
+
+class _StatisticsReader(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        return _Array
+
+
+def _statistics(audio: Section, folder: Path) -> dict[str, Any]:
+    written = audio.take("stats_path", str, "")
+    if (path := find_file(written, folder)) is None:
+        audio.error("stats_path", f"{written} does not exist; put the file beside the config")
+        return {}
+    try:
+        with path.open("rb") as file:
+            np.lib.format.read_magic(file)
+            np.lib.format.read_array_header_1_0(file)
+            [content] = _StatisticsReader(file).load().state[-1]
+        return {"mean": content["mel_mean"].numbers(), "deviation": content["mel_std"].numbers(), "limits": None}
+    except Exception:  # a damaged pickle can fail with any error at all
+        audio.error("stats_path", f"{path} holds no mel_mean and mel_std; give the file that Coqui computed")
+        return {}
+
+
+def _scale(audio: Section, folder: Path) -> dict[str, Any]:
+    ranged = ("ref_level_db", "min_level_db", "max_norm", "symmetric_norm", "clip_norm")
+    if not audio.take("signal_norm", bool, True):
+        audio.ignore("signal_norm is false", *ranged, "stats_path")
+        return {"mean": 0.0, "deviation": 1.0, "limits": None}
+    if audio.take("stats_path", str):
+        audio.ignore("the statistics in stats_path set the scale", *ranged)
+        return _statistics(audio, folder)
+    reference, lowest = audio.take("ref_level_db", float, 20.0), audio.take("min_level_db", NegativeFloat, -100.0)
+    top = audio.take("max_norm", PositiveFloat, 4.0)
+    bottom = -top if audio.take("symmetric_norm", bool, True) else 0.0
+    deviation = -lowest / (top - bottom)
+    limits = (bottom, top) if audio.take("clip_norm", bool, True) else None
+    return {"mean": reference + lowest - bottom * deviation, "deviation": deviation, "limits": limits}
+
+
+def _frames(audio: Section) -> dict[str, Any]:
+    if "hop_length" not in audio.values or audio.given("hop_length"):
+        audio.ignore("hop_length and win_length are given", "frame_shift_ms", "frame_length_ms")
+        return {}
+    audio.require("frame_shift_ms", "frame_length_ms")
+    audio.ignore("the window follows from frame_length_ms", "win_length")
+    shift, length = (audio.take(key, PositiveFloat, 10.0) for key in ("frame_shift_ms", "frame_length_ms"))
+    hop = int(shift / 1000 * audio.take("sample_rate", PositiveInt, 22050))
+    return {"hop_samples": hop, "window_samples": int(hop * length / shift)}
+
+
+def read_audio(audio: Section, folder: Path) -> Audio | None:
+    """Read the `audio` block. The files that it names are also looked for in `folder`."""
+    log = "ln" if audio.take("log_func", Literal["np.log10", "np.log"]) == "np.log" else "log10"
+    values = _frames(audio) | _scale(audio, folder)
+    values["log"] = log if audio.take("do_amp_to_db_mel", bool, True) else "none"
+    values["pad_mode"] = (
+        "zeros" if audio.take("stft_pad_mode", Literal["reflect", "constant"]) == "constant" else "reflect"
+    )
+    values["peak"] = _PEAK if audio.take("do_sound_norm", bool) else None
+    if audio.take("do_rms_norm", bool):
+        audio.require("db_level")
+    else:
+        audio.ignore("do_rms_norm is false", "db_level")
+        values["rms_db"] = None
+    audio.ignore("every clip is converted to sample_rate and to one channel, whatever this says", "resample")
+    audio.ignore(
+        "Glow-TTS reads neither pitch nor linear spectrograms", "pitch_fmin", "pitch_fmax", "do_amp_to_db_linear"
+    )
+    keys = {ours: theirs for ours, theirs in _AUDIO_KEYS.items() if theirs != "stats_path" or ours in values}
+    spectrogram = audio.build(SpectrogramConfig, keys, values)
+
+    trimmed, below_db = audio.take("do_trim_silence", bool, True), audio.take("trim_db", PositiveFloat, 45.0)
+    if not trimmed:
+        audio.ignore("do_trim_silence is false", "trim_db")
+    # With momentum, half of the iterations come closer than all of Coqui's plain ones.
+    iterations = (audio.take("griffin_lim_iters", PositiveInt, 60) + 1) // 2
+    griffin_lim = {"power": audio.take("power", Any, 1.5), "iterations": iterations}
+    if spectrogram is None:
+        return None
+    trim = SilenceTrim(
+        below_db=below_db,
+        frame_samples=spectrogram.window_samples,
+        hop_samples=spectrogram.hop_samples,
+        margin_samples=int(_MARGIN_SECONDS * spectrogram.sample_rate),
+    )
+    return Audio(spectrogram, trim if trimmed else None, griffin_lim)
 
 
 _SAME_NAME = ("basic", "english", "phoneme", "multilingual", "multilingual_phoneme", "portuguese")
@@ -101,7 +224,8 @@ def _letters(block: Section, by_phonemes: bool, trained: bool) -> list[str]:
     if kind != "IPAPhonemes":
         block.ignore("only the class IPAPhonemes reads it", "phonemes")
     elif block.given("phonemes"):
-        if (phonemes := block.take("phonemes", str, "")) != letters and letters and not trained:
+        phonemes = block.take("phonemes", str, "")
+        if phonemes != letters and letters and not trained:
             block.warn("characters", "differs from characters.phonemes, which replaces it; edit that one")
         block.ignore("characters.phonemes replaces it", "characters")
         letters = phonemes
@@ -135,12 +259,15 @@ def _vocabulary(root: Section, by_phonemes: bool, trained: bool) -> tuple[list[s
 
 
 def read_text(root: Section, trained: bool) -> dict[str, Any]:
-    """Keys of a way of reading. `trained` says that weights depend on them, and so nothing may be guessed."""
-    by_phonemes, language = root.take("use_phonemes", bool, False), None
+    """The fields of a `ReadingConfig`. If the model is `trained`, weights depend on them, so none is guessed."""
+    by_phonemes = root.take("use_phonemes", bool, False)
+    language = None
     if by_phonemes:
         root.only("phonemizer", ("espeak",), "set it to espeak, which reads differently; fine-tuning learns that")
         root.require("phoneme_language")
-        if (code := root.take("phoneme_language", str)) is not None and not (language := espeak_language(code)):
+        code = root.take("phoneme_language", str)
+        language = None if code is None else espeak_language(code)
+        if code is not None and not language:
             root.error("phoneme_language", f"espeak-ng has no language '{code}'; {suggest(code, espeak().languages)}")
     else:
         root.ignore("use_phonemes is false", "phonemizer", "phoneme_language")
@@ -180,7 +307,8 @@ def _read_encoder(root: Section) -> Config | None:
     if (name := root.take("encoder_type", str, "rel_pos_transformer").lower()) not in _ENCODERS:
         root.error("encoder_type", f"'{name}' is no encoder; {suggest(name, _ENCODERS)}")
         return None
-    (kind, keys), params = _ENCODERS[name], root.section("encoder_params")
+    kind, keys = _ENCODERS[name]
+    params = root.section("encoder_params")
     values: dict[str, Any] = {"width": root.take("hidden_channels_enc", int, 192)}
     if "prenet" in kind.model_fields:
         values["prenet"] = root.take("use_encoder_prenet", bool, True)
@@ -189,7 +317,7 @@ def _read_encoder(root: Section) -> Config | None:
     if kind is TransformerConfig:
         values["window"] = params.take("rel_attn_window_size", NonNegativeInt)
         values["norm_eps"] = 1e-5 if params.take("layer_norm_type", Literal["1", "2"]) == "2" else 1e-4
-        if params.values:  # the layer's own defaults then hold, and not the config's
+        if params.values:  # Coqui then uses the layer's defaults, not the config's
             values |= {"kernel": params.take("kernel_size", Any, 1), "dropout": params.take("dropout_p", Any, 0.0)}
     elif kind is ResidualConfig:
         blocks = len(params.take("dilations", list[Any], ResidualConfig().dilations))
@@ -270,133 +398,16 @@ def _our_name(name: str) -> str:
     for pattern, replacement in _RENAMINGS:
         name = re.sub(pattern, replacement, name)
     if flow := re.fullmatch(r"decoder\.flows\.(\d{1,4})\.(.+)", name):
-        block, part = divmod(int(flow[1]), 3)
-        own = (flow[2].replace("logs", "log_scale"), flow[2].replace("weight", "mixing"), f"coupling.{flow[2]}")
-        return f"decoder.blocks.{block}.{own[part]}"
+        block, part = divmod(int(flow[1]), 3)  # Coqui lists each block's norm, mixing and coupling in turn
+        by_part = (flow[2].replace("logs", "log_scale"), flow[2].replace("weight", "mixing"), f"coupling.{flow[2]}")
+        return f"decoder.blocks.{block}.{by_part[part]}"
     return name
 
 
 def our_weights(weights: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Coqui's tensors under our names, without the axes of length 1 that `wanted` does not have."""
     renamed = {_our_name(name): tensor for name, tensor in weights.items()}
-    return {
-        name: tensor.reshape(like.shape)
-        if (like := wanted.get(name)) is not None and tensor.squeeze().shape == like.squeeze().shape
-        else tensor
-        for name, tensor in renamed.items()
-    }
-
-
-_KEYS = {"sample_rate": "sample_rate", "bands": "num_mels", "fft_samples": "fft_size", "window_samples": "win_length"}
-_KEYS |= {"hop_samples": "hop_length", "low_hz": "mel_fmin", "high_hz": "mel_fmax", "preemphasis": "preemphasis"}
-_KEYS |= {"gain": "spec_gain", "rms_db": "db_level", "mean": "stats_path", "deviation": "stats_path"}
-_PEAK, _MARGIN_SECONDS = 0.95, 0.01
-
-
-@dataclass(frozen=True)
-class Audio:
-    spectrogram: SpectrogramConfig
-    trim: SilenceTrim | None
-    griffin_lim: dict[str, Any]  # keys of `SpeechConfig`
-
-
-class _Array:
-    """Takes the place of a NumPy array in a pickle, so that nothing that the file names is ever called."""
-
-    state: Any = None
-
-    def __init__(self, *arguments: Any) -> None:
-        self.arguments = arguments
-
-    def __setstate__(self, state: Any) -> None:
-        self.state = state
-
-    def numbers(self) -> tuple[float, ...]:
-        _, _, kind, _, content = self.state
-        return tuple(np.frombuffer(content, {"f4": "<f4", "f8": "<f8"}[kind.arguments[0]]).tolist())
-
-
-class _StatisticsReader(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        return _Array
-
-
-def _statistics(audio: Section, folder: Path) -> dict[str, Any]:
-    if (path := find_file(written := audio.take("stats_path", str, ""), folder)) is None:
-        audio.error("stats_path", f"{written} does not exist; put the file beside the config")
-        return {}
-    try:
-        with path.open("rb") as file:
-            np.lib.format.read_magic(file)
-            np.lib.format.read_array_header_1_0(file)
-            [content] = _StatisticsReader(file).load().state[-1]
-        return {"mean": content["mel_mean"].numbers(), "deviation": content["mel_std"].numbers(), "limits": None}
-    except Exception:  # a damaged pickle can fail with any error at all
-        audio.error("stats_path", f"{path} holds no mel_mean and mel_std; give the file that Coqui computed")
-        return {}
-
-
-def _scale(audio: Section, folder: Path) -> dict[str, Any]:
-    ranged = ("ref_level_db", "min_level_db", "max_norm", "symmetric_norm", "clip_norm")
-    if not audio.take("signal_norm", bool, True):
-        audio.ignore("signal_norm is false", *ranged, "stats_path")
-        return {"mean": 0.0, "deviation": 1.0, "limits": None}
-    if audio.take("stats_path", str):
-        audio.ignore("the statistics in stats_path set the scale", *ranged)
-        return _statistics(audio, folder)
-    reference, lowest = audio.take("ref_level_db", float, 20.0), audio.take("min_level_db", NegativeFloat, -100.0)
-    top = audio.take("max_norm", PositiveFloat, 4.0)
-    bottom = -top if audio.take("symmetric_norm", bool, True) else 0.0
-    deviation = -lowest / (top - bottom)
-    limits = (bottom, top) if audio.take("clip_norm", bool, True) else None
-    return {"mean": reference + lowest - bottom * deviation, "deviation": deviation, "limits": limits}
-
-
-def _frames(audio: Section) -> dict[str, Any]:
-    if "hop_length" not in audio.values or audio.given("hop_length"):
-        audio.ignore("hop_length and win_length are given", "frame_shift_ms", "frame_length_ms")
-        return {}
-    audio.require("frame_shift_ms", "frame_length_ms")
-    audio.ignore("the window follows from frame_length_ms", "win_length")
-    shift, length = (audio.take(key, PositiveFloat, 10.0) for key in ("frame_shift_ms", "frame_length_ms"))
-    hop = int(shift / 1000 * audio.take("sample_rate", PositiveInt, 22050))
-    return {"hop_samples": hop, "window_samples": int(hop * length / shift)}
-
-
-def read_audio(audio: Section, folder: Path) -> Audio | None:
-    """`folder` is where the files that the config names may lie."""
-    log = "ln" if audio.take("log_func", Literal["np.log10", "np.log"]) == "np.log" else "log10"
-    values = _frames(audio) | _scale(audio, folder)
-    values["log"] = log if audio.take("do_amp_to_db_mel", bool, True) else "none"
-    values["pad_mode"] = (
-        "zeros" if audio.take("stft_pad_mode", Literal["reflect", "constant"]) == "constant" else "reflect"
-    )
-    values["peak"] = _PEAK if audio.take("do_sound_norm", bool) else None
-    if audio.take("do_rms_norm", bool):
-        audio.require("db_level")
-    else:
-        audio.ignore("do_rms_norm is false", "db_level")
-        values["rms_db"] = None
-    audio.ignore("every clip is converted to sample_rate and to one channel, whatever this says", "resample")
-    audio.ignore(
-        "Glow-TTS reads neither pitch nor linear spectrograms", "pitch_fmin", "pitch_fmax", "do_amp_to_db_linear"
-    )
-    spectrogram = audio.build(
-        SpectrogramConfig, {k: v for k, v in _KEYS.items() if v != "stats_path" or k in values}, values
-    )
-
-    trimmed, below_db = audio.take("do_trim_silence", bool, True), audio.take("trim_db", PositiveFloat, 45.0)
-    if not trimmed:
-        audio.ignore("do_trim_silence is false", "trim_db")
-    # With momentum, half of the iterations come closer than all of Coqui's plain ones.
-    iterations = (audio.take("griffin_lim_iters", PositiveInt, 60) + 1) // 2
-    griffin_lim = {"power": audio.take("power", Any, 1.5), "iterations": iterations}
-    if spectrogram is None:
-        return None
-    trim = SilenceTrim(
-        below_db=below_db,
-        frame_samples=spectrogram.window_samples,
-        hop_samples=spectrogram.hop_samples,
-        margin_samples=int(_MARGIN_SECONDS * spectrogram.sample_rate),
-    )
-    return Audio(spectrogram, trim if trimmed else None, griffin_lim)
+    for name, tensor in renamed.items():
+        if name in wanted and tensor.squeeze().shape == wanted[name].squeeze().shape:
+            renamed[name] = tensor.reshape(wanted[name].shape)
+    return renamed

@@ -1,8 +1,6 @@
-"""A `.mdl` or `.raw` file, with the files beside it that say how its features are prepared.
+"""Reading and writing a `.mdl` or `.raw` file, and the files beside it that say how its features are prepared.
 
-The `<Nnet3>` part of a model: node lines as text, and then each component as tagged fields.
-
-The transition model with which a `.mdl` file opens.
+A `.mdl` file holds a transition model, an `<Nnet3>` network and priors. A `.raw` file holds only the network.
 """
 
 from __future__ import annotations
@@ -34,10 +32,10 @@ _NONE = -1
 
 def _text_state(reader: Reader) -> dict[str, Any]:
     reader.integer()
-    classes, arcs = [_NONE, _NONE], []
-    while (
-        tag := reader.token("<PdfClass>", "<ForwardPdfClass>", "<SelfLoopPdfClass>", "<Transition>", "</State>")
-    ) != "</State>":
+    classes = [_NONE, _NONE]
+    arcs = []
+    tags = ("<PdfClass>", "<ForwardPdfClass>", "<SelfLoopPdfClass>", "<Transition>", "</State>")
+    while (tag := reader.token(*tags)) != "</State>":
         if tag == "<Transition>":
             arcs.append((reader.integer(), reader.number()))
         elif tag == "<SelfLoopPdfClass>":
@@ -49,10 +47,10 @@ def _text_state(reader: Reader) -> dict[str, Any]:
 
 def _text_topologies(reader: Reader) -> list[dict[str, Any]]:
     topologies = []
-    while reader.takes("<TopologyEntry>"):
+    while reader.accept("<TopologyEntry>"):
         reader.token("<ForPhones>")
         phones, states = [], []
-        while not reader.takes("</ForPhones>"):
+        while not reader.accept("</ForPhones>"):
             phones.append(reader.integer())
         while reader.token("<State>", "</TopologyEntry>") == "<State>":
             states.append(_text_state(reader))
@@ -61,8 +59,11 @@ def _text_topologies(reader: Reader) -> list[dict[str, Any]]:
 
 
 def _binary_topologies(reader: Reader) -> list[dict[str, Any]]:
-    _, entry_of_phone = reader.integers(), reader.integers()
-    if two_classes := (count := reader.integer()) == _NONE:
+    reader.integers()  # the phones, which the next list implies
+    entry_of_phone = reader.integers()
+    count = reader.integer()
+    two_classes = count == _NONE
+    if two_classes:
         count = reader.integer()
     topologies = []
     for entry in range(count):
@@ -72,18 +73,19 @@ def _binary_topologies(reader: Reader) -> list[dict[str, Any]]:
             classes = (forward, reader.integer() if two_classes else forward)
             arcs = [(reader.integer(), reader.number()) for _ in range(reader.integer())]
             states.append({"pdf_classes": classes, "arcs": arcs})
-        topologies.append({"phones": [p for p, own in enumerate(entry_of_phone) if own == entry], "states": states})
+        phones = [phone for phone, its_entry in enumerate(entry_of_phone) if its_entry == entry]
+        topologies.append({"phones": phones, "states": states})
     return topologies
 
 
-def read_transitions(reader: Reader) -> dict[str, Any]:
+def _read_transitions(reader: Reader) -> dict[str, Any]:
     """The fields of a `TransitionsConfig`."""
     reader.token("<TransitionModel>")
     reader.token("<Topology>")
     topologies = _binary_topologies(reader) if reader.binary else _text_topologies(reader)
     reader.token("</Topology>")
     tag = reader.token("<Triples>", "<Tuples>")
-    rows = ([reader.integer() for _ in range(3 + (tag == "<Tuples>"))] for _ in range(reader.integer()))
+    rows = ([reader.integer() for _ in range(4 if tag == "<Tuples>" else 3)] for _ in range(reader.integer()))
     tuples = [(*row[:3], row[-1]) for row in rows]
     reader.token(tag.replace("<", "</"))
     reader.token("<LogProbs>")
@@ -93,28 +95,31 @@ def read_transitions(reader: Reader) -> dict[str, Any]:
     return {"topologies": topologies, "tuples": tuples, "log_probs": log_probs}
 
 
-def write_transitions(writer: Writer, config: TransitionsConfig) -> None:
+def _write_transitions(writer: Writer, config: TransitionsConfig) -> None:
     entries = {phone: entry for entry, topology in enumerate(config.topologies) for phone in topology.phones}
     two_classes = config.is_chain
     writer.put("<TransitionModel>", "<Topology>", sorted(entries))
     writer.put([entries.get(phone, _NONE) for phone in range(max(entries) + 1)])
-    writer.put(*[_NONE] * two_classes, len(config.topologies))
+    if two_classes:
+        writer.put(_NONE)
+    writer.put(len(config.topologies))
     for topology in config.topologies:
         writer.put(len(topology.states))
         for state in topology.states:
-            writer.put(*state.pdf_classes[: 1 + two_classes], len(state.arcs), *(v for arc in state.arcs for v in arc))
-    name = "Tuples" if two_classes else "Triples"
+            writer.put(*state.pdf_classes[: 2 if two_classes else 1], len(state.arcs))
+            writer.put(*(value for arc in state.arcs for value in arc))
+    name, columns = ("Tuples", 4) if two_classes else ("Triples", 3)
     writer.put("</Topology>", f"<{name}>", len(config.tuples))
-    writer.put(*(value for row in config.tuples for value in row[: 3 + two_classes]), f"</{name}>")
+    writer.put(*(value for row in config.tuples for value in row[:columns]), f"</{name}>")
     writer.put("<LogProbs>", np.array(config.log_probs, np.float32), "</LogProbs>", "</TransitionModel>")
 
 
-# A binary number does not say whether it is whole, so its tag must.
-_WHOLE = {"Dim", "BlockDim", "InputDim", "OutputDim", "Rank", "RankIn", "RankOut", "RankInOut", "UpdatePeriod"}
-_WHOLE |= {"ZeroingInterval", "RecurrenceInterval", "TimePeriod", "TimeMaskMaxFrames", "SpecAugmentMaxRegions"}
-_WHOLE_IN_CLIP_GRADIENT = {"NumElementsClipped", "NumElementsProcessed", "NumSelfRepaired", "NumBackpropped"}
-_DOUBLE = {"Count", "OderivCount", "NumDimsSelfRepaired", "NumDimsProcessed", "NumZeroingBoundaries"}
-_DOUBLE |= {"NumElementsClipped", "NumElementsZeroed", "NumElementsProcessed"}
+# The binary form does not say whether a number is an integer, so that follows from its tag.
+_INTEGERS = {"Dim", "BlockDim", "InputDim", "OutputDim", "Rank", "RankIn", "RankOut", "RankInOut", "UpdatePeriod"}
+_INTEGERS |= {"ZeroingInterval", "RecurrenceInterval", "TimePeriod", "TimeMaskMaxFrames", "SpecAugmentMaxRegions"}
+_INTEGERS_IN_CLIP_GRADIENT = {"NumElementsClipped", "NumElementsProcessed", "NumSelfRepaired", "NumBackpropped"}
+_DOUBLES = {"Count", "OderivCount", "NumDimsSelfRepaired", "NumDimsProcessed", "NumZeroingBoundaries"}
+_DOUBLES |= {"NumElementsClipped", "NumElementsZeroed", "NumElementsProcessed"}
 _LIST = "TimeOffsets"
 
 
@@ -137,22 +142,24 @@ def _node_line(node: NodeConfig) -> str:
 
 
 def _scalars(reader: Reader, kind: str, tag: str) -> list[Any]:
-    whole = tag in _WHOLE or (kind == "ClipGradient" and tag in _WHOLE_IN_CLIP_GRADIENT)
+    integers = tag in _INTEGERS or (kind == "ClipGradient" and tag in _INTEGERS_IN_CLIP_GRADIENT)
     values: list[Any] = []
     while (head := reader.peek()) != b"<":
-        values.append(reader.flag() if head in (b"T", b"F") else reader.integer() if whole else reader.number())
+        values.append(reader.flag() if head in (b"T", b"F") else reader.integer() if integers else reader.number())
     return values
 
 
-def read_network(reader: Reader, source: object) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def _read_network(reader: Reader, source: object) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The fields of a `NetworkConfig`, and that network's weights."""
     reader.token("<Nnet3>")
-    nodes, components, weights = list(map(_node, reader.lines())), [], {}
+    nodes = [_node(line) for line in reader.lines()]
+    components, weights = [], {}
     reader.token("<NumComponents>")
     for index in range(reader.integer()):
         reader.token("<ComponentName>")
         name, opening = reader.token(), reader.token()
-        if (kind := opening.removeprefix("<").removesuffix("Component>")) not in KINDS:
+        kind = opening.removeprefix("<").removesuffix("Component>")
+        if kind not in KINDS:
             raise SayhearError(
                 f"{source}: {name} is a {opening}, which is not supported; the kinds are {', '.join(KINDS)}"
             )
@@ -161,7 +168,8 @@ def read_network(reader: Reader, source: object) -> tuple[dict[str, Any], dict[s
             if tag == _LIST:
                 fields[tag] = reader.integers()
             elif reader.at_array():
-                weights[f"components.{index}.{tag}"] = array = torch.from_numpy(reader.array())
+                array = torch.from_numpy(reader.array())
+                weights[f"components.{index}.{tag}"] = array
                 fields[tag] = {"shape": array.shape}
             else:
                 fields[tag] = _scalars(reader, kind, tag)
@@ -170,7 +178,7 @@ def read_network(reader: Reader, source: object) -> tuple[dict[str, Any], dict[s
     return {"nodes": nodes, "components": components}, weights
 
 
-def write_network(writer: Writer, network: Network) -> None:
+def _write_network(writer: Writer, network: Network) -> None:
     lines = "".join(map(_node_line, network.config.nodes))
     writer.put("<Nnet3>", f"\n{lines}\n".encode(), "<NumComponents>", len(network.components))
     for config, component in zip(network.config.components, network.components, strict=True):
@@ -182,7 +190,7 @@ def write_network(writer: Writer, network: Network) -> None:
                 writer.put(f"<{tag}>", [int(item) for item in value])
             else:
                 writer.put(
-                    f"<{tag}>", *(np.float64(v) if tag in _DOUBLE and isinstance(v, float) else v for v in value)
+                    f"<{tag}>", *(np.float64(v) if tag in _DOUBLES and isinstance(v, float) else v for v in value)
                 )
         writer.put(f"</{config.kind}Component>")
     writer.put("</Nnet3>")
@@ -192,6 +200,10 @@ FINAL_MODELS = ("final.mdl", "final.raw")
 NO_CMVN_OPTS = "there is no cmvn_opts beside it, so each speaker's mean is removed, as is Kaldi's default"
 NO_CMVN_OPTS_WITH_IVECTORS = "there is no cmvn_opts beside it, so no mean is removed, as in Kaldi's i-vector recipes"
 _CHAIN_SUBSAMPLING = 3
+
+
+def final_model_name(raw: bool) -> str:
+    return FINAL_MODELS[1 if raw else 0]
 
 
 def is_kaldi_model(head: bytes) -> bool:
@@ -208,12 +220,17 @@ def _reader(path: Path) -> Reader:
 
 
 def normalisation(options: Section, source: object) -> dict[str, bool]:
-    """From the options of `apply-cmvn`."""
+    """`norm_means` and `norm_vars`, from the options of `apply-cmvn`."""
     config = {"norm_means": options.take("norm-means", bool, True), "norm_vars": options.take("norm-vars", bool, False)}
     if config["norm_vars"] and not config["norm_means"]:
         options.error("norm-vars", "needs --norm-means=true; set that")
     finish(options, source)
     return config
+
+
+def read_normalisation(folder: Path) -> dict[str, bool]:
+    path = folder / "cmvn_opts"
+    return normalisation(read_options(path), path)
 
 
 def cmvn_options(norm_means: bool, norm_vars: bool) -> str:
@@ -224,26 +241,27 @@ def read_projection(folder: Path) -> tuple[dict[str, Any], Tensor]:
     """The settings of `final.mat` and `splice_opts`, and the matrix."""
     if not (folder / "final.mat").is_file():
         return {}, torch.zeros(0, 0)
-    splice, matrix = read_options(path := folder / "splice_opts"), _reader(folder / "final.mat").array()
+    splice = read_options(folder / "splice_opts")
+    matrix = _reader(folder / "final.mat").array()
     context = [splice.take(f"{side}-context", NonNegativeInt, 4) for side in ("left", "right")]
-    finish(splice, path)
+    finish(splice, folder / "splice_opts")
     if matrix.ndim != 2 or not matrix.size:
         raise SayhearError(f"{folder / 'final.mat'}: is no matrix; restore it from a copy")
     return {"splice": context, "transform": matrix.shape}, torch.from_numpy(matrix)
 
 
 def read_transition_model(path: Path) -> TransitionsConfig:
-    """Of a model of any kind."""
+    """The transition model of a `.mdl` file of any kind, including a GMM's."""
     if not path.is_file():
         raise SayhearError(f"{path}: no such file; give the folder that an alignment script made")
     try:
-        return TransitionsConfig.model_validate(read_transitions(_reader(path)))
+        return TransitionsConfig.model_validate(_read_transitions(_reader(path)))
     except ValidationError as error:
         raise error_list(path, [f"{key}: {why}" for key, why in explain(TransitionsConfig, error)]) from None
 
 
-def _preparation(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    config: dict[str, Any] = normalisation(read_options(path := folder / "cmvn_opts"), path)
+def _read_preparation(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    config: dict[str, Any] = read_normalisation(folder)
     if (folder / "online_cmvn").exists():
         raise SayhearError(f"{folder / 'online_cmvn'}: online normalisation is not supported; train without it")
     if (path := folder / "frame_subsampling_factor").is_file():
@@ -253,10 +271,11 @@ def _preparation(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
 
 
 def read_stored_network(path: Path) -> Network:
-    """The network alone, whatever lies around it."""
-    if (reader := _reader(path)).peek(2) == b"<T":
-        read_transitions(reader)
-    config, weights = read_network(reader, path)
+    """Only the network of a `.mdl` or `.raw` file."""
+    reader = _reader(path)
+    if reader.peek(2) == b"<T":
+        _read_transitions(reader)
+    config, weights = _read_network(reader, path)
     require_finite(weights, path)
     with building(path):
         network = Network(NetworkConfig.model_validate(config))
@@ -265,11 +284,13 @@ def read_stored_network(path: Path) -> Network:
 
 
 def load_kaldi(path: Path) -> tuple[HybridModel, list[str]]:
-    reader, notes = _reader(path), list[str]()
-    transitions = read_transitions(reader) if reader.peek(2) == b"<T" else None
-    if not reader.peek(7) == b"<Nnet3>" and reader.peek(2) in (b"<D", b"<N"):
+    """The model, and any warnings."""
+    reader = _reader(path)
+    notes = []
+    transitions = _read_transitions(reader) if reader.peek(2) == b"<T" else None
+    if reader.peek(7) != b"<Nnet3>" and reader.peek(2) in (b"<D", b"<N"):
         raise SayhearError(f"{path}: holds a GMM or an nnet2 model; give an nnet3 one")
-    network, weights = read_network(reader, path)
+    network, weights = _read_network(reader, path)
     priors = np.zeros(0, np.float32)
     if transitions:
         for tag in ("<LeftContext>", "<RightContext>"):  # they follow from the network
@@ -277,7 +298,7 @@ def load_kaldi(path: Path) -> tuple[HybridModel, list[str]]:
             reader.integer()
         reader.token("<Priors>")
         priors = reader.array()
-    settings, tensors = _preparation(path.parent)
+    settings, tensors = _read_preparation(path.parent)
     tensors |= {"priors": torch.from_numpy(priors), **{f"network.{name}": value for name, value in weights.items()}}
     try:
         config = HybridConfig(network=network, transitions=transitions, priors=len(priors) > 0, **settings)
@@ -306,15 +327,17 @@ def load_kaldi(path: Path) -> tuple[HybridModel, list[str]]:
 
 
 def write_array(path: Path, array: Array) -> None:
-    (writer := Writer()).put(array)
+    writer = Writer()
+    writer.put(array)
     write_bytes(path, bytes(writer.content))
 
 
 def model_bytes(model: HybridModel) -> bytes:
-    config, writer = model.config, Writer()
+    config = model.config
+    writer = Writer()
     if config.transitions:
-        write_transitions(writer, config.transitions)
-    write_network(writer, model.network)
+        _write_transitions(writer, config.transitions)
+    _write_network(writer, model.network)
     if config.transitions:
         left, right = model.network.context
         writer.put("<LeftContext>", left, "<RightContext>", right, "<Priors>", model.priors.cpu().numpy())
@@ -326,7 +349,7 @@ def write_model(path: Path, model: HybridModel) -> None:
 
 
 def write_preparation(folder: Path, model: HybridModel) -> None:
-    """The files beside a model that say how its features are prepared."""
+    """Write the files beside a model that say how its features are prepared."""
     config = model.config
     texts = {"cmvn_opts": cmvn_options(config.norm_means, config.norm_vars)}
     if config.features:
@@ -344,4 +367,4 @@ def write_preparation(folder: Path, model: HybridModel) -> None:
 def save_kaldi(folder: Path, model: HybridModel) -> None:
     """Write what Kaldi's decoding scripts look for in a model's folder."""
     write_preparation(folder, model)
-    write_model(folder / FINAL_MODELS[model.config.transitions is None], model)
+    write_model(folder / final_model_name(raw=model.config.transitions is None), model)

@@ -1,7 +1,4 @@
-"""Small files of settings: `--name=value` options, as in `cmvn_opts` and `conf/mfcc.conf`, or one number.
-
-The file under `conf/` that says how a model's features are computed from audio.
-"""
+"""Kaldi's small files of settings: `--name=value` options, as in `cmvn_opts` and `conf/mfcc.conf`, or one number."""
 
 from __future__ import annotations
 
@@ -20,24 +17,24 @@ from sayhear.nn.kaldi_features import KaldiFeatureConfig, compute_features
 
 
 def read_options(path: Path) -> Section:
-    """An absent file has no options."""
+    """The options in a file. A missing file has none."""
     return parse_options(decode(path.read_bytes(), path) if path.is_file() else "", path)
 
 
 def parse_options(text: str, source: object) -> Section:
-    """A name alone means true."""
+    """An option without a value means true."""
     values = {}
     for number, line in enumerate(text.splitlines(), 1):
         for word in line.partition("#")[0].split():
             if not (option := re.fullmatch(r"--([\w-]+)(?:=(.*))?", word)):
-                raise SayhearError(
-                    f"{source}{f':{number}' * isinstance(source, Path)}: '{word[:40]}' is no option; write --name=value"
-                )
+                place = f"{source}:{number}" if isinstance(source, Path) else source
+                raise SayhearError(f"{place}: '{word[:40]}' is no option; write --name=value")
             values[option[1].replace("_", "-").lower()] = "true" if option[2] is None else option[2]
     return Section(values, "", Findings())
 
 
 def finish(options: Section, source: object) -> None:
+    """Raise an error for any option that was wrong or unknown."""
     options.finish()
     if options.findings.errors:
         raise error_list(source, options.findings.errors)
@@ -54,13 +51,13 @@ def read_number(path: Path, default: float | None = None) -> float:
 
 
 _FOLDERS_ABOVE = 4
-# There is no dither, any rate is converted, and no speaker is warped.
+# These have no effect, as sayhear does not dither, resamples any audio, and applies no VTLN.
 _NO_EFFECT = ("dither", "allow-downsample", "allow-upsample", "vtln-low", "vtln-high", "debug-mel", "min-duration")
 _FIXED = {"round-to-power-of-two": ("true",), "subtract-mean": ("false",), "vtln-warp": ("1", "1.0")}
 
 
 def read_feature_config(path: Path) -> KaldiFeatureConfig:
-    """The file's name tells filterbanks from MFCCs, as Kaldi's own choice of program is not in it."""
+    """Read a file such as `conf/mfcc.conf`. Only its name says whether it is for filterbanks or MFCCs."""
     if not path.is_file():
         raise SayhearError(f"{path}: no such file; give the one that made the features, such as conf/mfcc.conf")
     options = read_options(path)

@@ -1,7 +1,8 @@
-"""Kaldi's way of writing an object, in its binary and its text form: tokens, numbers, lists and arrays."""
+"""Kaldi's serialisation, in its binary and text forms: tokens, numbers, lists and arrays."""
 
 from __future__ import annotations
 
+import codecs
 import gzip
 import re
 import struct
@@ -35,50 +36,54 @@ class Reader:
     def __init__(self, content: bytes, source: object, start: int = 0) -> None:
         self.binary = content.startswith(BINARY, start)
         self._content, self._source = content, source
-        self._at = start + (len(BINARY) if self.binary else 3 * content.startswith(b"\xef\xbb\xbf", start))
+        self._position = start
+        if self.binary:
+            self._position += len(BINARY)
+        elif content.startswith(codecs.BOM_UTF8, start):
+            self._position += len(codecs.BOM_UTF8)
 
     @property
     def position(self) -> int:
-        return self._at
+        return self._position
 
     def error(self, expected: str) -> SayhearError:
-        feeds, returns, both = (self._content.count(end, 0, self._at) for end in (b"\n", b"\r", b"\r\n"))
+        feeds, returns, both = (self._content.count(end, 0, self._position) for end in (b"\n", b"\r", b"\r\n"))
         line = feeds + returns - both + 1
-        where = f"{self._source}: at byte {self._at}" if self.binary else f"{self._source}:{line}"
-        found = "is damaged" if self._at < len(self._content) else "is cut short"
+        where = f"{self._source}: at byte {self._position}" if self.binary else f"{self._source}:{line}"
+        found = "is damaged" if self._position < len(self._content) else "is cut short"
         return SayhearError(f"{where}: {found}, as {expected} should follow; restore it from a copy")
 
     def peek(self, count: int = 1) -> bytes:
-        if not self.binary and (space := _SPACE.match(self._content, self._at)):
-            self._at = space.end()
-        return self._content[self._at : self._at + count]
+        if not self.binary and (space := _SPACE.match(self._content, self._position)):
+            self._position = space.end()
+        return self._content[self._position : self._position + count]
 
     def _take(self, count: int, expected: str) -> bytes:
-        if not 0 <= count <= len(self._content) - self._at:
-            self._at = len(self._content) if count > 0 else self._at
+        if not 0 <= count <= len(self._content) - self._position:
+            self._position = len(self._content) if count > 0 else self._position
             raise self.error(expected)
-        self._at += count
-        return self._content[self._at - count : self._at]
+        self._position += count
+        return self._content[self._position - count : self._position]
 
     def token(self, *expected: str) -> str:
         """The next word, which must be one of `expected` if any are given."""
-        match = _TOKEN.match(self._content, self._at)
+        match = _TOKEN.match(self._content, self._position)
         word = match[1].decode(errors="replace") if match else ""
         if not match or (expected and word not in expected):
             raise self.error(" or ".join(expected) or "a token")
-        self._at = match.end()
+        self._position = match.end()
         return word
 
-    def takes(self, token: str) -> bool:
-        """Read `token` if it comes next."""
-        match = _TOKEN.match(self._content, self._at)
+    def accept(self, token: str) -> bool:
+        """Read `token` if it comes next, and say whether it did."""
+        match = _TOKEN.match(self._content, self._position)
         return bool(match and match[1] == token.encode() and self.token())
 
     def lines(self) -> list[str]:
         """Text up to an empty line."""
-        if not (match := re.compile(rb"\s*(.*?)\n\r?\n", re.DOTALL).match(self._content, self._at)):
+        if not (match := re.compile(rb"\s*(.*?)\n\r?\n", re.DOTALL).match(self._content, self._position)):
             raise self.error("an empty line")
-        self._at = match.end()
+        self._position = match.end()
         return match[1].decode(errors="replace").splitlines()
 
     def integer(self) -> int:
@@ -109,7 +114,7 @@ class Reader:
         return list(np.frombuffer(self._take(4 * self.integer(), "a list"), "<i4").tolist())
 
     def _rest_of_line(self) -> bytes:
-        line = _LINE.match(self._content, self._at)
+        line = _LINE.match(self._content, self._position)
         return self._take(len(line[0]) if line else 0, "a line")
 
     def vector(self) -> npt.NDArray[np.int32]:
@@ -133,12 +138,12 @@ class Reader:
             return [self._pairs() for _ in range(self.integer())]
         frames = [words.split() for words in re.findall(rb"\[([^\]]*)\]", self._rest_of_line())]
         try:
-            return [list(zip(map(int, own[::2]), map(float, own[1::2]), strict=True)) for own in frames]
+            return [list(zip(map(int, words[::2]), map(float, words[1::2]), strict=True)) for words in frames]
         except ValueError:
             raise self.error("classes with their weights") from None
 
     def sparse_matrix(self) -> tuple[int, list[list[tuple[int, float]]]]:
-        """Its width, and each row's columns with their values. Binary only, as is the next."""
+        """The width, and each row's columns with their values. Binary form only."""
         self.token("SM")
         width, rows = 0, []
         for _ in range(self.integer()):
@@ -148,7 +153,7 @@ class Reader:
         return width, rows
 
     def first_time(self) -> int:
-        """The frame at which a list of an example's rows starts. They must follow one another."""
+        """Read an example's list of row indexes, which must be consecutive, and return the first. Binary form only."""
         self.token("<I1V>")
         count, first = self.integer(), struct.unpack("b", self._take(1, "an index"))[0]
         if first == _FULL_INDEX:
@@ -158,7 +163,7 @@ class Reader:
         return int(first)
 
     def _compressed(self, form: str) -> Array:
-        least, span, rows, columns = struct.unpack("<ffii", self._take(16, "a matrix"))
+        minimum, span, rows, columns = struct.unpack("<ffii", self._take(16, "a matrix"))
 
         def levels(dtype: str, *shape: int) -> Array:
             size = shape[0] * shape[1] * np.dtype(dtype).itemsize if min(shape) >= 0 else -1
@@ -166,9 +171,9 @@ class Reader:
 
         if form != "CM":
             dtype, steps = ("<u2", 65535) if form == "CM2" else ("u1", 255)
-            return np.asarray(least + span / steps * levels(dtype, rows, columns))
-        # Each column has its quartiles, and its bytes run straight between those.
-        lowest, low, high, highest = least + span / 65535 * levels("<u2", columns, 4).T
+            return np.asarray(minimum + span / steps * levels(dtype, rows, columns))
+        # Each column has its quartiles, and its bytes interpolate linearly between them.
+        lowest, low, high, highest = minimum + span / 65535 * levels("<u2", columns, 4).T
         codes = levels("u1", columns, rows).T
         values = (
             lowest + (low - lowest) / 64 * np.minimum(codes, 64) + (highest - high) / 63 * np.maximum(codes - 192, 0)
@@ -186,11 +191,11 @@ class Reader:
         if self.binary:
             if (form := self.token()).startswith("CM"):
                 return self._compressed(form)
-            shape = [self.integer() for _ in range(1 + form.endswith("M"))]
+            shape = [self.integer() for _ in range(2 if form.endswith("M") else 1)]
             dtype = np.dtype("<f4" if form.startswith("F") else "<f8")
             content = self._take(int(np.prod(shape)) * dtype.itemsize if min(shape) >= 0 else -1, "the values")
             return np.frombuffer(content, dtype).astype(np.float32).reshape(shape)
-        inside = self._take(self._content.find(b"]", self._at) + 1 - self._at, "]")[1:-1]
+        inside = self._take(self._content.find(b"]", self._position) + 1 - self._position, "]")[1:-1]
         rows = [line.split() for line in inside.splitlines() if line.strip()]
         try:
             return np.array(rows if b"\n" in inside and rows else inside.split(), np.float32)

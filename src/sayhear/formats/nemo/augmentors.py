@@ -30,7 +30,7 @@ _BY_OFFSET = "tars are read by offset, so every sound is equally likely without 
 
 
 def _range(section: Section, name: str, low: float, high: float, scale: float = 1.0) -> list[float]:
-    """The keys min_NAME and max_NAME."""
+    """The range that the keys min_NAME and max_NAME give."""
     ends = section.take(f"min_{name}", FiniteFloat, low), section.take(f"max_{name}", FiniteFloat, high)
     return sorted(end * scale for end in ends)
 
@@ -52,7 +52,7 @@ def _rates(section: Section, inverse: bool) -> dict[str, Any]:
 def _speed(section: Section) -> Step | None:
     section.ignore("clips are resampled from the model's rate", "sr")
     section.ignore("soxr does the resampling", "resample_type")
-    # NeMo's figure multiplies the length, so there 1.1 is slower.
+    # NeMo's rate multiplies the length, so its 1.1 is slower.
     return section.build(Speed, {"prob": "prob"}, _rates(section, inverse=True))
 
 

@@ -15,20 +15,20 @@ from sayhear.base import yaml_config
 from sayhear.base.errors import SayhearError, error_list
 from sayhear.formats import wav2vec2
 from sayhear.formats.keys import Findings, Section
-from sayhear.formats.nemo import encoders
+from sayhear.formats.nemo.encoders import ENCODERS
 from sayhear.formats.nemo.network import read_network
 from sayhear.formats.pickles import read_state_dict
-from sayhear.models.conformer import ConformerConfig, ConformerEncoder
+from sayhear.models.conformer import ConformerEncoder
 from sayhear.models.ctc import CtcModel
-from sayhear.models.jasper import JasperEncoder
-from sayhear.models.wav2vec2 import TransformerEncoder, WaveformConfig
-from sayhear.nn.mel import MelConfig
+from sayhear.models.wav2vec2 import WaveformConfig
 from sayhear.nn.weights import misfits, require_finite
 from sayhear.runtime.folder import building
 from sayhear.text.tokenizers import CharacterTokenizer, Tokenizer, tokenizer_from_files
 
 CONFIG, WEIGHTS = "model_config.yaml", "model_weights.ckpt"
-_MOST_MEMBERS, _LARGEST_TEXT_BYTES, _MOST_COMPRESSION = 10_000, 64 << 20, 200
+_MAX_MEMBERS = 10_000
+_MAX_TEXT_BYTES = 64 << 20
+_MAX_COMPRESSION = 200
 _FEATURIZER, _HEAD = "preprocessor.featurizer", "decoder.decoder_layers.0"
 
 
@@ -36,9 +36,9 @@ class _Archive:
     def __init__(self, path: Path, tar: tarfile.TarFile) -> None:
         self.path, self._tar = path, tar
         self._members: dict[str, tarfile.TarInfo] = {}
-        largest = max(path.stat().st_size * _MOST_COMPRESSION, _LARGEST_TEXT_BYTES)
+        largest = max(path.stat().st_size * _MAX_COMPRESSION, _MAX_TEXT_BYTES)
         for count, member in enumerate(tar):
-            if count >= _MOST_MEMBERS or member.offset_data + member.size > largest:
+            if count >= _MAX_MEMBERS or member.offset_data + member.size > largest:
                 raise SayhearError(f"{path}: holds far more than a model's files; give a .nemo file")
             if member.isfile():
                 self._members[PurePosixPath(member.name).name] = member
@@ -47,7 +47,7 @@ class _Archive:
         member = self._members.get(name)
         if member is None or (file := self._tar.extractfile(member)) is None:
             raise SayhearError(f"{self.path}: holds no {name}; give a complete .nemo file")
-        if name != WEIGHTS and member.size > _LARGEST_TEXT_BYTES:
+        if name != WEIGHTS and member.size > _MAX_TEXT_BYTES:
             raise SayhearError(f"{self.path}: its {name} is over 64 MB, which no real one is; give a .nemo file")
         return file.read()
 
@@ -70,32 +70,16 @@ def _read_tokenizer(archive: _Archive, model: Section, vocabulary: list[Any] | N
 
 
 def _ctc_weights(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Of a hybrid model, with its CTC head in the transducer's place."""
+    """A hybrid transducer-CTC model's weights, with the CTC head in the transducer's place."""
     kept = {name: tensor for name, tensor in weights.items() if not name.startswith(("decoder.", "joint."))}
     return {name.removeprefix("ctc_"): tensor for name, tensor in kept.items()}
 
 
-def _fill(model: CtcModel, weights: dict[str, Tensor], path: Path) -> list[str]:
-    features = model.config.features
-    if isinstance(features, MelConfig) and isinstance(model.encoder, JasperEncoder | ConformerEncoder):
-        return _fill_by_names(model, weights, path)
-    if not isinstance(features, WaveformConfig) or not isinstance(model.encoder, TransformerEncoder):
-        raise SayhearError(f"{path}: joins one family's preprocessor to another's encoder; give a model of one family")
-    weights = wav2vec2.plain_names(weights)
-    if (head := f"{_HEAD}.weight") in weights:
-        weights[head] = weights[head].squeeze(-1)
-    if features.output_norm == "none":  # NeMo stores this norm even where it never applies it
-        weights = {name: tensor for name, tensor in weights.items() if not name.startswith("preprocessor.layer_norm.")}
-    return wav2vec2.fill(model, weights, "nemo", path)
-
-
 def _names(model: CtcModel) -> dict[str, str]:
     """NeMo's name for each tensor of a mel model, except for those of an input norm, which are in its config."""
-    if isinstance(encoder := model.encoder, JasperEncoder):
-        modules = encoders.jasper_module_names(encoder.config, list(map(len, encoder.sources)))
-    else:
-        assert isinstance(encoder, ConformerEncoder)
-        modules = encoders.conformer_module_names(encoder.config)
+    module_names = ENCODERS[model.config.encoder.kind].module_names
+    assert module_names is not None
+    modules = module_names(model.encoder)
     modules |= {"head": _HEAD, "features.window": f"{_FEATURIZER}.window", "features.filters": f"{_FEATURIZER}.fb"}
     parts = {name: name.rpartition(".") for name in model.state_dict() if not name.startswith("encoder.input_norm.")}
     return {name: modules.get(name) or f"{modules[owner]}.{leaf}" for name, (owner, _, leaf) in parts.items()}
@@ -107,19 +91,20 @@ def stored_weights(model: CtcModel) -> dict[str, Tensor]:
     stored = {theirs: ours[name] for name, theirs in names.items()}
     stored[f"{_FEATURIZER}.fb"] = ours["features.filters"][None]
     stored[names["head.weight"]] = ours["head.weight"][:, :, None]
-    if isinstance(config := model.config.encoder, ConformerConfig):
-        return {name: encoders.as_stored(name, tensor, config) for name, tensor in stored.items()}
+    if reshape := ENCODERS[model.config.encoder.kind].reshape:
+        return {name: reshape(model.config.encoder, name, tensor) for name, tensor in stored.items()}
     return stored
 
 
 def _take_fixed_norm(tree: dict[str, Any]) -> Any:
     """A Conformer can normalise by fixed statistics itself, so they are taken out of its preprocessor's section."""
     section, encoder = tree.get("preprocessor"), tree.get("encoder")
-    if not (
-        isinstance(section, dict) and isinstance(encoder, dict) and "ConformerEncoder" in str(encoder.get("_target_"))
-    ):
+    if not isinstance(section, dict) or not isinstance(encoder, dict):
         return None
-    if not isinstance(fixed := section.get("normalize"), dict) or fixed.keys() != {"fixed_mean", "fixed_std"}:
+    if ENCODERS["conformer"].target not in str(encoder.get("_target_")):
+        return None
+    fixed = section.get("normalize")
+    if not isinstance(fixed, dict) or fixed.keys() != {"fixed_mean", "fixed_std"}:
         return None
     section["normalize"] = "NA"
     return fixed
@@ -146,7 +131,11 @@ def _set_input_norm(model: CtcModel, fixed: dict[str, Any], source: str) -> None
 def _fill_by_names(model: CtcModel, weights: dict[str, Tensor], path: Path) -> list[str]:
     ours, names, wanted = model.state_dict(), _names(model), stored_weights(model)
     # What follows from the config may be absent, and the oldest files also store a Fourier basis.
-    derived = {k: v for k, v in wanted.items() if k.startswith(_FEATURIZER) or k.endswith("num_batches_tracked")}
+    derived = {
+        name: tensor
+        for name, tensor in wanted.items()
+        if name.startswith(_FEATURIZER) or name.endswith("num_batches_tracked")
+    }
     bases = [name for name in weights if name.startswith((f"{_FEATURIZER}.stft", "encoder.pos_enc.pe"))]
     found = derived | {name: tensor for name, tensor in weights.items() if name not in bases}
     if faults := misfits(found, wanted):
@@ -154,6 +143,21 @@ def _fill_by_names(model: CtcModel, weights: dict[str, Tensor], path: Path) -> l
     require_finite(found, path)
     model.load_state_dict(ours | {name: found[theirs].reshape(ours[name].shape) for name, theirs in names.items()})
     return [f"{name}: not used, as the same is computed here" for name in bases]
+
+
+def _fill(model: CtcModel, weights: dict[str, Tensor], path: Path) -> list[str]:
+    """Load NeMo's weights into the model, and return any warnings."""
+    features, encoder = model.config.features, ENCODERS[model.config.encoder.kind]
+    if features.kind != encoder.features:
+        raise SayhearError(f"{path}: joins one family's preprocessor to another's encoder; give a model of one family")
+    if not isinstance(features, WaveformConfig):
+        return _fill_by_names(model, weights, path)
+    weights = wav2vec2.plain_names(weights)
+    if (head := f"{_HEAD}.weight") in weights:
+        weights[head] = weights[head].squeeze(-1)
+    if features.output_norm == "none":  # NeMo stores this norm even where it never applies it
+        weights = {name: tensor for name, tensor in weights.items() if not name.startswith("preprocessor.layer_norm.")}
+    return wav2vec2.fill(model, weights, "nemo", path)
 
 
 def load_nemo(path: Path) -> tuple[CtcModel, Tokenizer, list[str]]:
@@ -170,11 +174,13 @@ def _load(archive: _Archive) -> tuple[CtcModel, Tokenizer, list[str]]:
     source = f"{archive.path}: {CONFIG}"
     tree = yaml_config.parse(yaml_config.decode(archive.read(CONFIG), source), source)
     # Training settings in a checkpoint are stale, and may refer to parts of a config that was not saved.
-    head = ("aux_ctc",) if (hybrid := bool(tree.get("aux_ctc"))) else ("decoder", "decoding")
+    hybrid = bool(tree.get("aux_ctc"))
+    head = ("aux_ctc",) if hybrid else ("decoder", "decoding")
     used = ("sample_rate", "labels", "nemo_version", "preprocessor", "encoder", "tokenizer", *head)
     tree, mistakes = yaml_config.resolve(tree | {"model": dict(tree)}, source, used)
     fixed = _take_fixed_norm(tree)
-    model = Section(tree, "", findings := Findings(errors=mistakes))
+    findings = Findings(errors=mistakes)
+    model = Section(tree, "", findings)
     config, vocabulary, _ = read_network(model, checkpoint=True)
     if config is None or findings.errors:
         raise error_list(source, findings.errors)
@@ -192,5 +198,6 @@ def _load(archive: _Archive) -> tuple[CtcModel, Tokenizer, list[str]]:
         io.BytesIO(archive.read(WEIGHTS)), f"{archive.path}: {WEIGHTS}", "save the model again with NeMo's save_to"
     )
     notes = findings.warnings + _fill(network, _ctc_weights(weights) if hybrid else weights, archive.path)
-    notes += ["is a hybrid model, of which the CTC head is used and the transducer is not"] * hybrid
+    if hybrid:
+        notes.append("is a hybrid model, of which the CTC head is used and the transducer is not")
     return network.eval(), tokenizer, notes

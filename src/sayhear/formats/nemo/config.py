@@ -22,7 +22,7 @@ _VARIABLES = (
     *("repeat", "dropout", "separable", "se", "se_context_size", "kernel_size_factor", "filters", "enc_final"),
     *("n_mels", "batch_size", "num_workers", "embedding_dim", "model_defaults"),
 )
-_TRANSDUCER = (
+_TRANSDUCER_KEYS = (
     "decoder",
     "joint",
     "decoding",
@@ -36,12 +36,12 @@ _TRANSDUCER = (
 
 def is_nemo_config(tree: Tree) -> bool:
     model = tree["model"] if isinstance(tree.get("model"), dict) else tree
-    own_keys = ("train_ds", "validation_ds", "preprocessor", "optim", "decoder", "labels")
-    return any(key in model for key in own_keys) or "exp_manager" in tree
+    nemo_keys = ("train_ds", "validation_ds", "preprocessor", "optim", "decoder", "labels")
+    return any(key in model for key in nemo_keys) or "exp_manager" in tree
 
 
 def _variables(text: str) -> set[str]:
-    """The keys that have an anchor or are referred to, and so may have any name."""
+    """The keys that have a YAML anchor or that an interpolation reads. They may have any name."""
     return {*re.findall(r"(\w+):\s*&\w", text), *re.findall(r"\$\{(?:model\.|\.+)?(\w+)", text)}
 
 
@@ -64,7 +64,7 @@ def _read_tokenizer(model: Section, labels: list[str] | None, classes: int) -> T
 
 
 def _labels(model: Section, vocabulary: list[Any] | None) -> list[str] | None:
-    """The character inventory. The decoder's is the one that NeMo's outputs are read with."""
+    """The characters of a character model. NeMo decodes with the decoder's vocabulary, so both must agree."""
     labels = model.take("labels", list[Any], fillable=True)
     if model.given("tokenizer"):
         model.ignore("the tokenizer gives the vocabulary", "labels")
@@ -96,7 +96,8 @@ def _read_splits(
             if labels and split.labels and split.labels != labels:
                 model.error(f"{theirs}.labels", "differs from the model's labels; give the same list, or null")
             if ours == "data":
-                parts["text"], labels = split.text.model_dump(), labels or split.labels
+                parts["text"] = split.text.model_dump()
+                labels = labels or split.labels
     return parts, labels
 
 
@@ -116,9 +117,39 @@ def _warn_of_another_batch(text: str, recipe: Tree, model: Section) -> None:
         )
 
 
+def _check_remaining_keys(root: Section, model: Section, ctc: Section, text: str) -> None:
+    """Accept the keys that have no effect here, and refuse all others that nothing has read."""
+    if ctc is not model:
+        model.warn("aux_ctc", "only this CTC head is trained, and not the transducer")
+        model.ignore("the transducer is not trained", *_TRANSDUCER_KEYS)
+        ctc.ignore("the CTC loss is the only one", "ctc_loss_weight")
+        ctc.known |= {"decoder", "decoding"}
+        ctc.finish()
+    intermediate = model.section("interctc")
+    intermediate.only("loss_weights", ([],), "set it to [], as there are no intermediate losses")
+    intermediate.ignore("there are no intermediate losses", "apply_at_layers")
+    intermediate.finish()
+    model.ignore("a step that is not finite is always skipped and named", "skip_nan_grad")
+    model.ignore("`sayhear evaluate` shows predictions", "log_prediction")
+    model.ignore("the sections say what the model is", "target", "_target_", "nemo_version")
+    for section in (model, root):
+        for key in {*_VARIABLES, *_variables(text)} & section.unasked():
+            if re.search(rf"\$\{{(?:model\.|\.+)?{re.escape(key)}\b", text):
+                section.take(key, Any)
+            else:
+                section.ignore("no ${reference} reads it, and an alias keeps the value that the file gave it", key)
+    root.ignore("Hydra is not used", "hydra")
+    root.section("sayhear")  # overrides in sayhear's terms, which the caller applies to the result
+    model.finish()
+    if root is not model:
+        root.finish()
+
+
 def read_config(tree: Tree, text: str, name: str, given: Collection[str], command: Command, findings: Findings) -> Tree:
-    """The recipe's keys from a resolved config and its `text`. `given` names what the command supplies itself:
-    any of data, valid, init, out and length. The result is complete only if `findings` gets no error."""
+    """The recipe for a resolved config and its `text`. It is complete only if no error is added to `findings`.
+
+    `given` names what the command line supplies: any of data, valid, init, out and length.
+    """
     root = Section(tree, "", findings)
     model = root.section("model") if "model" in tree else root  # a `.nemo` file's config is that section alone
     recipe: Tree = {"name": str(root.take("name", str | int, name, fillable=True))}
@@ -134,7 +165,8 @@ def read_config(tree: Tree, text: str, name: str, given: Collection[str], comman
         network, vocabulary, classes = read_network(model, checkpoint=False)
     sample_rate = network.features.sample_rate if network else model.take("sample_rate", PositiveInt, 16000)
     splits, labels = _read_splits(model, sample_rate, _labels(model, vocabulary), given)
-    optim, ctc = model.section("optim"), ctc_part(model)
+    optim = model.section("optim")
+    ctc = ctc_part(model)
     trainer, recipe["out"] = read_trainer(
         root, recipe["name"], command, use_cer=ctc.take("use_cer", bool, False), length_given="length" in given
     )
@@ -153,28 +185,5 @@ def read_config(tree: Tree, text: str, name: str, given: Collection[str], comman
     recipe |= {key: part.model_dump() for key, part in parts.items() if part is not None}
     _warn_of_another_batch(text, recipe, model)
 
-    if ctc is not model:
-        model.warn("aux_ctc", "only this CTC head is trained, and not the transducer")
-        model.ignore("the transducer is not trained", *_TRANSDUCER)
-        ctc.ignore("the CTC loss is the only one", "ctc_loss_weight")
-        ctc.known |= {"decoder", "decoding"}
-        ctc.finish()
-    intermediate = model.section("interctc")
-    intermediate.only("loss_weights", ([],), "set it to [], as there are no intermediate losses")
-    intermediate.ignore("there are no intermediate losses", "apply_at_layers")
-    intermediate.finish()
-    model.ignore("a step that is not finite is always skipped and named", "skip_nan_grad")
-    model.ignore("`sayhear evaluate` shows predictions", "log_prediction")
-    model.ignore("the sections say what the model is", "target", "_target_", "nemo_version")
-    for section in (model, root):
-        for key in {*_VARIABLES, *_variables(text)} & section.unasked():
-            referred_to = re.search(rf"\$\{{(?:model\.|\.+)?{re.escape(key)}\b", text)
-            if referred_to:
-                section.take(key, Any)
-            else:
-                section.ignore("no ${reference} reads it, and an alias keeps the value that the file gave it", key)
-    root.ignore("Hydra is not used", "hydra")
-    root.section("sayhear")  # the recipe's own keys, which the caller lays over the result
-    for section in {id(model): model, id(root): root}.values():
-        section.finish()
+    _check_remaining_keys(root, model, ctc, text)
     return recipe

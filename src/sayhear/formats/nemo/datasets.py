@@ -1,8 +1,6 @@
 """NeMo's `train_ds`, `validation_ds` and `test_ds` sections as data and text settings.
 
-The keys of a NeMo dataset section that say how transcripts become targets.
-
-The corpora of a NeMo dataset section: manifests, tars, static buckets and weights.
+`read_dataset` reads a section in three parts: its corpora, how transcripts become targets, and its batches.
 """
 
 from __future__ import annotations
@@ -23,10 +21,10 @@ _CONCAT_KEYS = ("concat_sampling_technique", "concat_sampling_temperature", "con
 _Weight = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
-def read_sources(section: Section, *, training: bool, have_data: bool) -> dict[str, Any]:
+def _read_sources(section: Section, *, training: bool, have_data: bool) -> dict[str, Any]:
     """The `DataConfig` fields that say what is read, and `batch_size` where the buckets' sizes replace it."""
     if have_data:
-        return _replaced(section, "--data" if training else "--valid")
+        return _ignore_sources(section, "--data" if training else "--valid")
     for name in ("input_cfg", "shar_path"):
         section.only(name, (), "list the manifests in manifest_filepath, as [[path, weight], ...]")
 
@@ -39,11 +37,11 @@ def read_sources(section: Section, *, training: bool, have_data: bool) -> dict[s
         if training and not (section.given("input_cfg") or section.given("shar_path")):
             key = section.key("manifest_filepath")
             section.error("manifest_filepath", f"a value is required; add --data PATH or {key}=PATH")
-        return _replaced(section, None)
+        return _ignore_sources(section, None)
 
     lhotse, concat = section.take("use_lhotse", bool), section.take("is_concat", bool)
     nested = isinstance(manifests, list) and any(isinstance(item, list) for item in manifests)
-    sources = _pair(section, manifests, _tars(section, lhotse), apart=bool(nested or concat or not training))
+    sources = _pair_with_tars(section, manifests, _tars(section, lhotse), apart=bool(nested or concat or not training))
     fields: dict[str, Any] = {"sources": sources}
 
     # Lhotse mixes a list of lists; the older loader takes it for static buckets.
@@ -52,9 +50,10 @@ def read_sources(section: Section, *, training: bool, have_data: bool) -> dict[s
         fields["source_order"] = _BUCKET_ORDERS[strategy]
     else:
         section.ignore("the manifests are not static buckets (a list of lists)", "bucketing_strategy")
-    _set_each(section, "bucketing_weights", list[PositiveInt], sources, "repeat")
+    if repeats := section.take("bucketing_weights", list[PositiveInt]):
+        _assign_to_sources(section, "bucketing_weights", repeats, sources, "repeat")
     if sizes := _bucket_sizes(section, len(sources)):
-        _spread(section, "bucketing_batch_size", sizes, sources, "batch_size")
+        _assign_to_sources(section, "bucketing_batch_size", sizes, sources, "batch_size")
 
     if concat:
         fields |= _concat(section, sources)
@@ -63,7 +62,7 @@ def read_sources(section: Section, *, training: bool, have_data: bool) -> dict[s
     return fields
 
 
-def _replaced(section: Section, flag: str | None) -> dict[str, Any]:
+def _ignore_sources(section: Section, flag: str | None) -> dict[str, Any]:
     reason = f"{flag} replaces this section's corpus" if flag else "the section has no manifest"
     listings = section.values.get("manifest_filepath")
     sizes = _bucket_sizes(section, len(listings) if isinstance(listings, list) and listings else 1)
@@ -74,7 +73,7 @@ def _replaced(section: Section, flag: str | None) -> dict[str, Any]:
     )
     if not sizes or not flag:
         return {}
-    # batch_size is 1 beside static buckets, which nobody means for another corpus.
+    # With static buckets NeMo requires batch_size=1, which is not meant for another corpus.
     section.warn("bucketing_batch_size", f"{reason}, so the smallest size, {min(sizes)}, is the batch size")
     return {"batch_size": min(sizes)}
 
@@ -90,8 +89,8 @@ def _tars(section: Section, lhotse: bool) -> Any:
     return tars
 
 
-def _pair(section: Section, manifests: Any, tars: Any, apart: bool) -> list[dict[str, Any]]:
-    """One source for each manifest, with its tars; or, where they only match as a whole, one for all."""
+def _pair_with_tars(section: Section, manifests: Any, tars: Any, apart: bool) -> list[dict[str, Any]]:
+    """One source for each manifest with its tars, or a single source if the two lists only match as a whole."""
     if not isinstance(manifests, list):
         return [{"path": manifests, "tars": _flat(tars)}]
     if tars is None:
@@ -121,12 +120,9 @@ def _bucket_sizes(section: Section, buckets: int) -> list[int]:
     return [(buckets - index) * sizes for index in range(buckets)] if isinstance(sizes, int) else list(sizes)
 
 
-def _set_each(section: Section, name: str, kind: Any, sources: list[dict[str, Any]], field: str) -> None:
-    if values := section.take(name, kind):
-        _spread(section, name, values, sources, field)
-
-
-def _spread(section: Section, name: str, values: list[Any], sources: list[dict[str, Any]], field: str) -> None:
+def _assign_to_sources(
+    section: Section, name: str, values: list[Any], sources: list[dict[str, Any]], field: str
+) -> None:
     if len(values) != len(sources):
         section.error(name, f"has {len(values)} entries; give one for each of the {len(sources)} manifests")
         return
@@ -145,8 +141,8 @@ def _concat(section: Section, sources: list[dict[str, Any]]) -> dict[str, Any]:
     section.ignore("the technique is not temperature", "concat_sampling_temperature")
     for source in sources:
         source["weight"] = 1.0
-    if technique == "random":
-        _set_each(section, "concat_sampling_probabilities", list[_Weight], sources, "weight")
+    if technique == "random" and (weights := section.take("concat_sampling_probabilities", list[_Weight])):
+        _assign_to_sources(section, "concat_sampling_probabilities", weights, sources, "weight")
     return {}
 
 
@@ -157,8 +153,8 @@ _PARSERS: dict[str, dict[str, Any]] = {
 }
 
 
-def read_text(section: Section, *, training: bool, labels: list[str] | None, subwords: bool) -> TextConfig:
-    verbatim = section.take("verbatim_text", bool)  # not NeMo's: it asks for NeMo's literal behaviour
+def _read_text(section: Section, *, training: bool, labels: list[str] | None, subwords: bool) -> TextConfig:
+    verbatim = section.take("verbatim_text", bool)  # sayhear's key, which asks for NeMo's literal behaviour
     normalizing = not subwords and section.take("normalize_transcripts", bool, False)
     fields: dict[str, Any] = {}
     if verbatim:
@@ -227,7 +223,7 @@ def _read_indices(section: Section, fields: dict[str, Any], labels: list[str] | 
         section.ignore("no label has this id, so there is none to delete", "blank_index")
 
 
-_NEEDLESS = {
+_IGNORED = {
     "tars are read by offset and the whole epoch is shuffled clip by clip, so there is no buffer": (
         "shuffle_n",
         "shuffle_buffer_size",
@@ -302,7 +298,7 @@ _KEYS = {
     "buckets": "bucket_duration_bins",
     "drop_last": "drop_last",
     "workers": "num_workers",
-    "cache_megabytes": "cache_megabytes",  # not NeMo's
+    "cache_megabytes": "cache_megabytes",  # sayhear's key
 }
 _NO_BATCH_SIZE = f"is not given, so a batch holds up to {DEFAULT_BATCH_SECONDS:g} s of audio"
 
@@ -321,10 +317,11 @@ def read_dataset(
 
     `have_data` means that the command gives the corpus, so `sources` is left empty.
     """
-    fields = {"sources": ()} | read_sources(section, training=training, have_data=have_data)
+    fields = {"sources": ()} | _read_sources(section, training=training, have_data=have_data)
     used = have_data or bool(fields["sources"])
-    own_labels = section.take("labels", list[str], fillable=True) or None
-    if (rate := section.take("sample_rate", PositiveInt, sample_rate, fillable=True)) != sample_rate and used:
+    section_labels = section.take("labels", list[str], fillable=True) or None
+    rate = section.take("sample_rate", PositiveInt, sample_rate, fillable=True)
+    if rate != sample_rate and used:
         section.warn("sample_rate", f"is {rate}, but audio is resampled to the model's {sample_rate} Hz")
 
     fields |= _read_clips(section)
@@ -333,12 +330,12 @@ def read_dataset(
     if fields["augment"] and not training:
         section.warn("augmentor", "is not applied, because scores are measured on the clips as they are")
         fields["augment"] = []
-    text = read_text(section, training=training, labels=own_labels or labels, subwords=subwords)
-    _sort_the_rest(section)
+    text = _read_text(section, training=training, labels=section_labels or labels, subwords=subwords)
+    _check_remaining_keys(section)
 
     data = section.build(DataConfig, _KEYS, fields)
     section.finish()
-    return NemoDataset(data, text, own_labels) if data and used else None
+    return NemoDataset(data, text, section_labels) if data and used else None
 
 
 def _read_clips(section: Section) -> dict[str, Any]:
@@ -373,7 +370,8 @@ def _read_clips(section: Section) -> dict[str, Any]:
 def _read_batching(section: Section, known: dict[str, Any], *, training: bool, used: bool) -> dict[str, Any]:
     size = section.take("batch_size", Any, fillable=True)
     fields = {"batch_size": known.get("batch_size", size), "shuffle": section.take("shuffle", bool, training)}
-    fields["buckets"] = buckets = _read_buckets(section)
+    buckets = _read_buckets(section)
+    fields["buckets"] = buckets
     if buckets and buckets[-1].get("batch_size"):  # clips beyond the last edge have no size
         fields["max_seconds"] = min(known["max_seconds"] or math.inf, buckets[-1]["max_seconds"])
 
@@ -390,7 +388,7 @@ def _read_batching(section: Section, known: dict[str, Any], *, training: bool, u
             if section.given(name) and used:
                 section.warn(name, "is applied, though NeMo reads it only with use_lhotse; null turns it off")
 
-    # group_by_length is not NeMo's: false asks for its fully random batches.
+    # group_by_length is sayhear's key: false asks for NeMo's fully random batches.
     grouping = section.take("group_by_length", bool)
     asked = [section.take("use_bucketing", bool) and not buckets, section.take("use_semi_sorted_batching", bool)]
     if any(asked) and grouping is False:
@@ -432,9 +430,9 @@ def _read_buckets(section: Section) -> list[dict[str, Any]]:
     return buckets
 
 
-def _sort_the_rest(section: Section) -> None:
+def _check_remaining_keys(section: Section) -> None:
     section.take("tarred_shard_strategy", Literal["scatter", "replicate"])
-    for reason, names in _NEEDLESS.items():
+    for reason, names in _IGNORED.items():
         section.ignore(reason, *names)
     for name, (allowed, fix) in _UNSUPPORTED.items():
         section.only(name, allowed, fix)

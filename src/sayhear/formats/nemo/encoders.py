@@ -1,22 +1,63 @@
-"""NeMo's `ConvFeatureEncoder` and `Wav2VecTransformerEncoder`.
+"""The encoders that NeMo and sayhear share: how each one's section is read and written, and how its weights are named.
 
-NeMo's ConformerEncoder: its config, and the names of its weights.
-
-NeMo's ConvASREncoder: its config, and the names of its weights.
+`ENCODERS`, at the end, is the table that the other modules use.
 """
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
+import torch.nn.functional as F
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from sayhear.formats.keys import Section
-from sayhear.models.conformer import ConformerConfig
-from sayhear.models.jasper import BlockConfig, JasperConfig
-from sayhear.models.wav2vec2 import TransformerConfig, WaveformConfig
+from sayhear.models.conformer import ConformerConfig, ConformerEncoder
+from sayhear.models.jasper import BlockConfig, JasperConfig, JasperEncoder
+from sayhear.models.wav2vec2 import TransformerConfig
 from sayhear.nn.layers import InitMode
+from sayhear.nn.mel import MelConfig
+
+MODULES = "nemo.collections.asr.modules"
+Weights = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What an encoder's section needs to know of the config around it."""
+
+    feature_width: int | None  # None if the preprocessor could not be read
+    before_2_5: bool  # NeMo changed the handling of padding in 2.5
+    checkpoint: bool  # a `.nemo` file's config, and not one for training
+
+
+@dataclass(frozen=True)
+class Written:
+    """An encoder in NeMo's terms."""
+
+    section: dict[str, Any]
+    faults: list[str]  # the settings that NeMo cannot express
+    warnings: list[str]
+    preprocessor: dict[str, Any] = field(default_factory=dict)  # changes to that section
+    weights: Weights = field(default_factory=dict)  # the tensors that NeMo needs in another size
+
+
+@dataclass(frozen=True)
+class NemoEncoder:
+    """How one kind of encoder maps to NeMo. The functions take that kind's config, or its module."""
+
+    target: str  # NeMo's class
+    features: str  # the kind of features that it takes in a `.nemo` file
+    read: Callable[[Section, Origin], Any]
+    output_width: Callable[[Any], int]
+    module_names: Callable[[Any], dict[str, str]] | None = None  # None: `formats.wav2vec2` has the names
+    reshape: Callable[[Any, str, Tensor], Tensor] | None = None  # to the shape that NeMo stores
+    write: Callable[[Any, MelConfig, Weights], Written] | None = None
+    not_written: str = ""  # the reason, if there is no `write`
+
 
 _OneSize = PositiveInt | Annotated[list[PositiveInt], Field(min_length=1, max_length=1)]
 _ResidualMode = Literal["add", "stride_add", "max"]
@@ -40,13 +81,15 @@ def _read_block(block: Section, residual_mode: str, after_dense: bool, masked: b
         if name not in block.values:
             block.error(name, "a value is required; add this key")
     kernel = max(int(_size(block, "kernel") * block.take("kernel_size_factor", PositiveFloat, 1.0)), 1) | 1
-    dilation, future = _size(block, "dilation"), block.take("future_context", int, -1)
+    dilation = _size(block, "dilation")
+    future = block.take("future_context", int, -1)
     if 0 <= future < kernel and dilation > 1:
         block.error("future_context", "cannot be combined with a dilation, where NeMo shifts the length; remove one")
     dense = block.take("residual_dense", bool, False)
     residual = "dense" if dense else "oldest" if after_dense else "input"
     squeeze, ratio = block.take("se", bool, False), block.take("se_reduction_ratio", PositiveInt, 8)
-    context, heads = block.take("se_context_size", int, -1), block.take("heads", int, -1)
+    context = block.take("se_context_size", int, -1)
+    heads = block.take("heads", int, -1)
     block.ignore("it has no effect in NeMo either", "se_interpolation_mode")
     if heads > 0 and not (masked and block.take("separable", bool, False)):
         block.ignore("NeMo shares kernels only in a separable block with conv_mask", "heads")
@@ -67,10 +110,12 @@ def _read_block(block: Section, residual_mode: str, after_dense: bool, masked: b
     return config
 
 
-def read_jasper(encoder: Section, feature_width: int | None) -> JasperConfig | None:
+def _read_jasper(encoder: Section, origin: Origin) -> JasperConfig | None:
     width = encoder.take("feat_in", PositiveInt, 0) * encoder.take("frame_splicing", PositiveInt, 1)
-    if width and feature_width and width != feature_width:
-        encoder.error("feat_in", f"comes to {width}, but the preprocessor gives {feature_width}; make them equal")
+    if width and origin.feature_width and width != origin.feature_width:
+        encoder.error(
+            "feat_in", f"comes to {width}, but the preprocessor gives {origin.feature_width}; make them equal"
+        )
     encoder.only("quantize", (False,), "remove the key")
 
     blocks: list[BlockConfig | None] = []
@@ -97,28 +142,88 @@ def read_jasper(encoder: Section, feature_width: int | None) -> JasperConfig | N
     return config if all(blocks) else None
 
 
-def jasper_module_names(config: JasperConfig, residual_counts: list[int]) -> dict[str, str]:
-    """NeMo's name for each of the encoder's modules that has weights, by ours."""
+def _jasper_names(encoder: JasperEncoder) -> dict[str, str]:
+    """Our name of each module that has weights, mapped to NeMo's."""
     names = {}
-    conv = ".conv" if config.mask_padding else ""
-    for number, (block, residuals) in enumerate(zip(config.blocks, residual_counts, strict=True)):
+    conv = ".conv" if encoder.config.mask_padding else ""
+    for number, (block, sources) in enumerate(zip(encoder.config.blocks, encoder.sources, strict=True)):
         ours, theirs = f"encoder.blocks.{number}", f"encoder.encoder.{number}"
         # NeMo numbers a block's modules in one list, which also counts shuffles, activations and dropouts.
-        parts = ["depthwise"] * block.separable + ["conv", "norm"]
-        size = len(parts) + (block.groups > 1) + 2
+        parts = ["depthwise", "conv", "norm"] if block.separable else ["conv", "norm"]
+        size = len(parts) + (3 if block.groups > 1 else 2)
         for layer in range(block.repeat):
             for offset, part in enumerate(parts):
                 suffix = "" if part == "norm" else conv
                 names[f"{ours}.layers.{layer}.{part}"] = f"{theirs}.mconv.{layer * size + offset}{suffix}"
         names[f"{ours}.squeeze.down"] = f"{theirs}.mconv.{block.repeat * size - 2}.fc.0"
         names[f"{ours}.squeeze.up"] = f"{theirs}.mconv.{block.repeat * size - 2}.fc.2"
-        for index in range(residuals):
+        for index in range(len(sources)):
             names[f"{ours}.residuals.{index}.conv"] = f"{theirs}.res.{index}.0{conv}"
             names[f"{ours}.residuals.{index}.norm"] = f"{theirs}.res.{index}.1"
     return names
 
 
-_KEYS = {
+def _write_block(block: BlockConfig) -> dict[str, Any]:
+    return {
+        "filters": block.channels,
+        "repeat": block.repeat,
+        "kernel": [block.kernel],
+        "stride": [block.stride],
+        "dilation": [block.dilation],
+        "dropout": block.dropout,
+        "residual": block.residual != "none",
+        "residual_dense": block.residual == "dense",
+        "residual_mode": "max" if block.combine == "max" else "stride_add",
+        "separable": block.separable,
+        "groups": block.groups,
+        "heads": block.shared_kernels or -1,
+        "stride_last": block.stride_last,
+        "future_context": -1 if block.look_ahead is None else block.look_ahead,
+        "se": block.squeeze_ratio is not None,
+        "se_reduction_ratio": block.squeeze_ratio or 8,
+        "se_context_size": block.squeeze_frames or -1,
+    }
+
+
+def _jasper_faults(config: JasperConfig) -> list[str]:
+    faults = []
+    dense_stride = 1
+    after_dense = any_dense = False
+    for index, block in enumerate(config.blocks):
+        stride = math.prod(block.strides)
+        dense_stride = stride * (dense_stride if after_dense else 1)
+        strides = {"none": set(), "input": {stride}, "oldest": {dense_stride}, "dense": {stride, dense_stride}}
+        residual_stride = block.stride if block.combine == "add" else 1
+        unsupported = {
+            "both a stride and a dilation": block.stride > 1 and block.dilation > 1,
+            "both a look-ahead and a dilation": block.look_ahead is not None and block.dilation > 1,
+            "a residual over several strides": strides[block.residual] - {residual_stride},
+            "shared kernels without mask_padding": block.shared_kernels and not config.mask_padding,
+            "a plain residual straight after a dense one": after_dense and block.residual == "input",
+            "a second run of dense residuals": block.residual == "dense" and any_dense and not after_dense,
+        }
+        faults += [f"block {index} has {what}" for what, holds in unsupported.items() if holds]
+        after_dense = block.residual == "dense"
+        any_dense |= after_dense
+    return faults
+
+
+def _write_jasper(encoder: JasperEncoder, features: MelConfig, weights: Weights) -> Written:
+    config = encoder.config
+    section = {
+        "feat_in": features.bands,
+        "frame_splicing": features.copies,
+        "activation": config.activation,
+        "conv_mask": config.mask_padding,
+        "normalization_mode": config.norm,
+        "norm_groups": config.norm_groups or -1,
+        "jasper": [_write_block(block) for block in config.blocks],
+    }
+    unmasked = "does not mask its padding, which NeMo then decodes too, so a text may gain letters at its end"
+    return Written(section, _jasper_faults(config), [] if config.mask_padding else [unmasked])
+
+
+_CONFORMER_KEYS = {
     "width": "d_model",
     "layers": "n_layers",
     "heads": "n_heads",
@@ -137,18 +242,16 @@ _KEYS = {
     "layer_drop": "stochastic_depth_drop_prob",
     "layer_drop_from": "stochastic_depth_start_layer",
 }
-_FEED_FORWARD = {
-    "norm": "norm_feed_forward{}",
-    "expand": "feed_forward{}.linear1",
-    "contract": "feed_forward{}.linear2",
-}
-_IN_A_LAYER = {
-    **{
-        f"{ours}.{part}": name.format(n)
-        for n, ours in ((1, "first"), (2, "second"))
-        for part, name in _FEED_FORWARD.items()
-    },
-    **{f"attention.{ours}": f"self_attn.linear_{ours[0]}" for ours in ("query", "key", "value")},
+_CONFORMER_LAYER_NAMES = {
+    "first.norm": "norm_feed_forward1",
+    "first.expand": "feed_forward1.linear1",
+    "first.contract": "feed_forward1.linear2",
+    "second.norm": "norm_feed_forward2",
+    "second.expand": "feed_forward2.linear1",
+    "second.contract": "feed_forward2.linear2",
+    "attention.query": "self_attn.linear_q",
+    "attention.key": "self_attn.linear_k",
+    "attention.value": "self_attn.linear_v",
     "attention.norm": "norm_self_att",
     "attention.attended": "self_attn.linear_out",
     "attention.position": "self_attn.linear_pos",
@@ -170,17 +273,16 @@ def _conv_look_ahead(encoder: Section) -> int | None:
     return 0 if written == "causal" else written and written[1]
 
 
-def read_conformer(
-    encoder: Section, feature_width: int | None, before_2_5: bool, checkpoint: bool
-) -> ConformerConfig | None:
+def read_conformer(encoder: Section, origin: Origin) -> ConformerConfig | None:
     encoder.require("d_model", "n_layers")
-    if (width := encoder.take("feat_in", PositiveInt)) and feature_width and width != feature_width:
-        encoder.error("feat_in", f"is {width}, but the preprocessor gives {feature_width}; make them equal")
+    width = encoder.take("feat_in", PositiveInt)
+    if width and origin.feature_width and width != origin.feature_width:
+        encoder.error("feat_in", f"is {width}, but the preprocessor gives {origin.feature_width}; make them equal")
     encoder.only("self_attention_model", ("rel_pos",), "use rel_pos, and limit it with att_context_size")
     encoder.only("global_tokens", (0,), "remove the key")
     if encoder.take("reduction_factor", int, 1) > 1:
         encoder.only("reduction", (), "raise subsampling_factor instead")
-    if not encoder.take("untie_biases", bool, True) and not checkpoint:
+    if not encoder.take("untie_biases", bool, True) and not origin.checkpoint:
         encoder.warn("untie_biases", "each layer learns position biases of its own here")
     encoder.ignore("no frames are reduced", "reduction", "reduction_position")
     encoder.ignore("there are no global tokens", "global_tokens_spacing", "global_attn_separate")
@@ -193,21 +295,22 @@ def read_conformer(
         "inner_width": encoder.take("ff_expansion_factor", PositiveInt, 4) * encoder.take("d_model", PositiveInt, 1),
         "output_width": max(encoder.take("feat_out", int, -1), 0) or None,
         "subsampling_channels": max(encoder.take("subsampling_conv_channels", int, -1), 0) or None,
-        "mask_padding": not before_2_5,
+        "mask_padding": not origin.before_2_5,
         "chunked": encoder.take("att_context_style", Literal["regular", "chunked_limited"]) == "chunked_limited",
         "conv_look_ahead": _conv_look_ahead(encoder),
         "conv_norm": norm.removesuffix("_norm"),
         "layer_drop_rises": encoder.take("stochastic_depth_mode", Literal["linear", "uniform"]) != "uniform",
     }
-    if not encoder.given("dropout_emb"):  # NeMo's default is not that of its own configs
+    if not encoder.given("dropout_emb"):  # NeMo's default differs from the value in its published configs
         values["position_dropout"] = 0.1
-    config = encoder.build(ConformerConfig, _KEYS, values)
+    config = encoder.build(ConformerConfig, _CONFORMER_KEYS, values)
     encoder.finish()
     return config
 
 
-def conformer_module_names(config: ConformerConfig) -> dict[str, str]:
-    """NeMo's name for each of the encoder's modules that has weights, and for its lone weights, by ours."""
+def _conformer_names(encoder: ConformerEncoder) -> dict[str, str]:
+    """Our name of each module that has weights, and of each single parameter, mapped to NeMo's."""
+    config = encoder.config
     names = {"encoder.subsampling.project": "encoder.pre_encode.out", "encoder.output": "encoder.out_proj"}
     for stage in range(config.stride.bit_length() - 1):
         # NeMo numbers the convolutions in one list with their activations.
@@ -215,11 +318,12 @@ def conformer_module_names(config: ConformerConfig) -> dict[str, str]:
         names[f"encoder.subsampling.convs.{stage}"] = f"encoder.pre_encode.conv.{number}"
         names[f"encoder.subsampling.mixers.{stage - 1}"] = f"encoder.pre_encode.conv.{number + 1}"
     layers = (f"encoder.layers.{layer}" for layer in range(config.layers))
-    return names | {f"{layer}.{ours}": f"{layer}.{theirs}" for layer in layers for ours, theirs in _IN_A_LAYER.items()}
+    return names | {
+        f"{layer}.{ours}": f"{layer}.{theirs}" for layer in layers for ours, theirs in _CONFORMER_LAYER_NAMES.items()
+    }
 
 
-def as_stored(name: str, tensor: Tensor, config: ConformerConfig) -> Tensor:
-    """In the shape that NeMo gives the weight of this name."""
+def _reshape_conformer(config: ConformerConfig, name: str, tensor: Tensor) -> Tensor:
     if ".pos_bias_" in name:
         return tensor.view(config.heads, -1)
     if tensor.ndim == 2 and ".pre_encode.conv." in name:
@@ -227,7 +331,65 @@ def as_stored(name: str, tensor: Tensor, config: ConformerConfig) -> Tensor:
     return tensor[:, :, None] if tensor.ndim == 2 and ".pointwise_conv" in name else tensor
 
 
-_LAYER_KEYS = {"channels": "emb_dim", "kernels": "kernel_size", "strides": "stride"}
+def _expansion(config: ConformerConfig) -> int:
+    return math.ceil((config.inner_width or 4 * config.width) / config.width)
+
+
+def _conformer_section(config: ConformerConfig, features: MelConfig) -> dict[str, Any]:
+    contexts = [[-1 if reach is None else reach for reach in pair] for pair in config.contexts]
+    shares = None
+    if config.context_shares and len(contexts) > 1:
+        # NeMo wants them to add up to exactly one, which multiples of a power of two do.
+        shares = [round(1024 * share / sum(config.context_shares)) / 1024 for share in config.context_shares]
+        shares[shares.index(max(shares))] += 1 - sum(shares)
+    return {theirs: getattr(config, ours) for ours, theirs in _CONFORMER_KEYS.items()} | {
+        "feat_in": features.width,
+        "feat_out": config.output_width or -1,
+        "ff_expansion_factor": _expansion(config),
+        "subsampling_conv_channels": config.subsampling_channels or -1,
+        "self_attention_model": "rel_pos",
+        "att_context_size": contexts if len(contexts) > 1 else contexts[0],
+        "att_context_probs": shares,
+        "att_context_style": "chunked_limited" if config.chunked else "regular",
+        "conv_context_size": [config.kernel - 1 - config.conv_right, config.conv_right],
+        "conv_norm_type": f"{config.conv_norm}_norm",
+        "stochastic_depth_mode": "linear" if config.layer_drop_rises else "uniform",
+    }
+
+
+def _conformer_faults(config: ConformerConfig, features: MelConfig) -> list[str]:
+    unsupported = {
+        "mask_padding does not go with the features' edges": config.mask_padding == features.keep_last_frame,
+        "input_norm comes after another normalising": config.input_norm and features.normalize != "none",
+        "input_norm reads the padding": config.input_norm and not config.mask_padding,
+        "a chunked context has a limit on the left alone": config.chunked
+        and any(right is None and (left is not None or len(config.contexts) > 1) for left, right in config.contexts),
+    }
+    return [what for what, holds in unsupported.items() if holds]
+
+
+def _write_conformer(encoder: ConformerEncoder, features: MelConfig, weights: Weights) -> Written:
+    config = encoder.config
+    # NeMo's feed-forward layers are a whole multiple of the width, so ours are padded with units of zero weight.
+    padded = {}
+    for name, tensor in weights.items():
+        if ".feed_forward" in name and "linear2.bias" not in name:
+            axis = 1 if "linear2" in name else 0
+            missing = _expansion(config) * config.width - tensor.shape[axis]
+            padded[name] = F.pad(tensor, (0, 0) * (tensor.ndim - 1 - axis) + (0, missing))
+    written = Written(_conformer_section(config, features), _conformer_faults(config, features), [], weights=padded)
+    if config.input_norm:
+        mean, variance = (encoder.get_buffer(f"input_norm.running_{name}") for name in ("mean", "var"))
+        written.preprocessor["normalize"] = {
+            "fixed_mean": mean.tolist(),
+            "fixed_std": (variance + 1e-5).sqrt().tolist(),
+        }
+        written.warnings.append(
+            "normalises by fixed statistics, which NeMo can do only for one clip; use batch_size=1 there"
+        )
+    return written
+
+
 _TRANSFORMER_KEYS = {
     "width": "hidden_size",
     "inner_width": "inner_size",
@@ -240,36 +402,7 @@ _TRANSFORMER_KEYS = {
 }
 
 
-def read_waveform(section: Section, sample_rate: int) -> WaveformConfig | None:
-    sizes: dict[str, list[int]] = {ours: [] for ours in _LAYER_KEYS}
-    section.require("conv_layers")
-    for index, values in enumerate(section.take("conv_layers", list[dict[str, Any]], [])):
-        layer = Section(values, section.key(f"conv_layers.{index}"), section.findings)
-        layer.require(*_LAYER_KEYS.values())
-        for ours, theirs in _LAYER_KEYS.items():
-            sizes[ours].append(layer.take(theirs, PositiveInt, 1))
-        layer.finish()
-    layer_norm = section.take("extractor_mode", Literal["layer_norm", "group_norm"], "layer_norm") == "layer_norm"
-    width = section.take("embedding_dim", PositiveInt, 768)
-    values = {
-        **sizes,
-        "sample_rate": sample_rate,
-        "width": width,
-        "project": sizes["channels"][-1:] != [width],
-        "conv_norm": "layer" if layer_norm else "group",
-        "output_norm": "after" if layer_norm else "none",
-        "normalize_eps": 1e-5,
-        "learned_mask": False,
-    }
-    keys = {"bias": "conv_bias", "gradient_scale": "feature_grad_mult", "normalize": "normalize_audio"}
-    config = section.build(
-        WaveformConfig, keys | dict.fromkeys(sizes, "conv_layers") | {"width": "embedding_dim"}, values
-    )
-    section.finish()
-    return config
-
-
-def read_transformer(section: Section) -> TransformerConfig | None:
+def _read_transformer(section: Section, origin: Origin) -> TransformerConfig | None:
     positions, layers = section.section("pos_embed"), section.section("transformer")
     keys = {ours: f"transformer.{theirs}" for ours, theirs in _TRANSFORMER_KEYS.items()}
     keys |= {"position_kernel": "pos_embed.conv_pos", "position_groups": "pos_embed.conv_pos_groups"}
@@ -278,13 +411,13 @@ def read_transformer(section: Section) -> TransformerConfig | None:
         "position_kernel": positions.take("conv_pos", Any),
         "position_groups": positions.take("conv_pos_groups", Any),
     }
-    # NeMo's own defaults, where they are not ours.
+    # NeMo's defaults, where they differ from ours.
     defaults = {"activation": "relu", "heads": 1, "feed_forward_dropout": 0.0, "position_dropout": 0.0}
     values = defaults | {ours: value for ours, value in values.items() if value is not None}
-    config = section.build(
-        TransformerConfig, {k: v for k, v in keys.items() if k in values} | {"layer_drop": "layer_drop"}, values
-    )
-    if (width := positions.take("embedding_dim", PositiveInt)) and config and width != config.width:
+    keys = {ours: theirs for ours, theirs in keys.items() if ours in values} | {"layer_drop": "layer_drop"}
+    config = section.build(TransformerConfig, keys, values)
+    width = positions.take("embedding_dim", PositiveInt)
+    if width and config and width != config.width:
         positions.error(
             "embedding_dim",
             f"is {width}, but transformer.hidden_size is {config.width}; make them equal "
@@ -296,3 +429,32 @@ def read_transformer(section: Section) -> TransformerConfig | None:
     for part in (positions, layers, section):
         part.finish()
     return config
+
+
+# By the `kind` of our encoder. The first is assumed for a section that names no class.
+ENCODERS = {
+    "jasper": NemoEncoder(
+        target="ConvASREncoder",
+        features="mel",
+        read=_read_jasper,
+        output_width=lambda config: config.blocks[-1].channels,
+        module_names=_jasper_names,
+        write=_write_jasper,
+    ),
+    "transformer": NemoEncoder(
+        target="Wav2VecTransformerEncoder",
+        features="waveform",
+        read=_read_transformer,
+        output_width=lambda config: config.width,
+        not_written="NeMo's wav2vec 2.0 cannot be restored in 3.0, nor transcribe in 2.4; use --to huggingface or onnx",
+    ),
+    "conformer": NemoEncoder(
+        target="ConformerEncoder",
+        features="mel",
+        read=read_conformer,
+        output_width=lambda config: config.output_width or config.width,
+        module_names=_conformer_names,
+        reshape=_reshape_conformer,
+        write=_write_conformer,
+    ),
+}

@@ -1,9 +1,4 @@
-"""What NeMo's `exp_manager` keeps and logs, and when it stops a run.
-
-The keys that say where a NeMo run lies, and what it goes on from.
-
-Lengths of time, as NeMo's configs write them.
-"""
+"""NeMo's `exp_manager` section: checkpoints, early stopping, loggers, the run's folder and resuming."""
 
 from __future__ import annotations
 
@@ -43,7 +38,7 @@ def read_minutes(section: Section, name: str) -> float | None:
 
 
 _OTHER_LOGGERS = ("mlflow", "dllogger", "clearml", "neptune")
-_Figure = Literal["val_loss", "val_wer", "val_cer"]
+_Metric = Literal["val_loss", "val_wer", "val_cer"]
 _Counter = Literal["step", "global_step", "epoch"]
 
 
@@ -62,9 +57,11 @@ def _read_saving(manager: Section, use_cer: bool) -> dict[str, Any]:
         manager.ignore("that callback is off; the last checkpoints are still saved", "checkpoint_callback_params")
         return {"monitor": "loss", "keep_best": 0, "final_weights": "last"}
     saving = manager.section("checkpoint_callback_params")
-    monitor, keep = _read_monitor(saving, Literal[_Figure, _Counter], use_cer), saving.take("save_top_k", int, 3)
+    monitor = _read_monitor(saving, Literal[_Metric, _Counter], use_cer)
+    keep = saving.take("save_top_k", int, 3)
     epochs = saving.take("every_n_epochs", NonNegativeInt, 1)
-    steps, minutes = saving.take("every_n_train_steps", NonNegativeInt), read_minutes(saving, "train_time_interval")
+    steps = saving.take("every_n_train_steps", NonNegativeInt)
+    minutes = read_minutes(saving, "train_time_interval")
     for name in ("always_save_nemo", "save_nemo_on_train_end"):
         if not saving.take(name, bool):
             saving.ignore("the run's model folder is always kept current", name)
@@ -83,7 +80,7 @@ def _read_saving(manager: Section, use_cer: bool) -> dict[str, Any]:
         "save_every_steps": steps or None,
         "save_every_minutes": minutes or 10.0,
     }
-    if monitor == "step" and (steps or minutes):  # the latest are then those between validations too
+    if monitor == "step" and (steps or minutes):  # the latest checkpoints then include those between validations
         values["keep_last"] = max(keep, 2)
     saving.finish()
     return values
@@ -94,7 +91,7 @@ def _read_early_stopping(manager: Section, saving: dict[str, Any], use_cer: bool
         manager.ignore("that callback is off", "early_stopping_callback_params")
         return {}
     params = manager.section("early_stopping_callback_params")
-    monitor = _read_monitor(params, _Figure, use_cer)
+    monitor = _read_monitor(params, _Metric, use_cer)
     if saving["monitor"] not in (monitor, "step") and saving["keep_best"] != 0:
         params.warn(
             "monitor",
@@ -140,7 +137,7 @@ def _read_wandb(manager: Section) -> WandbConfig | None:
     return None if mode == "disabled" else config
 
 
-def _read_the_rest(manager: Section) -> None:
+def _check_remaining_keys(manager: Section) -> None:
     for logger in _OTHER_LOGGERS:
         if manager.take(f"create_{logger}_logger", bool, False):
             manager.warn(f"create_{logger}_logger", "not available; figures go to metrics.jsonl and TensorBoard")
@@ -162,11 +159,11 @@ def _read_the_rest(manager: Section) -> None:
 
 
 def read_manager(manager: Section, use_cer: bool) -> dict[str, Any]:
-    """The trainer's settings from all of the section but the run's folder and resuming."""
+    """The trainer's settings from this section. `read_start` reads the keys for the run's folder and resuming."""
     values = _read_saving(manager, use_cer)
     values |= _read_early_stopping(manager, values, use_cer)
     values |= {"tensorboard": manager.take("create_tensorboard_logger", bool, True), "wandb": _read_wandb(manager)}
-    _read_the_rest(manager)
+    _check_remaining_keys(manager)
     return values
 
 
@@ -176,7 +173,7 @@ _RESUME_KEYS = ("resume_if_exists", "resume_ignore_no_checkpoint")
 
 @dataclass(frozen=True)
 class Command:
-    """What the command sets over NeMo's keys, and how to look into a run's folder."""
+    """The command line's settings that override NeMo's keys, and a way to look into a run's folder."""
 
     out: str | None
     device: str | None
@@ -189,7 +186,7 @@ class Start:
     folder: str | None
     resume_from: str | None
     pause_after_minutes: float | None
-    saved_replicas: int | None  # of the run that this one goes on from
+    saved_replicas: int | None  # of the run that is resumed
 
 
 def _new_version(parent: Path, dated: bool) -> str:
@@ -225,34 +222,38 @@ def _check_folder(manager: Section, folder: Path, resumes: bool, saved: bool) ->
         manager.error("resume_if_exists", f"is not set, but {folder} holds a run, which is never overwritten; {fix}")
 
 
-def _read_origin(trainer: Section, manager: Section) -> str | None:
-    key = "resume_from_checkpoint"  # the trainer's until Lightning 2
+def _read_resume_from(trainer: Section, manager: Section) -> str | None:
+    key = "resume_from_checkpoint"  # before Lightning 2, this was a key of the trainer
     section = manager if manager.given(key) or not trainer.given(key) else trainer
     if section is manager:
         trainer.ignore(f"{manager.key(key)} replaces it", key)
-    origin: str | None = section.take(key, str) or None
-    if origin and origin.endswith((".ckpt", ".nemo")):
+    resume_from: str | None = section.take(key, str) or None
+    if resume_from and resume_from.endswith((".ckpt", ".nemo")):
         fix = "give a run of sayhear's or one of its last-*.safetensors, or give --init a .nemo file"
         section.error(key, f"NeMo's own files cannot be resumed; {fix}")
-    return origin
+    return resume_from
 
 
 def read_start(trainer: Section, manager: Section, name: str, command: Command) -> Start:
-    origin, pause = _read_origin(trainer, manager), read_minutes(manager, "max_time_per_run")
+    resume_from = _read_resume_from(trainer, manager)
+    pause_minutes = read_minutes(manager, "max_time_per_run")
     manager.ignore("a finished run goes on if it is made longer", "resume_past_end")
-    if pause is not None and pause <= 0:
+    if pause_minutes is not None and pause_minutes <= 0:
         manager.error("max_time_per_run", "leaves no time to train; give a longer one, or null")
-        pause = None
+        pause_minutes = None
     folder, saved = None, None
     if command.out is not None:
         manager.ignore("--out names the folder, and a run there always resumes", *_FOLDER_KEYS, *_RESUME_KEYS)
-        saved = command.saved_replicas(folder := Path(command.out))
+        folder = Path(command.out)
+        saved = command.saved_replicas(folder)
     elif manager.values:
         resumes = manager.take("resume_if_exists", bool, False)
-        saved = command.saved_replicas(folder := _read_folder(manager, name, resumes))
+        folder = _read_folder(manager, name, resumes)
+        saved = command.saved_replicas(folder)
         _check_folder(manager, folder, resumes, saved is not None)
-        if pause and not resumes:
+        if pause_minutes and not resumes:
             manager.warn("max_time_per_run", f"resume_if_exists is not set, so after the pause add --out {folder}")
-    if saved is None and origin:
-        saved = command.saved_replicas(Path(origin).parent.parent if Path(origin).is_file() else Path(origin))
-    return Start(None if folder is None else str(folder), origin, pause, saved)
+    if saved is None and resume_from:
+        path = Path(resume_from)
+        saved = command.saved_replicas(path.parent.parent if path.is_file() else path)
+    return Start(None if folder is None else str(folder), resume_from, pause_minutes, saved)
