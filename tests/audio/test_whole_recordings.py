@@ -161,3 +161,23 @@ def test_the_default_track_is_heard_unless_another_is_chosen(tmp_path, container
     assert [pitch(samples, RATE) for samples in heard] == [500, 300, 700]
     with pytest.raises(AudioError, match="no sound track 3; choose from: 0, 1, 2"), open_audio(path, 3):
         pass
+
+
+def test_joined_aac_keeps_its_speed_when_the_rate_changes(stored, tmp_path):
+    media = pytest.importorskip("sayhear.audio.media")
+    content = b""
+    for hertz, rate in ((300, 16000), (500, 44100)):
+        with media.aac_writer(tmp_path / "part", rate) as write:
+            write(tone(2, hertz, rate))
+        content += (tmp_path / "part").read_bytes()
+    samples, rate = read_audio(stored(content))
+    assert len(samples) / rate == pytest.approx(4, abs=0.2)
+    assert [pitch(half, rate) for half in np.array_split(samples, 2)] == [300, 500]
+
+
+@pytest.mark.parametrize(
+    "content", [encoded(tone(1), "AIFF"), b"\0\0\0\x10ftypM4A \0\0\0\0\0\0\0\x08mdat"], ids=range(2)
+)
+def test_joined_aiff_and_mp4_files_are_refused(stored, content):
+    with pytest.raises(AudioError, match="copied end to end"):
+        read_audio(stored(content * 2))

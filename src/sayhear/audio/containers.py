@@ -254,3 +254,33 @@ def wav_parts(source: AudioSource, window: Window) -> list[Part]:
             window.corrections = dict.fromkeys([*range(start + 4, start + 8), *range(first - 4, first)], 0xFF)
         break
     return [*parts, Part(start, window.size_bytes - start)]
+
+
+def _has_second_mp4(window: Window) -> bool:
+    position = 0
+    for _ in range(_MAX_CHUNKS):
+        head = window.peek(position, 16)
+        if position and head[4:8] == b"ftyp":
+            return True
+        size = int.from_bytes(head[:4])
+        if size == 1:  # the box is too large for 32 bits
+            size = int.from_bytes(head[8:])
+        if size < 8 or position + size >= window.size_bytes:
+            break
+        position += size
+    return False
+
+
+def refuse_joined_aiff_or_mp4(source: AudioSource, window: Window) -> None:
+    """Decoders read only the first of several such files that were copied end to end."""
+    head = window.peek(0, 8)
+    if head.startswith(b"FORM"):
+        end = 8 + int.from_bytes(head[4:])
+        name, is_joined = "AIFF", b"FORM" in window.peek(end, 5)  # there may be a byte of padding
+    else:
+        name, is_joined = "MP4", head.endswith(b"ftyp") and _has_second_mp4(window)
+    if is_joined:
+        raise AudioError(
+            f"{source}: is several {name} files copied end to end, which {name} does not allow; "
+            "join them with: ffmpeg -i FIRST -i SECOND -filter_complex concat=v=0:a=1 joined.flac"
+        )

@@ -31,6 +31,7 @@ from sayhear.audio.containers import (
     may_be_mp3,
     mp3_parts,
     ogg_parts,
+    refuse_joined_aiff_or_mp4,
     wav_parts,
 )
 from sayhear.audio.source import (
@@ -348,6 +349,8 @@ def _find_parts(source: AudioSource, window: Window) -> list[Part]:
         parts = wav_parts(source, window)
     elif head.startswith(b"OggS"):
         parts = ogg_parts(source, window)
+    elif head.startswith(b"FORM") or head[4:8] == b"ftyp":
+        refuse_joined_aiff_or_mp4(source, window)
     elif may_be_mp3(window) and not matches_header(window):
         parts = mp3_parts(source, window)
     return parts or [Part(0, window.size_bytes)]

@@ -38,6 +38,8 @@ _FORMATS = (
     "aac,ac3,eac3,dts,amr,amrnb,amrwb,mp3,flac,wv,ape,tta,dss"
 )
 _SEEKABLE = ("mov", "matroska", "mp3", "ogg")
+# These store no times. FFmpeg makes them up from the first frame's rate, which is wrong once the rate changes.
+_UNTIMED = ("aac", "ac3", "eac3", "dts")
 _SEEK_FROM_SECONDS = 10
 _RUN_UP_SECONDS = 1
 _JITTER_SECONDS = 0.1  # timestamps are rounded, and a smaller gap is left until it has added up
@@ -152,7 +154,7 @@ class MediaDecoder:
                 shape = (frame.format.name, frame.layout.name, frame.sample_rate)
                 self._layout = frame.layout if frame.layout.nb_channels == self.channels else self._layout
                 resampler = av.AudioResampler("flt", self._layout, self.sample_rate)
-            timestamp = None if frame.pts is None else frame.pts * self._tick
+            timestamp = None if frame.pts is None or self.format in _UNTIMED else frame.pts * self._tick
             for converted in resampler.resample(frame):
                 yield timestamp, np.array(converted.to_ndarray(), np.float32).reshape(-1, self.channels)
                 timestamp = None

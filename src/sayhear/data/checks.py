@@ -23,7 +23,7 @@ from sayhear.base.results import TranscriptMatch
 from sayhear.data import limits
 from sayhear.data.corpus import Clip, Corpus, Problem, Rows, Span, in_file_order
 from sayhear.data.limits import Fault
-from sayhear.text.tags import count_tags, describe_tags
+from sayhear.text.tags import count_tags, describe_tags, may_open_with_name
 
 _EDGES_SECONDS = (0, 1, 2, 3, 5, 8, 12, 16, 20, 30, 60, math.inf)
 _BAR_COLUMNS = 30
@@ -120,8 +120,15 @@ class CheckReport:
             lines.append(f"        heard: {match.heard}".rstrip())
         return lines
 
+    def _speakers_text(self) -> str:
+        if self.speakers:
+            return counted(self.speakers, "speaker")
+        if folders := set(self._corpus.speaker_groups) - {""}:
+            return f"no speakers named, so validation takes the {counted(len(folders), 'folder')} for speakers"
+        return "no speakers named"
+
     def to_text(self, listing: bool = False) -> str:
-        speakers = counted(self.speakers, "speaker") if self.speakers else "no speakers named"
+        speakers = self._speakers_text()
         length = f"{self.seconds / 3600:.2f} hours ({clock(self.seconds)})"
         sections = [[f"{self.name}: {counted(self.usable, 'usable clip')}, {length}, {speakers}"]]
         sections[0] += [f"Read {origin}" for origin in self._corpus.origins[:_ORIGINS_SHOWN]]
@@ -175,7 +182,7 @@ _ADVICE = {
     "loud": "go far beyond full scale; divide float samples that hold integers by 32768",
     "long": "last over a minute, which takes much memory in training; cut them into sentences",
     "sparse": "have under one character for every two seconds; check that their transcripts are complete",
-    "replaced": "have U+FFFD in their transcripts, the mark of an earlier decoding error; restore the text",
+    "labelled": "may start with a speaker's name, as in 'Anna:', which is learned as speech; remove it if unspoken",
     "controls": "have control characters in their transcripts; remove them",
     "garbled": "have transcripts that look like UTF-8 read as Windows-1252 (Ã© for é); restore the text",
 }
@@ -234,7 +241,7 @@ def _advice(clip: Clip, found: Measurement) -> list[str]:
         "loud": found.peak > 4,
         "long": found.seconds > 60,
         "sparse": 0 < len(text) < found.seconds / 2 - 2,
-        "replaced": "\ufffd" in text,
+        "labelled": may_open_with_name(text),
         "controls": re.search("[\0-\x08\x0e-\x1f\x7f]", text) is not None,
         "garbled": _is_garbled(text),
     }

@@ -236,6 +236,8 @@ class Corpus:
         self.origins: tuple[Origin, ...] = ()
         self.splits: tuple[str, ...] = ()
         """The splits that this one was chosen from. Usual names are given as train, dev and test."""
+        self.temporary_files: tuple[object, ...] = ()
+        """The owners of files that were written for rows in memory. The files last as long as these are held."""
         self.problems: list[Problem] = []
         self.warnings: list[str] = []
         self.seconds: npt.NDArray[np.float64] = np.array(columns["seconds"], np.float64)
@@ -254,6 +256,7 @@ class Corpus:
             names.append(corpus.name)
             joined.listings += corpus.listings
             joined.origins += corpus.origins
+            joined.temporary_files += corpus.temporary_files
             joined.splits += tuple(name for name in corpus.splits if name not in joined.splits)
             joined.problems += corpus.problems
             joined.warnings += corpus.warnings

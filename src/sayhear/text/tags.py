@@ -89,6 +89,7 @@ _SENTENCE_START = regex.compile(r"(?:^|[.!?…\])♩-♬>]['\"’”]?\s|(?:^|\s
 _SENTENCE_END = regex.compile(r"\s*(?:$|[\[(<♩-♬]|[.!?…]+\s*$)")
 _CLOSING_MARK = regex.compile(r"[.,;:!?…。，、！？،؟\p{Pe}]")
 _WRITTEN_MARKS = {"<comma>": ",", "<period>": ".", "<questionmark>": "?", "<exclamationpoint>": "!"}  # GigaSpeech's
+_TITLES = ("dr", "mr", "mrs", "ms")
 _MOST_TAG_WORDS, _TAGS_NAMED = 3, 8
 
 # "tag": never spoken. "likely-tag" and "likely-speech": taken so, unless a recogniser hears otherwise.
@@ -153,12 +154,12 @@ def _round_is_tag(inner: str, before: str, after: str) -> bool:
 
 
 def _label_is_tag(label: str, before: str, after: str) -> bool:
-    """A speaker's name is in capitals, or is a role, and opens a sentence."""
+    """A speaker's name is in capitals, has a title or is a role, and opens a sentence."""
     name = label.partition("(")[0]
     words = _WORD.findall(name.lower())
     if not _SENTENCE_START.search(before) or not HEADINGS.isdisjoint(words):
         return False
-    if words[0] in ROLES:
+    if words[0] in ROLES or (words[0] in _TITLES and len(words) > 1 and not before.strip()):
         return True
     # Where all is in capitals, "HE SAID:" looks like a name.
     return name.isupper() and (not after.isupper() or (len(words) == 1 and words[0] not in SENTENCE_WORDS))
@@ -179,6 +180,15 @@ def asides(text: str) -> Iterator[Aside]:
         elif written == "<unk>" and _is_inside_word(before, after):  # a letter that a recogniser could not write
             continue
         yield Aside(written, start, end, verdict, bool(match["markup"]))
+
+
+def may_open_with_name(text: str) -> bool:
+    """Whether `text` starts like "Anna: hello". Such a word is kept, as it may be spoken, like "Listen: ..."."""
+    first = next(asides(text), None) if ":" in text else None
+    if first is None or first.start or first.is_tag or not first.text.endswith(":"):
+        return False
+    words = _WORD.findall(first.text.lower())
+    return HEADINGS.isdisjoint(words) and SENTENCE_WORDS.isdisjoint(words)
 
 
 def tags_in(text: str) -> list[Aside]:

@@ -19,10 +19,11 @@ from sayhear.audio import AudioError, DamagedAudio, open_audio
 from sayhear.base.arguments import ColumnRoles, Data, paths_of
 from sayhear.base.console import counted, some_of
 from sayhear.base.errors import SayhearError
-from sayhear.base.text_files import codec_named
+from sayhear.base.text_files import TextFile, codec_named
 from sayhear.data.corpus import Corpus
 from sayhear.data.limits import Fault
 from sayhear.data.listing import DefaultSplit
+from sayhear.data.readers import rows
 from sayhear.data.readers.archives import is_tar, read_webdataset, shard_number, tars_in
 from sayhear.data.readers.audit import has_transcripts_beside
 from sayhear.data.readers.fairseq import is_fairseq, read_fairseq
@@ -271,6 +272,23 @@ def _read_file(path: Path, manifests: ManifestReader, request: Request, has_pars
         )
 
 
+def _read_path(path: Path, manifests: ManifestReader, request: Request, has_parser: bool) -> Found:
+    for part in parts_of(path, request) if path.is_dir() else [path]:
+        if isinstance(part, str):
+            yield part
+        elif part.is_dir():
+            yield from read_tree(part, request)
+        else:
+            yield from _read_file(part, manifests, request, has_parser)
+
+
+def _read_rows(name: str, request: Request) -> Found:
+    """Rows that were given in memory. Their relative paths start at the working folder."""
+    file = TextFile(rows.manifest_path(name), "utf-8")
+    file.name = name
+    return ManifestReader((), rows.parse_row, skip_unlisted=True).read(file, request, Locator([Path()]))
+
+
 def read_corpus(
     data: Data,
     *,
@@ -283,7 +301,7 @@ def read_corpus(
     need_text: bool = True,
     skip_unlisted: bool = False,
 ) -> Corpus:
-    """Index `data`: listings, folders or patterns. Faulty rows are left out and listed in `problems`.
+    """Index `data`: listings, folders, patterns or rows in memory. Faulty rows are left out and listed in `problems`.
 
     Of a corpus with splits, `split` is read, or else `default_split`; one that lacks it is refused. Without either,
     that is the training split, or the only one. `columns` says what columns or keys mean, and `encoding` overrules
@@ -294,33 +312,34 @@ def read_corpus(
     With `need_text`, a row without a transcript is a problem, unless no row has one: that corpus gets one
     warning, and `Corpus.require_text` refuses it.
     """
-    data = paths_of(data)
-    paths = expand_paths(data)
+    data = rows.as_paths(data)
+    names = paths_of(data)
+    in_memory = [name for name in names if rows.names_rows(name)]
+    on_disk = [name for name in names if name not in in_memory]
+    paths = [] if in_memory and not on_disk else expand_paths(on_disk)
     manifests = ManifestReader(expand_paths(tars) if tars else (), parse_line, skip_unlisted)
-
-    stated, codec, splits = StatedColumns.parse(columns), codec_named(encoding), dict[str, None]()
+    stated, codec = StatedColumns.parse(columns), codec_named(encoding)
+    splits: dict[str, None] = {}
 
     def found() -> Found:
-        for path in paths:
+        for path in (*map(Path, in_memory), *paths):
             request = Request(SplitChooser(path, split, default_split), stated, codec, need_text)
-            for part in parts_of(path, request) if path.is_dir() else [path]:
-                if isinstance(part, str):
-                    yield part
-                elif part.is_dir():
-                    yield from read_tree(part, request)
-                else:
-                    yield from _read_file(part, manifests, request, parse_line is not None)
+            if str(path) in in_memory:
+                yield from _read_rows(str(path), request)
+            else:
+                yield from _read_path(path, manifests, request, parse_line is not None)
             request.splits.require_asked_split()
             splits.update(request.splits.offered)
         yield from manifests.warnings()
 
-    name = some_of(data)
+    name = some_of(names)
     corpus = Indexer(need_text).build(found(), name)
     if not len(corpus) and not corpus.problems:
         raise SayhearError(f"{name}: lists no clips; add a row for each recording")
     if stated.names and not any(origin.columns for origin in corpus.origins):
         raise SayhearError(f"{name}: is not a table or a JSON manifest, so it has no columns; leave out --columns")
     corpus.splits = tuple(splits)
+    corpus.temporary_files = rows.manifests_named(in_memory)
     if len(paths) == 1 and paths[0].is_dir() and not splits:
         account_for_recordings(paths[0], corpus)
     return corpus

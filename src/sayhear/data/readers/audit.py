@@ -4,19 +4,33 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 from itertools import pairwise
 from statistics import median
 
+from sayhear.base.errors import SayhearError
 from sayhear.data import limits
 from sayhear.data.corpus import Span
 from sayhear.data.limits import Fault
-from sayhear.data.readers.fields import ANNOTATION_SUFFIXES, channel_in, plain_name, transcript_beside, words_of
+from sayhear.data.readers.fields import (
+    ANNOTATION_SUFFIXES,
+    channel_in,
+    plain_name,
+    roles_of,
+    transcript_beside,
+    words_of,
+)
 from sayhear.data.readers.paths import names_audio
+from sayhear.data.readers.request import split_in
 from sayhear.data.readers.roles import Record, Recording, Roles, Sample, cell_text, say_the_same, time_in
 
 _TIME_WORDS = {"start", "begin", "onset", "offset", "end", "stop"}
 _TRANSCRIPT_NAMES = {"text", "transcript", "transcription", "sentence"}
 _NEVER_TEXT = {"gender", "sex", "age", "accent", "accents", "variant", "license", "licence", "url", "date"}
+_CORRECTION_WORDS = {"corrected", "correction", "corrections", "fixed", "revised", "edited"}
+_UNREAD_UNITS = {"min", "mins", "minute", "minutes", "hour", "hours", "frame", "frames"}
+_BOOLEANS = {"true", "false", "yes", "no", "y", "n", "x", "0", "1"}
+_TIME_RANGE = re.compile(r"[\[(]?\s*([\d:.,]+?) ?s?\s*(?:-->|[-–—;]|to|, |,(?=\d+\.))\s*([\d:.,]+) ?s?\s*[\])]?")
 _CHARACTERS_PER_SECOND = (2, 35)
 _LONGEST_SEGMENT_SECONDS = 100
 
@@ -46,6 +60,26 @@ def has_transcripts_beside(sample: Sample, audio: str) -> bool:
     return sum(bool(path and transcript_beside(path)) for path in paths) * 2 > len(paths)
 
 
+def _is_boolean(sample: Sample, name: str) -> bool:
+    values = {value.lower() for value in sample.filled(name)}
+    return bool(values) and values <= _BOOLEANS
+
+
+def _holds_corrections(sample: Sample, name: str, text: str) -> bool:
+    words = words_of(name) - _TRANSCRIPT_NAMES
+    if not words or not words <= _CORRECTION_WORDS or _is_boolean(sample, name) or sample.is_numeric(name):
+        return False
+    return any(new not in ("", old) for new, old in zip(sample.column(name), sample.column(text), strict=True))
+
+
+def _refuse_split_flags(sample: Sample, roles: Roles) -> None:
+    """A column such as `is_test` sets rows aside. One such as `is_valid` is only a verdict on them."""
+    for name in roles.left_over(sample.names) if "split" not in roles.columns else ():
+        if split_in(name) in ("train", "test") and _is_boolean(sample, name):
+            problem = f"'{name}' may tell training rows from test rows, which must not be read together"
+            raise sample.refusal(problem, f"split={name}", f"ignore={name}")
+
+
 def _settle_text(sample: Sample, roles: Roles, audio: str) -> None:
     text, left_over = roles.columns.get("text"), roles.left_over(sample.names)
     if text is None:
@@ -67,6 +101,9 @@ def _settle_text(sample: Sample, roles: Roles, audio: str) -> None:
     if "text" in roles.stated or roles.text_is_path or (audio, text) == ("audio_filepath", "text"):
         return
     for rival in left_over:
+        if _holds_corrections(sample, rival, text):
+            problem = f"'{rival}' may hold corrections of '{text}', which would be lost; if so, put them in '{text}'"
+            raise sample.refusal(problem, f"ignore={rival}", f"text={rival} if every row has one")
         if plain_name(rival) in _TRANSCRIPT_NAMES and not say_the_same(sample.column(text), sample.column(rival)):
             raise sample.refusal(f"'{text}' and '{rival}' differ, and either could be the transcript", f"text={rival}")
 
@@ -150,12 +187,57 @@ def _telling_repeats_apart(sample: Sample, roles: Roles, audio: str, names: list
         groups[tuple(cell_text(record.get(key)) for key in (audio, *keys))].append(record)
 
     def varies(rows: list[Record], name: str) -> bool:
-        return len({cell_text(row.get(name)) for row in rows}) > 1
+        return len({cell_text(row.get(name)) or str(row.get(name) or "").strip() for row in rows}) > 1
 
     repeated = [rows for key, rows in groups.items() if key[0] and varies(rows, roles.columns.get("text", ""))]
     if sum(map(len, repeated)) * 2 <= len(sample.records):
         return []
     return [name for name in names if any(varies(rows, name) for rows in repeated)]
+
+
+def _time_range(value: object) -> tuple[object, object] | None:
+    """The two times in one value: `[3.2, 6.1]`, `{"start": 3.2, "end": 6.1}` or `0:03-0:06`."""
+    if isinstance(value, Mapping):
+        keys = roles_of(map(str, value))
+        first, second = keys.get("start", keys.get("offset")), keys.get("end", keys.get("duration"))
+        return (value[first], value[second]) if first in value and second in value else None
+    if isinstance(value, list) and len(value) == 2:
+        return value[0], value[1]
+    found = _TIME_RANGE.fullmatch(cell_text(value)[:100])
+    return (found[1], found[2]) if found else None
+
+
+def _refuse_time_ranges(sample: Sample, roles: Roles, audio: str) -> None:
+    """Without the times that one value holds, each text would be paired with its whole recording."""
+    if {"start", "offset"} & roles.columns.keys():
+        return
+    text = None if roles.text_is_path else roles.columns.get("text")
+    for name in (audio, *roles.left_over(sample.names)):
+        values = [record.get(name) for record in sample.records]
+        if name == audio:
+            values = [value for value in values if isinstance(value, Mapping)]
+        if plain_name(name) in _NEVER_TEXT or sum(map(bool, map(_time_range, values))) * 2 <= len(sample.records):
+            continue
+        probed: list[tuple[Record, Recording]] = []
+        for record, recording in sample.probed(audio):
+            first, second = _time_range(record.get(name)) or (None, None)
+            probed.append(({**record, " first": first, " second": second}, recording))
+        fit = _fit_as_times(probed, " first", " second", text) or ""
+        # Ids such as 103-1240 would often fit as milliseconds, or as a start and a duration.
+        is_named_like_times = name == audio or re.search("time|seg|span|range|interval", name.lower())
+        if fit and (is_named_like_times or fit == "start= first,end= second"):
+            otherwise = "" if name == audio else f", or add --columns ignore={name} if they are not times in this audio"
+            raise SayhearError(
+                f"{sample.location}: '{name}' holds both times of a segment ({values[0]!r:.80}), which is not read; "
+                f"give them as two columns or keys, start and end, in seconds{otherwise}"
+            )
+
+
+def _holds_channels(sample: Sample, name: str) -> bool:
+    try:
+        return {channel_in(record.get(name), name, 0) for record in sample.records} != {None}
+    except Fault:
+        return False
 
 
 def _refuse_unknown_times(sample: Sample, roles: Roles, audio: str) -> None:
@@ -174,10 +256,17 @@ def _refuse_unknown_times(sample: Sample, roles: Roles, audio: str) -> None:
             pair, columns = next((item for item in fitting if item[1]), ((), None))
             named = [name for name in numeric if words_of(name) & _TIME_WORDS]
             doubtful = [name for name in pair if name in left_over] or named or doubtful
-    if doubtful:
-        example = f"start={doubtful[0]},end={doubtful[1]}" if len(doubtful) > 1 else f"channel={doubtful[0]}"
-        problem = f"{' and '.join(map(repr, doubtful))} could tell which part of the recording each text belongs to"
-        raise sample.refusal(problem, columns or example, f"ignore={','.join(doubtful)}")
+    if not doubtful:
+        return
+    problem = f"{' and '.join(map(repr, doubtful))} could tell which part of the recording each text belongs to"
+    ignore = f"ignore={','.join(doubtful)}"
+    if any(words_of(name) & _UNREAD_UNITS for name in doubtful):
+        raise sample.refusal(f"{problem}, in a unit that is not read; write start and end in seconds", ignore)
+    if len(doubtful) > 1:
+        example = f"start={doubtful[0]},end={doubtful[1]}"
+    else:
+        example = f"channel={doubtful[0]}" if _holds_channels(sample, doubtful[0]) else "start=NAME,end=NAME"
+    raise sample.refusal(problem, columns or example, ignore)
 
 
 def _settle_channel(sample: Sample, roles: Roles, audio: str) -> None:
@@ -205,4 +294,6 @@ def audit(sample: Sample, roles: Roles, need_text: bool) -> None:
     _settle_channel(sample, roles, audio)
     if need_text:
         _settle_text(sample, roles, audio)
+    _refuse_time_ranges(sample, roles, audio)
     _refuse_unknown_times(sample, roles, audio)
+    _refuse_split_flags(sample, roles)

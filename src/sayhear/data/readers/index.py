@@ -100,6 +100,7 @@ MAX_TRUSTED_SECONDS = 60
 """A longer listed duration is compared with the header, because milliseconds look like that."""
 MAX_START_SECONDS = 1e9
 _SAMPLED_HEADERS = 24
+REPLACEMENT_CHARACTER = "\ufffd"
 INVISIBLE = " \u200b\u200c\u200d\u200e\u200f\u2060\ufeff\0"
 
 
@@ -145,6 +146,10 @@ class Indexer:
             return None if row.token_ids is None else ""
         check_decoded(row.text)
         text = unicodedata.normalize("NFC", row.text).strip()
+        if self._need_text and REPLACEMENT_CHARACTER in text:
+            raise Fault(
+                "bad-line", "the transcript has U+FFFD, the mark of an earlier decoding error; restore the text"
+            )
         if self._need_text and not row.token_ids and not text.strip(INVISIBLE):
             raise Fault("empty-text", "the transcript is empty; write it or remove the row")
         return text
@@ -210,6 +215,13 @@ class Indexer:
                 pending = columns_of([])
         yield Corpus(identities.distinct(pending))
         self._problems += identities.duplicates
+        files = {problem.file for problem in identities.duplicates}
+        for origin in self._origins:
+            if origin.path in files and origin.unused_columns and not {"start", "offset"} & origin.columns.keys():
+                self._warnings.append(
+                    f"{origin.path}: if the rows that repeat a recording are parts of it, give each a start and an end "
+                    f"in seconds, and remove none; these columns are not read: {', '.join(origin.unused_columns)}"
+                )
 
     def _against_header(self, clip: Clip) -> tuple[Problem, float | None] | None:
         """The clip's fault, if its header shows one, and its length if it stays usable."""

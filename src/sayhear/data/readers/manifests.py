@@ -33,6 +33,7 @@ from sayhear.data.readers.index import (
     INVISIBLE,
     MAX_START_SECONDS,
     MAX_TRUSTED_SECONDS,
+    REPLACEMENT_CHARACTER,
     Found,
     Row,
     RowMaker,
@@ -145,6 +146,10 @@ def _labels(records: Sequence[Mapping[str, Any]], key: str | None) -> list[str]:
     return [str(label).strip() if isinstance(label := item.get(key), str | int) else "" for item in records]
 
 
+def _is_intact(text: str) -> bool:
+    return is_decoded(text) and REPLACEMENT_CHARACTER not in text
+
+
 def _columns(
     records: Sequence[Mapping[str, Any]], roles: dict[str, str], locator: Locator
 ) -> tuple[Columns, list[int]]:
@@ -153,14 +158,14 @@ def _columns(
     offsets = [item.get("offset") for item in records]
     paths = locator.find_many([name if type(name) is str else "" for name in names])
     clean = [unicodedata.normalize("NFC", text).strip() if type(text) is str else "" for text in texts]
-    all_decoded = is_decoded("".join(clean))
+    all_intact = _is_intact("".join(clean))
     unusual = [
         position
         for position, (path, text, seconds, offset) in enumerate(zip(paths, clean, durations, offsets, strict=True))
         if not (
             path
             and text.strip(INVISIBLE)
-            and (all_decoded or is_decoded(text))
+            and (all_intact or _is_intact(text))
             and isinstance(seconds, _NUMBERS)
             and seconds is not True
             and 0 < seconds <= MAX_TRUSTED_SECONDS
@@ -323,8 +328,8 @@ class ManifestReader:
             row.seconds = seconds_in(record["listed_duration"], "listed_duration")
         return row
 
-    def read(self, file: TextFile, request: Request) -> Found:
-        locator = Locator.beside(file.path)
+    def read(self, file: TextFile, request: Request, locator: Locator | None = None) -> Found:
+        locator = locator or Locator.beside(file.path)
         listing = JsonListing(file, locator, request, self._parse_line)
         maker = RowMaker(file.name, locator, request.encoding)
         shards, decided, skipped = None, False, 0

@@ -17,24 +17,31 @@ from sayhear.base.text_files import TextFile
 from sayhear.data.readers.fields import TIME_ROLES, Unit, words_of
 
 ALL = "all"
+# People use these for either of the splits that are not trained on.
+_HELD_OUT = {"eval", "evaluation", "evalset", "heldout", "holdout"}
 # Where a name has words of two splits, as train_dev has, the earlier split wins.
 _WORDS = {
-    "test": {"test", "testing", "eval", "evaluation"},
-    "dev": {"dev", "devel", "development", "val", "valid", "validation"},
-    "train": {"train", "training"},
+    "test": {"test", "testing", "testset", *_HELD_OUT},
+    "dev": {"dev", "devel", "development", "devset", "val", "valid", "validation", "validset", "valset"},
+    "train": {"train", "training", "trainset", "trainingset"},
 }
 _REJECTED = {"invalidated", "reported", "durations"}
 
 
+def _split_words(name: str) -> set[str]:
+    return words_of(re.sub(r"(?i)(h[eo]ld)[-_ ]?out", lambda found: f"{found[1]}out", name))
+
+
 def split_in(name: str) -> str | None:
     """The split that a name such as an4_train.json or dev-clean speaks of: train, dev or test."""
-    words = words_of(name)
+    words = _split_words(name)
     return next((split for split, known in _WORDS.items() if words & known), None)
 
 
 def split_called(word: str) -> str | None:
     """The split that has just this name."""
-    return next((split for split, known in _WORDS.items() if word.lower() in known), None)
+    name = re.sub(r"^(h[eo]ld)[-_ ]out$", r"\1out", word.lower())
+    return next((split for split, known in _WORDS.items() if name in known), None)
 
 
 def _stem(name: str) -> str:
@@ -76,13 +83,14 @@ class SplitChooser:
         if not (split := split_called(self._wanted)):
             return [name for name in names if self._wanted in (name.lower(), _stem(name))]
         found = [name for name in names if split_in(name) == split]
-        # Recipes say eval for either held-out split.
-        evaluation = [name for name in names if words_of(name) & {"eval", "evaluation"}]
+        held_out = [name for name in names if _split_words(name) & _HELD_OUT]
         if split == "dev":
-            return found or evaluation
+            return found or held_out
         if split == "train":
             return found or [name for name in names if not split_in(name)]
-        return evaluation if self._wanted.startswith("eval") else [n for n in found if n not in evaluation] or found
+        if asked := _split_words(self._wanted) & _HELD_OUT:
+            return [name for name in held_out if _split_words(name) & asked] or held_out
+        return [name for name in found if name not in held_out] or found
 
     def among(self, place: object, names: Collection[str]) -> list[str]:
         """The wanted ones of the names of files or folders, or of a column's values. All, if none names a split."""

@@ -40,6 +40,10 @@ def cell_text(value: object) -> str:
     return str(value).strip() if isinstance(value, str | int | float) else ""
 
 
+def _path_in(value: object) -> str:
+    return cell_text(value.get("path") if isinstance(value, Mapping) else value)
+
+
 def time_in(record: Record, name: str) -> float | None:
     try:
         return seconds_in(record.get(name), name)
@@ -64,7 +68,7 @@ class Sample:
     def __init__(self, file: str, rows: Sequence[tuple[int, Record]], names: Sequence[str], locator: Locator) -> None:
         self.file, self.names, self.locator = file, list(names), locator
         self.records = [record for _, record in rows]
-        self._first_line = rows[0][0] if rows else 1
+        self.location = f"{file}:{rows[0][0] if rows else 1}"  # of the first row
         self._recording = functools.cache(self._open)
 
     def column(self, name: str) -> list[str]:
@@ -89,7 +93,7 @@ class Sample:
     def probed(self, audio_column: str) -> list[tuple[Record, Recording]]:
         """Some of the rows, each with what its audio's header says."""
         records = self.records[:: len(self.records) // _PROBED_ROWS + 1]
-        found = ((record, self._recording(cell_text(record.get(audio_column)))) for record in records)
+        found = ((record, self._recording(_path_in(record.get(audio_column)))) for record in records)
         return [(record, recording) for record, recording in found if recording]
 
     def refusal(self, problem: str, columns: str, otherwise: str = "") -> SayhearError:
@@ -98,7 +102,7 @@ class Sample:
         row = ", ".join(f"{name}={first.get(name, '')!r:.60}" for name in self.names[:30])
         option = f"--columns '{columns}'" if re.search(r"[^\w=,.-]", columns) else f"--columns {columns}"
         return SayhearError(
-            f"{self.file}:{self._first_line}: {problem}. The row is: {row}. "
+            f"{self.location}: {problem}. The row is: {row}. "
             f"Say what is meant, as in {option}{f', or {otherwise}' if otherwise else ''}"
         )
 
@@ -171,9 +175,10 @@ def holds_text_files(sample: Sample, name: str) -> bool:
 
 
 def _holds_splits(sample: Sample, name: str) -> bool:
-    splits = set(map(split_called, sample.filled(name)))
+    values = sample.filled(name)
+    splits = list(filter(None, map(split_called, values)))
     # A column that only ever says "valid" is a verdict.
-    return None not in splits and bool(splits - {"dev"})
+    return len(splits) * 2 >= len(values) and bool(set(splits) - {"dev"})
 
 
 def named_roles(sample: Sample, stated: StatedColumns) -> Roles:

@@ -303,9 +303,21 @@ def table_roles(sample: Sample, layout: Layout, request: Request) -> Roles:
     return roles
 
 
+def _refuse_repeated_headers(sample: Sample, layout: Layout, roles: Roles) -> None:
+    """Of two columns under one name, the second goes by its number."""
+    role_of = {name: role for role, name in roles.columns.items() if role not in roles.stated}
+    for header, name in zip(layout.header or (), layout.names, strict=False):
+        is_rival = header != name and header in role_of and name in roles.left_over(sample.names)
+        if is_rival and sample.filled(name) and sample.column(name) != sample.column(header):
+            role, first = role_of[header], layout.names.index(header) + 1
+            problem = f"columns {first} and {name} are both called '{header}', and they differ"
+            raise sample.refusal(problem, f"{role}={first}", f"{role}={name}")
+
+
 def read_table(file: TextFile, layout: Layout, locator: Locator, request: Request) -> Found:
     sample, names = table_sample(file, layout, locator), layout.names
     roles = table_roles(sample, layout, request)
+    _refuse_repeated_headers(sample, layout, roles)
     audit(sample, roles, request.need_text)
     if not layout.header:
         _add_speaker(sample, roles, layout.delimiter == "|")

@@ -10,7 +10,6 @@ import io
 import itertools
 import json
 import re
-import struct
 import unicodedata
 import zlib
 from collections import Counter, defaultdict
@@ -99,30 +98,17 @@ def _first_new(pieces: Iterator[str], count: int, taken: list[str]) -> list[str]
     return list(found)[len(taken) :]
 
 
-def _varint(number: int) -> bytes:
-    number &= 2**64 - 1
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
-
-
-def _field(number: int, value: int | float | bytes) -> bytes:
-    """One field of a protocol buffer."""
-    if isinstance(value, bytes):
-        return _varint(number << 3 | 2) + _varint(len(value)) + value
-    if isinstance(value, float):
-        return _varint(number << 3 | 5) + struct.pack("<f", value)
-    return _varint(number << 3) + _varint(value)
-
-
 def _bpe_model(pieces: list[str]) -> bytes:
     """A SentencePiece model file in which the first piece is the unknown one and earlier merges win."""
-    normal, unknown, bpe, no_id = 1, 2, 2, -1
-    entries = (
-        _field(1, piece.encode()) + _field(2, float(-rank)) + _field(3, normal if rank else unknown)
-        for rank, piece in enumerate(pieces)
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec  # protobuf is slow to import
+
+    model = ModelProto(
+        trainer_spec=TrainerSpec(model_type="BPE", vocab_size=len(pieces), bos_id=-1, eos_id=-1),
+        normalizer_spec={"name": "identity"},
     )
-    trainer = _field(3, bpe) + _field(4, len(pieces)) + _field(41, no_id) + _field(42, no_id)
-    normalizer = _field(1, b"identity")
-    return b"".join(_field(1, entry) for entry in entries) + _field(2, trainer) + _field(3, normalizer)
+    for rank, piece in enumerate(pieces):
+        model.pieces.add(piece=piece, score=-rank, type="NORMAL" if rank else "UNKNOWN")
+    return bytes(model.SerializeToString())
 
 
 def _characters(words: Mapping[str, int]) -> list[str]:
