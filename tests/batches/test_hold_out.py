@@ -8,8 +8,7 @@ from sayhear.audio import AudioSource
 from sayhear.data.config import DataConfig
 from sayhear.data.corpus import Clip, Corpus
 from sayhear.data.dataset import Dataset
-from sayhear.data.fingerprints import Fingerprinter
-from sayhear.data.history import ClipHistory
+from sayhear.data.fingerprints import ClipHistory, Fingerprinter
 from sayhear.data.split import HoldOutSize, hold_out
 
 

@@ -8,8 +8,7 @@ import pytest
 import tones
 
 import sayhear
-from sayhear.data.copies import CopyFinder
-from sayhear.data.history import ClipHistory
+from sayhear.data.fingerprints import ClipHistory, CopyFinder
 from sayhear.data.readers import read_corpus
 
 TEXTS = ["abc dab cad", "dcb bad", "cab cab da bc", "bcd a", "dad cb abd ac", "ca db", "acd bda d"]

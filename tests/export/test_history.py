@@ -2,7 +2,7 @@ import pytest
 from small_wav2vec2 import SAVED
 
 import sayhear
-from sayhear.data.history import HISTORY_FILE, history_file
+from sayhear.data.fingerprints import HISTORY_FILE, history_file
 
 
 @pytest.mark.parametrize("to", [None, "onnx", "huggingface"])

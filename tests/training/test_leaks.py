@@ -12,8 +12,8 @@ import tones
 import sayhear
 from sayhear.base.errors import SayhearError
 from sayhear.commands.recipes import Options, load_recipe
-from sayhear.data import copies
-from sayhear.data.history import read_history
+from sayhear.data import fingerprints as copies
+from sayhear.data.fingerprints import read_history
 from sayhear.data.readers import read_corpus
 from sayhear.tasks.prepare import prepare
 

@@ -17,11 +17,9 @@ import numpy as np
 import numpy.typing as npt
 
 from sayhear.base.errors import SayhearError
-from sayhear.data.copies import MAX_CLIPS_DECODED, CopyFinder, base_name
 from sayhear.data.corpus import Corpus, Rows
 from sayhear.data.dataset import Dataset
-from sayhear.data.fingerprints import Fingerprinter, Mask
-from sayhear.data.history import ClipHistory
+from sayhear.data.fingerprints import MAX_CLIPS_DECODED, ClipHistory, CopyFinder, Fingerprinter, Mask, base_name
 
 # With fewer equally large speakers than this, one of them is too much to lose and too odd to judge by.
 _ENOUGH_SPEAKERS = 8

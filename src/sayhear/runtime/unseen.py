@@ -8,10 +8,8 @@ import numpy as np
 
 from sayhear.base.console import counted
 from sayhear.base.errors import SayhearError
-from sayhear.data.copies import copied_from
 from sayhear.data.corpus import Corpus
-from sayhear.data.fingerprints import Mask
-from sayhear.data.history import read_history
+from sayhear.data.fingerprints import Mask, copied_from, read_history
 from sayhear.tasks.ctc.recognizer import Recognizer
 from sayhear.tasks.tts.voice import Voice
 

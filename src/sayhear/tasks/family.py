@@ -14,7 +14,7 @@ import torch
 
 from sayhear.base.arguments import PathLike
 from sayhear.base.errors import SayhearError, flag
-from sayhear.data.history import HISTORY_FILE, history_file
+from sayhear.data.fingerprints import HISTORY_FILE, history_file
 from sayhear.decode.search import SearchConfig
 from sayhear.runtime.folder import StoredModel
 

@@ -12,11 +12,11 @@ from typing import Generic, Protocol, TypeVar, cast
 import torch
 
 from sayhear.base.errors import SayhearError
-from sayhear.data.audio_checksum import audio_checksum
 from sayhear.data.checks import CheckReport, report_on, verify
 from sayhear.data.config import DataConfig
 from sayhear.data.corpus import Corpus, Problem, left_out
 from sayhear.data.dataset import Dataset, open_dataset, read_source
+from sayhear.data.fingerprints import audio_checksum
 from sayhear.data.listing import DefaultSplit
 from sayhear.data.loader import Loader
 from sayhear.nn.device import choose_device, pinned_array

@@ -10,11 +10,9 @@ import numpy as np
 
 from sayhear.base.console import counted
 from sayhear.data.config import DataConfig
-from sayhear.data.copies import CopyFinder
 from sayhear.data.corpus import Corpus
 from sayhear.data.dataset import Dataset
-from sayhear.data.fingerprints import Fingerprinter, Mask
-from sayhear.data.history import history_file, read_history
+from sayhear.data.fingerprints import CopyFinder, Fingerprinter, Mask, history_file, read_history
 from sayhear.data.listing import DefaultSplit
 from sayhear.data.split import hold_out
 from sayhear.tasks.recipe import ClipRecipe

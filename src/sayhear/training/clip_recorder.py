@@ -7,10 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from sayhear.data.copies import MAX_CLIPS_DECODED
 from sayhear.data.corpus import Corpus, Rows
-from sayhear.data.fingerprints import Fingerprinter
-from sayhear.data.history import ClipHistory, read_history
+from sayhear.data.fingerprints import MAX_CLIPS_DECODED, ClipHistory, Fingerprinter, read_history
 from sayhear.training.feed import TrainFeed
 
 

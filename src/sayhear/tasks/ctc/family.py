@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from sayhear.base.arguments import PathLike
-from sayhear.data.history import history_file
+from sayhear.data.fingerprints import history_file
 from sayhear.decode.search import SearchConfig
 from sayhear.models.ctc import CtcModel, StoredCtc
 from sayhear.tasks.ctc.exported import ExportedCtc

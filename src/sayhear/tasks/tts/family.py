@@ -11,7 +11,7 @@ import torch
 
 from sayhear.base.arguments import PathLike
 from sayhear.base.errors import SayhearError
-from sayhear.data.history import history_file
+from sayhear.data.fingerprints import history_file
 from sayhear.models.hifigan import HifiGan
 from sayhear.models.voice import StoredVoice
 from sayhear.tasks.family import VOICE, Export, Exporter, Family, LoadOptions
