@@ -5,7 +5,7 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sayhear.tasks.ctc.screening import WordFrames, frames_needed
+from sayhear.tasks.ctc.prepare import WordFrames, frames_needed
 from sayhear.text.normalize import Normalizer, TargetEncoder, TextConfig
 from sayhear.text.tokenizers import TokenizerConfig, build_tokenizer
 

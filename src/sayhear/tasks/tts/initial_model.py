@@ -1,10 +1,20 @@
-"""The voice that a run starts from: a new one, or that of `--init` with room for new symbols and speakers."""
+"""The voice that a run starts from: a new one, or that of `--init` with room for new symbols and speakers.
+
+How the voice of a run reads: its language, its units and its symbols, from the recipe, `--init` and the corpus.
+"""
 
 from __future__ import annotations
 
-import torch
+import itertools
+from collections import Counter
+from pathlib import Path
 
-from sayhear.base.errors import SayhearError
+import torch
+from pydantic import ValidationError
+
+from sayhear.base import console
+from sayhear.base.errors import SayhearError, error_list, suggest
+from sayhear.base.schema import explain
 from sayhear.data.corpus import Corpus
 from sayhear.formats.coqui.checkpoint import ClipVectors, plain_name
 from sayhear.models.glow_tts import GlowConfig
@@ -12,9 +22,117 @@ from sayhear.models.voice import StoredVoice
 from sayhear.nn.weights import misfits
 from sayhear.tasks.recipe import LoadedRecipe, differences, with_model_changes
 from sayhear.tasks.tts.folder import blank_voice
-from sayhear.tasks.tts.recipe import VoiceRecipe
+from sayhear.tasks.tts.recipe import VoiceRecipe, VoiceTextConfig
 from sayhear.tasks.tts.task import UNNAMED
-from sayhear.text.frontend import ReadingConfig, describe
+from sayhear.text.espeak import base_language, espeak, espeak_language, guess_language
+from sayhear.text.frontend import ReadingConfig, TextFrontend, describe, read_lexicon
+from sayhear.text.tags import without_tags
+
+_MARKS = {"blank": "<BLNK>", "start": "<BOS>", "end": "<EOS>"}
+_TEXTS_TO_GUESS_FROM, _RARE = 5000, 3
+
+
+def _language_of(corpus: Corpus, text: VoiceTextConfig, prefix: str, notes: list[str]) -> str | None:
+    listed = [language for language, _ in Counter(corpus.languages).most_common() if language]
+    if len({base_language(espeak_language(language) or language.lower()) for language in listed}) > 1:
+        mixed = f"has several languages ({', '.join(listed[:8])}), but a voice reads all text as one"
+        if not text.language and text.units != "characters":
+            raise SayhearError(
+                f"{corpus.name}: {mixed}, so the others would get wrong phonemes. Train on the clips of one, or add "
+                f"{prefix}text.units=characters to learn from letters, or {prefix}text.language=CODE to read all so"
+            )
+        notes.append(f"the corpus {mixed}")
+    code = (
+        listed[0] if listed else guess_language(t or "" for t in itertools.islice(corpus.texts, _TEXTS_TO_GUESS_FROM))
+    )
+    return code and (espeak_language(code) or code)
+
+
+def _language(
+    code: str | None, text: VoiceTextConfig, prefix: str, corpus: Corpus, notes: list[str]
+) -> tuple[str | None, bool]:
+    """The voice's language, and whether it is read as phonemes."""
+    key = f"{prefix}text.language"
+    known = espeak_language(code) if code else None
+    if text.units == "characters":
+        return known or code, False
+    if known:
+        return known, True
+    if text.language:
+        raise SayhearError(
+            f"{key}: espeak-ng has no language '{code}'. To train on letters, add "
+            f"{prefix}text.units=characters; for phonemes, {suggest(code, espeak().languages)}"
+        )
+    why = f"espeak-ng has no language '{code}'" if code else "the language cannot be told from the transcripts"
+    if text.units == "phonemes":
+        raise SayhearError(f"{corpus.name}: {why}; add {key}=CODE, such as de or sw")
+    notes.append(f"{why}, so the voice learns from letters. Phonemes need less data: add {key}=CODE, such as de or sw")
+    return code, False
+
+
+def _settings(
+    loaded: LoadedRecipe[VoiceRecipe], corpus: Corpus, old: ReadingConfig | None, notes: list[str]
+) -> dict[str, object]:
+    text = loaded.recipe.text
+    settings: dict[str, object] = old.model_dump() if old else dict(_MARKS)
+    found, known = _language_of(corpus, text, loaded.prefix, notes), old.language if old else None
+    # A trained voice keeps its own accent of the corpus's language, and otherwise takes the corpus's.
+    code = text.language or (known if not found or base_language(found) == base_language(known) else found)
+    wanted = text.model_copy(update={"units": text.units or (old.units if old else None)})
+    language, phonemes = _language(code, wanted, loaded.prefix, corpus, notes)
+    settings |= {"language": language, "units": "phonemes" if phonemes else "characters"}
+    if found and base_language(found) != base_language(language):
+        fix = f"{loaded.prefix}text.language={found}"
+        notes.append(f"the corpus seems to be in '{found}', but is read as '{language}'; {fix} changes that")
+    settings |= text.model_dump(include={"mode", "cleaner"}, exclude_none=True)
+    for name, standard in _MARKS.items():
+        if (mark := getattr(text, name)) is not None:
+            settings[name] = (settings.get(name) or standard) if mark is True else mark or None
+    if text.lexicon:
+        settings["lexicon"] = (old.lexicon if old else {}) | read_lexicon(Path(text.lexicon))
+    return settings | {"symbols": (), "espeak_version": espeak().version if settings["units"] == "phonemes" else None}
+
+
+def reading_for(
+    loaded: LoadedRecipe[VoiceRecipe], corpus: Corpus, old: ReadingConfig | None
+) -> tuple[ReadingConfig, dict[str, str], list[str]]:
+    """The way of reading, the symbols of each of the corpus's texts, and what the user should know."""
+    text, notes = loaded.recipe.text, list[str]()
+    try:
+        config = ReadingConfig.model_validate(_settings(loaded, corpus, old, notes))
+    except ValidationError as error:
+        raise error_list(loaded.source, [f"text.{key}: {why}" for key, why in explain(ReadingConfig, error)]) from None
+    base = text.symbols if text.symbols is not None else old.symbols if old else ()
+    reader, readings = (
+        TextFrontend(config.model_copy(update={"symbols": base, **dict.fromkeys(_MARKS)})),
+        dict[str, str](),
+    )
+    with console.Progress("reading transcripts", len(corpus)) as progress:
+        for row, written in enumerate(corpus.texts):
+            if (spoken := without_tags(written or "")) and spoken not in readings:
+                readings[spoken] = reader.symbols(spoken)
+            progress.update(row)
+
+    counts = Counter(itertools.chain.from_iterable(readings.values()))
+    adding = text.unknown == "add" or not base or (text.unknown is None and text.symbols is None)
+    if not base and text.unknown in ("delete", "skip"):
+        notes.append(f"text.unknown={text.unknown} has no effect, as the symbols are drawn from the corpus")
+    marks = [mark for mark in (config.blank, config.start, config.end) if mark]
+    added = [s for s in dict.fromkeys([*marks, *(sorted({" ", *counts}) if adding else ())]) if s not in base]
+    if base and added and not old:
+        notes.append(f"{len(added)} symbols are added to the vocabulary: {' '.join(map(describe, added))}")
+    if rare := [symbol for symbol in added if symbol.isalnum() and counts[symbol] < _RARE]:
+        notes.append(f"these symbols occur under {_RARE} times, too seldom to learn: {' '.join(map(describe, rare))}")
+    if config.units == "characters" and any(map(str.isdecimal, counts)):
+        notes.append("digits cannot be spelt out in this language, and are hard to learn; write numbers as words")
+    if old:
+        fields = {"units", "mode", "cleaner", *_MARKS} | ({"language"} if old.language else set())
+        if changed := differences(old.model_dump(include=fields), config.model_dump(include=fields)):
+            notes.append(
+                f"--init: the recipe changes how it reads, which takes training to learn: {', '.join(changed)}"
+            )
+    return config.model_copy(update={"symbols": (*base, *added)}), readings, notes
+
 
 Loaded = LoadedRecipe[VoiceRecipe]
 

@@ -19,8 +19,7 @@ from sayhear.tasks.family import VOICE
 from sayhear.tasks.loading import load_judge, open_as
 from sayhear.tasks.prepare import ClipPreparation, Report
 from sayhear.tasks.recipe import LoadedRecipe
-from sayhear.tasks.tts.initial_model import initial_voice
-from sayhear.tasks.tts.reading import reading_for
+from sayhear.tasks.tts.initial_model import initial_voice, reading_for
 from sayhear.tasks.tts.recipe import VoiceRecipe
 from sayhear.tasks.tts.task import TtsTask, does_not_fit
 from sayhear.text.frontend import TextFrontend, Tokens, Units, describe
