@@ -15,7 +15,7 @@ import sayhear
 from sayhear.models.nnet3.learner import Learner
 from sayhear.models.nnet3.natural_gradient import Preconditioner, Settings
 from sayhear.models.nnet3.trainable import towards_semi_orthogonal
-from sayhear.tasks.hybrid import chunks as utterance_chunks
+from sayhear.tasks.hybrid import chunks
 from sayhear.tasks.hybrid.chunk_feed import ChunkFeed
 from sayhear.tasks.hybrid.chunks import ChunkShape, Targets, UtteranceChunks, Utterances
 from sayhear.tasks.hybrid.input_transform import TransformEstimate
@@ -45,7 +45,7 @@ def test_an_epoch_labels_every_frame_once_beside_its_own_features(lengths, label
 
     data = Utterances([str(number) for number in range(len(lengths))], np.array(lengths), load, 0.01)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(utterance_chunks, "_FRAMES_IN_A_POOL", 10_000 * pooled)
+        patch.setattr(chunks, "_FRAMES_IN_A_POOL", 10_000 * pooled)
         source = UtteranceChunks(data, np.array([1]), ChunkShape(labels, stride, (2, 1), (3, 0), (0, 0)), archives, 0)
     feed, seen = ChunkFeed(source, 2, 2, 10, 0), []
     for visit in range(2 * archives, 4 * archives):

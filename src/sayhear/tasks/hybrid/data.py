@@ -22,11 +22,11 @@ from sayhear.data.readers.kaldi import Table
 from sayhear.formats.kaldi.model import (
     NO_CMVN_OPTS,
     cmvn_options,
-    normalisation,
+    read_normalisation,
     read_projection,
     read_transition_model,
 )
-from sayhear.formats.kaldi.options import fitting_feature_configs, read_feature_config, read_options
+from sayhear.formats.kaldi.options import fitting_feature_configs, read_feature_config
 from sayhear.models.hybrid import HybridModel
 from sayhear.nn.kaldi_features import KaldiFeatureConfig
 from sayhear.tasks.hybrid.chunks import Floats, Targets, Utterances
@@ -41,23 +41,25 @@ def _require_same_phones(lang: Path, alignments: Path) -> None:
     if not lang.is_dir():
         raise SayhearError(f"{lang}: no such folder; correct data.lang")
     tables = [Table(folder / "phones.txt") for folder in (lang, alignments)]
-    ours, theirs = ({name: own.value(name) for name in own.entries if not name.startswith("#")} for own in tables)
-    if ours and theirs and (odd := [name for name in ours | theirs if ours.get(name) != theirs.get(name)]):
+    ours, theirs = ({name: table.value(name) for name in table.entries if not name.startswith("#")} for table in tables)
+    differing = [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
+    if ours and theirs and differing:
         raise SayhearError(
-            f"{tables[0].name}: {odd[0]} differs in {tables[1].name}; give the lang that was aligned with"
+            f"{tables[0].name}: {differing[0]} differs in {tables[1].name}; give the lang that was aligned with"
         )
 
 
 class InitialNormalisation(NamedTuple):
-    """That of the trained model which a run starts from."""
+    """The feature normalisation of the trained model that a run starts from."""
 
     source: str
-    settings: dict[str, bool]  # none if the model does not say
+    settings: dict[str, bool]  # empty if the model does not say
 
     def under(self, chosen: dict[str, Any], warnings: list[str]) -> dict[str, Any]:
-        """`chosen`, with the model's own settings wherever it has none."""
+        """Complete the `chosen` settings with the model's, and warn if the two differ."""
         if not self.settings:
-            warnings += [f"{self.source}: {NO_CMVN_OPTS}"] * ("norm_means" not in chosen)
+            if "norm_means" not in chosen:
+                warnings.append(f"{self.source}: {NO_CMVN_OPTS}")
             return chosen
         means = chosen.get("norm_means", self.settings["norm_means"] or chosen.get("norm_vars", False))
         used = {"norm_means": means, "norm_vars": chosen.get("norm_vars", self.settings["norm_vars"] and means)}
@@ -71,7 +73,8 @@ class InitialNormalisation(NamedTuple):
 
 class HybridData:
     def __init__(self, config: FeaturesConfig, warnings: list[str]) -> None:
-        self.config, self.folder, self._warnings = config, Path(config.sources[0].name), warnings
+        self.config, self._warnings = config, warnings
+        self.folder = Path(config.sources[0].name)
         for given in (self.folder, config.alignments, config.ivectors, config.transforms, config.egs):
             if given is not None and not Path(given).is_dir():
                 raise SayhearError(f"{given}: no such folder; correct the path")
@@ -103,7 +106,8 @@ class HybridData:
     def _named_feature_config(self) -> Path:
         if self.config.feature_config:
             return Path(self.config.feature_config)
-        if not (self.folder / "wav.scp").is_file() or not (usual := Path("conf/mfcc.conf")).is_file():
+        usual = Path("conf/mfcc.conf")
+        if not (self.folder / "wav.scp").is_file() or not usual.is_file():
             raise SayhearError(
                 f"{self.folder / FEATURES}: no such file; make it, or name data.feature_config for the audio"
             )
@@ -112,41 +116,46 @@ class HybridData:
         )
         return usual
 
-    def preparation(self, network_width: int | None, warnings: list[str]) -> tuple[dict[str, Any], Tensor]:
-        """The settings and the matrix that ready features for a network of that width, if it is known."""
+    def _projection_folder(self, network_width: int | None) -> Path | None:
+        """The folder whose `final.mat` and `cmvn_opts` apply to the features, if there is one."""
         config = self.config
-        asked = {name: value for name in ("norm_means", "norm_vars") if (value := getattr(config, name)) is not None}
-        origin = Path(config.egs) if config.egs else None
-        if origin is None and config.projected is not False:
-            folders = [Path(own) for own in (config.transforms, config.alignments) if own]
-            if origin := next((folder for folder in folders if (folder / "final.mat").is_file()), None):
-                adapted = bool(config.transforms) and not Path(config.transforms or "", "raw_trans.1").is_file()
-                fits = network_width != self.width and network_width == len(read_projection(origin)[1])
-                origin = origin if config.projected or adapted or fits else None
-            elif config.projected:
+        if config.egs:
+            return Path(config.egs)
+        if config.projected is False:
+            return None
+        folders = [Path(given) for given in (config.transforms, config.alignments) if given]
+        folder = next((folder for folder in folders if (folder / "final.mat").is_file()), None)
+        if folder is None:
+            if config.projected:
                 raise SayhearError(
                     f"{config.alignments}: has no final.mat to project features with; train on plain ones"
                 )
+            return None
+        adapted = config.transforms and not Path(config.transforms, "raw_trans.1").is_file()
+        fits = network_width != self.width and network_width == len(read_projection(folder)[1])
+        return folder if config.projected or adapted or fits else None
+
+    def preparation(self, network_width: int | None, warnings: list[str]) -> tuple[dict[str, Any], Tensor]:
+        """The settings and the matrix that prepare features for a network of that width, if it is known."""
+        asked = self.config.model_dump(include={"norm_means", "norm_vars"}, exclude_none=True)
+        origin = self._projection_folder(network_width)
         if origin is None:
             return asked, torch.zeros(0, 0)
-        # The matrix was estimated, and the egs were cut, from features that were normalised in their own way.
-        own = (
-            normalisation(read_options(path := origin / "cmvn_opts"), path)
-            if (origin / "cmvn_opts").is_file()
-            else asked
-        )
-        if any(own[name] != value for name, value in asked.items()):
+        # The matrix was estimated, or the egs were cut, from features with that folder's normalisation.
+        used = read_normalisation(origin) if (origin / "cmvn_opts").is_file() else asked
+        if any(used[name] != value for name, value in asked.items()):
             warnings.append(f"{origin / 'cmvn_opts'}: differs from the normalisation asked for, and takes its place")
         projection, matrix = read_projection(origin)
         if projection and matrix.shape[1] - self.width * (sum(projection["splice"]) + 1) not in (0, 1):
             raise SayhearError(
                 f"{origin / 'final.mat'}: is not for frames of {self.width} values; give its own features"
             )
-        return own | projection, matrix
+        return used | projection, matrix
 
     def _require_fit(self, key: str, frames: int, outputs: int) -> Targets:
         targets = self.targets[key]
-        place, again = self.targets.place(key), "make the targets from these features"
+        place = self.targets.place(key)
+        again = "make the targets from these features"
         if len(targets) != frames:
             raise Fault("wrong-length", f"{key} has {frames} frames, but {len(targets)} in {place}; {again}")
         if targets.classes is None and targets.values is not None and targets.values.shape[1] != outputs:
@@ -162,9 +171,10 @@ class HybridData:
         return targets
 
     def utterances(self, model: HybridModel) -> tuple[Utterances, Floats]:
-        """Those that can be trained on, and how often each output is their target. Every one is read."""
+        """Read every utterance. Returns the usable ones, and how often each output is their target."""
         settings = DecodingConfig(ivectors=self.config.ivectors, transforms=self.config.transforms)
-        folder, table = DataFolder(self.folder, model, settings, self.features), self.features.table
+        folder = DataFolder(self.folder, model, settings, self.features)
+        table = self.features.table
 
         def load(key: str) -> tuple[Floats, Floats | None, Targets]:
             try:
@@ -176,13 +186,15 @@ class HybridData:
             inputs = self._cache.get(key, lambda: network_inputs(model, utterance or folder[key]).numpy())
             return inputs, folder.ivectors(key, len(inputs)), self._require_fit(key, len(inputs), model.network.outputs)
 
-        lengths, counts = dict[str, int](), np.zeros(model.network.outputs)
+        lengths: dict[str, int] = {}
+        counts = np.zeros(model.network.outputs)
         self.problems += table.duplicates(set())
         with console.Progress("reading features", len(table.entries)) as progress:
             for done, (key, (line, _)) in enumerate(table.entries.items()):
                 progress.update(done)
                 try:
-                    inputs, ivectors, targets = read(key, utterance := folder[key])
+                    utterance = folder[key]
+                    inputs, ivectors, targets = read(key, utterance)
                     if ivectors is not None and ivectors.shape[1] != self.ivector_width:
                         raise Fault(
                             "unreadable-features", f"the i-vectors of {key} are of another size; extract them again"
@@ -191,7 +203,8 @@ class HybridData:
                     kind, about = (error.kind, "") if isinstance(error, Fault) else ("unreadable-features", f"{key}: ")
                     self.problems.append(Problem(table.name, line, kind, f"{about}{error}"))
                     continue
-                lengths[key], (classes, values) = len(inputs), targets.filled(0)
+                lengths[key] = len(inputs)
+                classes, values = targets.filled(0)
                 counts += (
                     values.sum(0) if classes is None else np.bincount(classes.ravel(), values.ravel(), len(counts))
                 )
@@ -215,8 +228,9 @@ class HybridData:
         return [f"{table.name}: lacks {len(missing):,} utterances that {self.targets.name} has, such as {missing[0]}"]
 
     def corpus(self) -> Corpus:
-        """What has been found, as `check` reports it."""
-        table, text, speakers = self.features.table, Table(self.folder / "text"), Table(self.folder / "utt2spk")
+        """The usable utterances and the problems, as `check` reports them."""
+        table = self.features.table
+        text, speakers = Table(self.folder / "text"), Table(self.folder / "utt2spk")
         clips = [
             Clip(
                 key,
@@ -229,10 +243,11 @@ class HybridData:
             )
             for key, seconds in self.seconds.items()
         ]
-        (corpus := Corpus(clips, str(self.folder))).problems = self.problems
+        corpus = Corpus(clips, str(self.folder))
+        corpus.problems = self.problems
         return corpus
 
     def fingerprints(self, names: npt.NDArray[np.uint64]) -> Fingerprints:
-        """Of the utterances that were found usable, with none held out yet."""
+        """The fingerprints of the usable utterances, with none held out yet."""
         frames, features, inputs = map(np.array, zip(*self._fingerprints, strict=True))
         return Fingerprints(names, frames, features, inputs, np.zeros(len(names), bool))

@@ -1,7 +1,7 @@
-"""Knowing a hybrid's utterances by their names and features, and which of them a run has trained on.
+"""Recognising a hybrid's utterances by their names and features, to know which of them a run has trained on.
 
 The last digits of features differ between machines, and Kaldi dithers them, so they cannot be hashed. A fingerprint is
-a few random projections instead: two lie about as far apart as the matrices that they are of.
+a few random projections instead: two fingerprints lie about as far apart as their matrices.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ import safetensors.numpy
 
 from sayhear.base.errors import SayhearError
 from sayhear.base.files import write_bytes
-from sayhear.tasks.hybrid.chunks import Floats, Whole
+from sayhear.tasks.hybrid.chunks import Floats, Integers
 
 FINGERPRINTS = "utterances.safetensors"
 
@@ -34,7 +34,7 @@ _CHANGE_DISTANCE = 0.02
 
 @functools.cache
 def _signs() -> Floats:
-    """For frames and for dimensions. They are part of the file's format, and `RandomState` never changes its draws."""
+    """Random signs for frames and for dimensions. Stored files depend on them, and `RandomState` never changes."""
     bits = np.random.RandomState(0).randint(2, size=(2, _SIGN_ROWS, _FEATURE_PROJECTIONS))
     return (2 * bits - 1).astype(np.float32)
 
@@ -49,12 +49,12 @@ def _project(matrix: Floats, projections: int) -> Floats:
 
 
 def feature_fingerprint(features: Floats) -> Floats:
-    """The same for a copy that is louder, or is listed under another speaker."""
+    """A fingerprint that stays the same for a copy that is louder, or is listed under another speaker."""
     return _project((features - features.mean(0)) / (features.std(0) + 1e-6), _FEATURE_PROJECTIONS)
 
 
 def input_fingerprint(inputs: Floats, ivectors: Floats | None) -> Floats:
-    """Of all that the network gets of an utterance."""
+    """A fingerprint of everything that the network gets for an utterance."""
     return _project(inputs if ivectors is None else np.hstack([inputs, ivectors]), _INPUT_PROJECTIONS)
 
 
@@ -65,16 +65,17 @@ def name_hashes(names: Sequence[str]) -> npt.NDArray[np.uint64]:
 
 def run_of(model: Path) -> Path:
     """The folder of the run that wrote a model, or of the import or export that took its fingerprints along."""
-    folder = path if (path := model.resolve()).is_dir() else path.parent
+    path = model.resolve()
+    folder = path if path.is_dir() else path.parent
     return folder.parent if folder.name == "model" and not (folder / FINGERPRINTS).exists() else folder
 
 
 @dataclass(frozen=True)
 class Fingerprints:
-    """A row for each utterance. Those that only an earlier model was trained on come last, and have no `inputs`."""
+    """A row for each utterance. Rows that only an earlier model was trained on come last, and have no `inputs`."""
 
     names: npt.NDArray[np.uint64]  # hashed; an augmented copy has its original's
-    frames: Whole
+    frames: Integers
     features: Floats
     inputs: Floats
     held_out: Mask
@@ -92,24 +93,23 @@ class Fingerprints:
         arrays = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         write_bytes(folder / FINGERPRINTS, safetensors.numpy.save(arrays))
 
-    def _copies(self, frames: int, fingerprint: Floats) -> Whole:
+    def _copies(self, frames: int, fingerprint: Floats) -> Integers:
         same_length = np.flatnonzero(self.frames == frames)
-        return same_length[
-            np.flatnonzero(np.linalg.norm(self.features[same_length] - fingerprint, axis=1) < _COPY_DISTANCE)
-        ]
+        distances = np.linalg.norm(self.features[same_length] - fingerprint, axis=1)
+        return same_length[np.flatnonzero(distances < _COPY_DISTANCE)]
 
-    def matching(self, other: Fingerprints, rows: Whole) -> Mask:
+    def matching(self, other: Fingerprints, rows: Integers) -> Mask:
         """Which utterances have the name or the features of one of those `rows` of `other`."""
         found = np.isin(self.names, other.names[rows])
         for row in rows:
             found[self._copies(other.frames[row], other.features[row])] = True
         return found
 
-    def trained_on_any(self, other: Fingerprints, rows: Whole) -> bool:
+    def trained_on_any(self, other: Fingerprints, rows: Integers) -> bool:
         return bool((self.matching(other, rows) & ~self.held_out).any())
 
     def trained_on(self, features: Floats) -> bool:
-        """By the features alone, as another corpus may use the same ids."""
+        """Whether an utterance was trained on. Its name is not compared, as another corpus may use the same ids."""
         return not self.held_out[self._copies(len(features), feature_fingerprint(features))].all()
 
     def has_inputs_of(self, other: Fingerprints) -> bool:
@@ -119,7 +119,7 @@ class Fingerprints:
         return bool((distances <= _CHANGE_DISTANCE * np.linalg.norm(self.inputs, axis=1) + 1e-6).all())
 
     def after(self, earlier: Fingerprints | None) -> Fingerprints:
-        """With the other utterances that the model which a run starts from was trained on."""
+        """Add the other utterances that the run's initial model was trained on."""
         if earlier is None:
             return self
         others = ~earlier.held_out & ~np.isin(earlier.names, self.names)

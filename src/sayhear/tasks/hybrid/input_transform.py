@@ -25,19 +25,19 @@ class TransformEstimate:
         self._sums, self._products = self.counts.new_zeros(classes, width), self.counts.new_zeros(width, width)
 
     def add(self, frames: Tensor, classes: Tensor | None, weights: Tensor) -> None:
-        """(frames, width), with (frames, some) classes and their weights, or else a weight for every class."""
+        """Accumulate (frames, width) inputs. Without `classes`, `weights` has a column for every class."""
         frames, weights = frames.cpu().double(), weights.cpu().double()
         self._products += frames.T @ (frames * weights.sum(1, keepdim=True))
         if classes is None:
             self.counts += weights.sum(0)
             self._sums += weights.T @ frames
             return
-        for own, weight in zip(classes.cpu().T, weights.T, strict=True):
-            self.counts.index_add_(0, own, weight)
-            self._sums.index_add_(0, own, frames * weight[:, None])
+        for column, weight in zip(classes.cpu().T, weights.T, strict=True):
+            self.counts.index_add_(0, column, weight)
+            self._sums.index_add_(0, column, frames * weight[:, None])
 
     def matrix(self, outputs: int) -> Tensor:
-        """(outputs, width + 1), whose last column removes the mean."""
+        """The (outputs, width + 1) transform, whose last column removes the mean."""
         seen, count = self.counts > 0, self.counts.sum()
         mean, sums = self._sums.sum(0) / count, self._sums[seen]
         between = (sums.T / self.counts[seen]) @ sums / count - torch.outer(mean, mean)
@@ -45,9 +45,11 @@ class TransformEstimate:
         # Inputs that depend on one another, as an i-vector can in a small corpus, leave directions with no variance.
         variances, axes = torch.linalg.eigh(within)
         whitening = (axes / variances.clamp(min=1e-7 * float(variances.mean()) + 1e-20).sqrt()).T
-        spreads, turn = torch.linalg.eigh(whitening @ between @ whitening.T)
+        spreads, eigenvectors = torch.linalg.eigh(whitening @ between @ whitening.T)
         spreads = spreads.flip(0).clamp(min=0)[:outputs, None]
-        rows = (turn.flip(1).T @ whitening)[:outputs] * ((_WITHIN_CLASS_VARIANCE + spreads) / (1 + spreads)).sqrt()
+        rows = (eigenvectors.flip(1).T @ whitening)[:outputs] * (
+            (_WITHIN_CLASS_VARIANCE + spreads) / (1 + spreads)
+        ).sqrt()
         left, singular, right = torch.linalg.svd(rows, full_matrices=False)
         rows = left * singular.clamp(max=_LARGEST_SINGULAR_VALUE) @ right
         return torch.cat([rows, -(rows @ mean)[:, None]], 1).float()

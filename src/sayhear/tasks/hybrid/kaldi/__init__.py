@@ -1,1 +1,1 @@
-"""The files and flags of Kaldi's training scripts."""
+"""What Kaldi's training scripts take and leave behind: their flags, data folders, targets, and experiment folder."""

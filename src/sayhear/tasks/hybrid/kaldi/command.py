@@ -33,19 +33,14 @@ _DEFAULTS: Tree = {
 }
 _EGS_KEYS = {"num-utts-subset": "hold_out.utterances", "num-frames-diagnostic": "hold_out.frames"}
 _EGS_KEYS |= {"num-train-frames-combine": "learning.batch_norm_frames", "samples-per-iter": "chunks.per_archive"}
-_IDLE_EGS_OPTIONS: tuple[str, ...] = (
-    "nj",
-    "cmd",
-    "stage",
-    "compress",
-    "max-jobs-run",
-    "max-shuffle-jobs-run",
-    "generate-egs-scp",
+_IGNORED_EGS_OPTIONS = (
+    *("nj", "cmd", "stage", "compress", "max-jobs-run", "max-shuffle-jobs-run", "generate-egs-scp"),
+    *("num-valid-frames-combine", "srand"),
 )
-_IDLE_EGS_OPTIONS += ("num-valid-frames-combine", "srand")
-_IDLE_TRAINING_OPTIONS = re.compile(r"(optimization|computation|compiler)\..*|cuda-.*|print-interval|verbose")
+_IGNORED_TRAINING_OPTIONS = re.compile(r"(optimization|computation|compiler)\..*|cuda-.*|print-interval|verbose")
 _WIDTHS = Annotated[str, Field(pattern=r"^\d{1,5}(,\d{1,5})*$")]
-_LOCAL_LAUNCHER, _ZERO = "run.pl", re.compile(r"0*\.?0*")
+_LOCAL_LAUNCHER = "run.pl"
+_ZERO = re.compile(r"0*\.?0*")
 
 _FLAG_OF_KEY = {flag.key: f"--{name}" for name, flag in FLAGS.items() if flag.key}
 _FLAG_OF_KEY |= {"chunks.labels": "--egs.frames-per-eg", "learning.prior_frames": "--trainer.prior-subset-size"}
@@ -62,11 +57,11 @@ def flag_of(key: str) -> str:
 
 
 def in_flags(message: str) -> str:
-    """A message about a recipe, in the words of the command that it came from."""
+    """Rewrite a message about a recipe so that it names flags in place of the recipe's keys."""
     return _KEY_IN_TEXT.sub(lambda key: _FLAG_OF_KEY[key[0]], message)
 
 
-def _with(tree: Tree, key: str, value: Any) -> Tree:
+def _with_key(tree: Tree, key: str, value: Any) -> Tree:
     for part in reversed(key.split(".")):
         value = {part: value}
     return merged(tree, value)
@@ -78,7 +73,8 @@ def _egs_options(flags: Section) -> dict[str, Any]:
     except ValueError:
         flags.error("--egs.opts", "a quote is not closed; close it")
         return {}
-    values, rest = {}, iter(words)
+    values = {}
+    rest = iter(words)
     for word in rest:
         name, sign, value = word.removeprefix("--").partition("=")
         values[name.replace("_", "-")] = value if sign else next(rest, "")
@@ -87,7 +83,7 @@ def _egs_options(flags: Section) -> dict[str, Any]:
     changes["chunks.labels"] = options.take("frames-per-eg", PositiveInt)
     changes["data.projected"] = {"lda": True, "raw": False}.get(options.take("feat-type", Literal["raw", "lda"]))
     options.only("online-cmvn", ("false",), "train without it")
-    options.ignore("no egs are written", *_IDLE_EGS_OPTIONS)
+    options.ignore("no egs are written", *_IGNORED_EGS_OPTIONS)
     options.finish()
     flags.findings.errors += [f"--egs.opts --{error}" for error in options.findings.errors]
     flags.findings.ignored |= {f"--egs.opts --{name}": why for name, why in options.findings.ignored.items()}
@@ -111,27 +107,30 @@ def _device(flags: Section) -> str:
     return "cpu" if wanted in ("false", "no") else "auto"
 
 
-def torchrun_line(given: Mapping[str, str]) -> str:
-    own = [f"--{name}={value}" for name, value in given.items() if name not in ("cmd", "egs.cmd", "reporting.smtp")]
+def _torchrun_line(given: Mapping[str, str]) -> str:
+    arguments = [
+        f"--{name}={value}" for name, value in given.items() if name not in ("cmd", "egs.cmd", "reporting.smtp")
+    ]
     launch = "torchrun --nnodes=MACHINES --nproc-per-node=PROCESSES --rdzv-backend=c10d --rdzv-endpoint=HOST:29400"
-    return f"{launch} -m sayhear nnet3 {shlex.join(own)}"
+    return f"{launch} -m sayhear nnet3 {shlex.join(arguments)}"
 
 
-def _launchers(flags: Section, given: Mapping[str, str], launched: bool) -> None:
+def _check_launchers(flags: Section, given: Mapping[str, str], launched: bool) -> None:
     for name in ("--cmd", "--egs.cmd"):
         launcher = Path((flags.take(name, str, _LOCAL_LAUNCHER).split())[0]).name
         if launcher != _LOCAL_LAUNCHER and launched:
             flags.ignore("torchrun has started the processes", name)
         elif launcher != _LOCAL_LAUNCHER:
-            (flags.error if name == "--cmd" else flags.warn)(
+            report = flags.error if name == "--cmd" else flags.warn
+            report(
                 name,
                 f"no jobs are sent to {launcher}. With {_LOCAL_LAUNCHER} they run on this machine; to use several, "
-                f"start this on each of them:\n  {torchrun_line(given)}",
+                f"start this on each of them:\n  {_torchrun_line(given)}",
             )
 
 
 def recipe_of(flags: Section, launched: bool) -> Tree:
-    """`flags` has them by their names with dashes. The values that go into the recipe as they are, it checks itself."""
+    """The recipe for `flags`, whose names start with `--`. Values that are copied unchanged are checked later."""
     given = {name.removeprefix("--"): value for name, value in flags.values.items()}
     for name in ("--feat-dir", "--dir", "--targets-scp" if flags.given("--targets-scp") else "--ali-dir"):
         if not flags.given(name):
@@ -140,9 +139,9 @@ def recipe_of(flags: Section, launched: bool) -> Tree:
     for name, flag in FLAGS.items():
         if flag.idle:
             flags.ignore(flag.meaning, f"--{name}")
-    _launchers(flags, given, launched)
+    _check_launchers(flags, given, launched)
     for name in parse_options(given.get("trainer.add-option", ""), "--trainer.add-option").values:
-        if _IDLE_TRAINING_OPTIONS.fullmatch(name):
+        if _IGNORED_TRAINING_OPTIONS.fullmatch(name):
             flags.findings.ignored[f"--trainer.add-option --{name}"] = "it tunes Kaldi's own program"
         else:
             flags.error("--trainer.add-option", f"--{name} is not supported; remove it")
@@ -167,6 +166,6 @@ def recipe_of(flags: Section, launched: bool) -> Tree:
 
     tree = _DEFAULTS
     for key, value in changes.items():
-        tree = tree if value is None else _with(tree, key, value)
+        tree = tree if value is None else _with_key(tree, key, value)
     unlimited = _ZERO.fullmatch(str(tree["trainer"]["max_change"]))
-    return _with(tree, "trainer.max_change", None) if unlimited else tree
+    return _with_key(tree, "trainer.max_change", None) if unlimited else tree

@@ -1,6 +1,6 @@
-"""The stored features of a Kaldi data folder, with each speaker's statistics and transform, and i-vectors.
+"""A Kaldi data folder: its features, each speaker's statistics and transform, and i-vectors.
 
-Archives of matrices, and the `.scp` files that say where each one lies.
+Matrices lie in archives, and `.scp` files say where each one starts.
 """
 
 from __future__ import annotations
@@ -32,7 +32,8 @@ from sayhear.tasks.hybrid.recognizer import DecodingConfig, Utterance
 
 Matrix = npt.NDArray[np.floating]
 
-_OVERRUN, KEY = 3, re.compile(rb"\s*(\S+)[ \t]?")
+_OVERRUN = 3
+KEY = re.compile(rb"\s*(\S+)[ \t]?")  # of an entry in an archive
 _PLACE = re.compile(r"(?P<file>.+?)(?::(?P<offset>\d{1,18}))?(?:\[(?P<rows>\d+:\d+|:)(?:,(?P<columns>\d+:\d+|:))?\])?")
 
 
@@ -50,21 +51,23 @@ class Script:
     def __init__(self, path: Path, double: bool = False) -> None:
         if not path.is_file():
             raise SayhearError(f"{path}: no such file; make it with Kaldi's scripts, or correct the path")
-        self.table, self._files = Table(path), dict[str, Path]()
+        self.table = Table(path)
+        self._files: dict[str, Path] = {}
         folder = Path(os.path.abspath(path)).parent  # noqa: PTH100, as links must not be followed
         self._roots = [*list(folder.parents)[:4], folder, Path.cwd()]
         self._kind = getattr(kaldi_library("kaldi_native_io"), "DoubleMatrix" if double else "FloatMatrix")
 
     def _file(self, written: str) -> Path:
-        """After a move, what is left of the path is tried as well, longest first."""
+        """Find an archive. If the folder has been moved, ever shorter endings of the path are tried."""
         if written not in self._files:
             parts = Path(written).parts
             places = ((first, root.joinpath(*parts[first:])) for first in range(len(parts)) for root in self._roots)
             if not (found := next((place for place in places if os.path.isfile(place[1])), None)):  # noqa: PTH113
                 raise Fault("missing-features", f"{written} does not exist; restore it, or run in the recipe's folder")
-            if found[0]:
-                console.warn(f"{self.table.name}: {written} does not exist, so {found[1]} is read in its place")
-            self._files[written] = found[1]
+            dropped_parts, path = found
+            if dropped_parts:
+                console.warn(f"{self.table.name}: {written} does not exist, so {path} is read in its place")
+            self._files[written] = path
         return self._files[written]
 
     def _place(self, key: str) -> re.Match[str]:
@@ -77,7 +80,8 @@ class Script:
 
     def locate(self, key: str) -> tuple[Path, int]:
         """The file, and the byte at which the entry starts."""
-        return self._file((place := self._place(key))["file"]), int(place["offset"] or 0)
+        place = self._place(key)
+        return self._file(place["file"]), int(place["offset"] or 0)
 
     def __getitem__(self, key: str) -> Matrix:
         place, value = self._place(key), self.table.value(key)
@@ -94,21 +98,24 @@ class Script:
 
 def read_archive(path: Path) -> dict[str, Array]:
     """A small archive of matrices. The library would end one that is cut short without an error."""
-    content, position, matrices = path.read_bytes(), 0, {}
+    content = path.read_bytes()
+    position = 0
+    matrices = {}
     while key := KEY.match(content, position):
         reader = Reader(content, path, key.end())
-        matrices[key[1].decode("utf-8-sig", "replace")], position = np.atleast_2d(reader.array()), reader.position
+        matrices[key[1].decode("utf-8-sig", "replace")] = np.atleast_2d(reader.array())
+        position = reader.position
     return matrices
 
 
 @contextmanager
 def archive_writer(path: Path, force: bool = False) -> Iterator[Callable[[str, Array], None]]:
-    """Yield a function that appends a matrix. The file appears, whole, once the block ends well."""
-
+    """Yield a function that appends a matrix. The file appears only if the block succeeds."""
     path = Path(str(path).removeprefix("ark:"))
 
     def write(key: str, matrix: Array) -> None:
-        (writer := Writer()).put(matrix)
+        writer = Writer()
+        writer.put(matrix)
         file.write("_".join(key.split()).encode(errors="replace") + b" " + writer.content)
 
     with output_file(path, force) as partial, partial.open("wb") as file:
@@ -122,9 +129,10 @@ _MISSING_IVECTOR_FRAMES = 50  # Kaldi tolerates as many at the end
 
 class SpeakerTransforms:
     def __init__(self, folder: Path, model: HybridConfig) -> None:
-        """They are `trans.N`, unless those are for projected features and the model takes plain ones."""
+        """Read `trans.N`, or `raw_trans.N` if those are for projected features and the model takes plain ones."""
         plain = (folder / "raw_trans.1").is_file() or (folder / "final.mat").is_file()
-        self._folder, stem = folder, "raw_trans" if plain and not model.transform else "trans"
+        self._folder = folder
+        stem = "raw_trans" if plain and not model.transform else "trans"
         if not (paths := sorted(path for path in folder.glob(f"{stem}.*") if path.suffix[1:].isdecimal())):
             raise SayhearError(f"{folder}: holds no {stem}.1; give the folder in which this data was adapted")
         self._matrices = {key: matrix for path in paths for key, matrix in read_archive(path).items()}
@@ -136,22 +144,20 @@ class SpeakerTransforms:
 
 
 class ComputedFeatures:
-    """Those of a data folder's audio, in place of a `feats.scp`."""
+    """Features computed from a data folder's audio, in place of a `feats.scp`."""
 
     def __init__(self, folder: Path, config: KaldiFeatureConfig) -> None:
-        self.config, self._corpus = config, read_corpus(folder, need_text=False)
+        self.config = config
+        self._corpus = read_corpus(folder, need_text=False)
         self._rows = {key: row for row, key in enumerate(self._corpus.ids)}
         self.table = Table(folder / ("segments" if (folder / "segments").is_file() else "wav.scp"))
         self._faults = {problem.line: problem for problem in self._corpus.problems if problem.file == self.table.name}
 
     def __getitem__(self, key: str) -> Matrix:
         if key not in self._rows:
-            fault = self._faults.get(self.table.entries[key][0])
-            raise (
-                Fault(fault.kind, fault.message)
-                if fault
-                else Fault("bad-line", f"{key} is at fault; run `sayhear check`")
-            )
+            if problem := self._faults.get(self.table.entries[key][0]):
+                raise Fault(problem.kind, problem.message)
+            raise Fault("bad-line", f"{key} is at fault; run `sayhear check`")
         try:
             features = compute_features(self._corpus[self._rows[key]].load(self.config.sample_frequency), self.config)
         except AudioError as error:
@@ -165,8 +171,9 @@ Stored = Script | ComputedFeatures
 
 
 def first_width(matrices: Stored) -> int:
-    """Of most of the first few that can be read."""
-    widths, faults = list[int](), ["is empty; compute it again"]
+    """The most common width among the first few matrices that can be read."""
+    widths: list[int] = []
+    faults = []
     for key in matrices.table.entries:
         try:
             widths.append(matrices[key].shape[1])
@@ -175,7 +182,7 @@ def first_width(matrices: Stored) -> int:
         if len(widths) == _WIDTHS_COMPARED:
             break
     if not widths:
-        raise SayhearError(f"{matrices.table.name}: {faults[:2][-1]}")
+        raise SayhearError(f"{matrices.table.name}: {faults[0] if faults else 'is empty; compute it again'}")
     return statistics.mode(widths)
 
 
@@ -183,13 +190,15 @@ class DataFolder:
     def __init__(
         self, folder: Path, model: HybridModel, settings: DecodingConfig, features: Stored | None = None
     ) -> None:
-        self.features, self.text = features or Script(folder / FEATURES), Table(folder / "text")
-        self._speakers, self._normalizes = Table(folder / "utt2spk"), model.config.norm_means
+        self.features = features or Script(folder / FEATURES)
+        self.text = Table(folder / "text")
+        self._speakers = Table(folder / "utt2spk")
+        self._normalizes = model.config.norm_means
         self.frame_seconds = read_number(folder / "frame_shift", 0.01)
         if isinstance(features, ComputedFeatures):
             self.frame_seconds = features.config.frame_shift / 1000
         stored = isinstance(self.features, Script) and (folder / "cmvn.scp").is_file()
-        self._stored = Script(folder / "cmvn.scp", double=True) if stored else None
+        self._cmvn = Script(folder / "cmvn.scp", double=True) if stored else None
         self._width = model.feature_width
         self._statistics: dict[str, Statistics] = {}
         self._transforms = SpeakerTransforms(Path(settings.transforms), model.config) if settings.transforms else None
@@ -210,16 +219,17 @@ class DataFolder:
         return keys
 
     def _statistics_of(self, speaker: str, features: Matrix) -> Statistics:
-        """As they are stored, or else from all of the speaker's features."""
+        """The speaker's stored CMVN statistics, or else statistics computed from all their features."""
         if speaker not in self._statistics:
-            if self._stored:
-                self._statistics[speaker] = self._stored[speaker].astype(np.float64)
+            if self._cmvn:
+                self._statistics[speaker] = self._cmvn[speaker].astype(np.float64)
             else:
                 self._statistics[speaker] = np.zeros((2, features.shape[1] + 1))
                 for key in self._keys_by_speaker[speaker]:
                     with suppress(Fault, ValueError):  # such an utterance is reported when its turn comes
                         self._statistics[speaker] += statistics_of(self.features[key].astype(np.float32))
-        if (found := self._statistics[speaker]).shape != (2, features.shape[1] + 1) or found[0, -1] < 1:
+        found = self._statistics[speaker]
+        if found.shape != (2, features.shape[1] + 1) or found[0, -1] < 1:
             raise Fault(
                 "unreadable-features", f"the statistics of {speaker} do not fit its features; compute cmvn.scp again"
             )

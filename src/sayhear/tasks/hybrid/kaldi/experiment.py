@@ -1,4 +1,4 @@
-"""The files that Kaldi's scripts and its users expect in an experiment's folder, beside the run's own."""
+"""The files that Kaldi's scripts and users expect in an experiment's folder, beside sayhear's files for the run."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sayhear.base.errors import SayhearError
 from sayhear.base.files import write_bytes
-from sayhear.formats.kaldi.model import FINAL_MODELS
+from sayhear.formats.kaldi.model import final_model_name
 from sayhear.training.logs import METRICS, read_log, rewrite_log
 
 REPORT, POSTERIORS = "accuracy.report", "post.final.vec"
@@ -22,7 +22,8 @@ _FOR_DECODING_AUDIO = "conf/*.conf"
 
 class Experiment:
     def __init__(self, folder: Path, raw: bool) -> None:
-        self.folder, self.raw, self.final = folder, raw, folder / FINAL_MODELS[raw]
+        self.folder, self.raw = folder, raw
+        self.final = folder / final_model_name(raw)
 
     def model(self, rounds: int) -> Path:
         return self.final.with_stem(str(rounds))
@@ -45,18 +46,21 @@ class Experiment:
         return [path for path in paths if path.exists()] if self.final.exists() else []
 
     def models_after(self, rounds: int) -> list[Path]:
-        return [self.model(own) for own in self.models() if own > rounds]
+        return [self.model(number) for number in self.models() if number > rounds]
 
     def set_aside(self, moved: Sequence[Path], copied: Sequence[Path] = ()) -> Path:
-        """Move them into a new folder, which also gets copies of what its models need for decoding."""
-        place = next(path for n in itertools.count(1) if not (path := self.folder / f"earlier-{n}").exists())
+        """Move files into a new folder, together with copies of what their models need for decoding."""
+        candidates = (self.folder / f"earlier-{number}" for number in itertools.count(1))
+        place = next(path for path in candidates if not path.exists())
         place.mkdir()
         for path in (*copied, *map(self.folder.joinpath, _FOR_DECODING), *self.folder.glob(_FOR_DECODING_AUDIO)):
             if path.is_file() and path not in moved:
-                (target := place / path.relative_to(self.folder)).parent.mkdir(exist_ok=True)
+                target = place / path.relative_to(self.folder)
+                target.parent.mkdir(exist_ok=True)
                 shutil.copyfile(path, target)
-        # What a link points to may stay behind, and be overwritten there.
-        for path in (links := [path for path in moved if path.is_symlink() and path.is_file()]):
+        # A link is replaced by a copy, because its target may stay behind and be overwritten.
+        links = [path for path in moved if path.is_symlink() and path.is_file()]
+        for path in links:
             shutil.copyfile(path, place / path.name)
         for path in moved:
             if path in links:
@@ -66,8 +70,9 @@ class Experiment:
         return place
 
     def forget_iterations(self, first: int) -> None:
-        """Cut the figures off before that one. Under other settings, their steps no longer tell where that is."""
-        lines = list(read_log(path := self.folder / METRICS))
+        """Drop the metrics from iteration `first` on. Step numbers cannot find that point once settings change."""
+        path = self.folder / METRICS
+        lines = list(read_log(path))
         rewrite_log(path, itertools.takewhile(lambda line: line.get("iteration", -1) < first, lines))
 
     def remove_models(self, below: int, keep_every: int, needed: Container[int] = ()) -> None:
@@ -76,18 +81,20 @@ class Experiment:
                 self.model(rounds).unlink()
 
     def copy_from(self, alignments: Path) -> None:
-        """What `mkgraph.sh` reads."""
+        """Copy the files that `mkgraph.sh` reads from the alignments' folder."""
         for name in ("tree", "phones.txt"):
             if (alignments / name).is_file():
                 write_bytes(self.folder / name, (alignments / name).read_bytes())
 
     def write_report(self) -> str:
-        """Each iteration's seconds, with the accuracy of the model that it started from. Returns the text."""
-        rows, total = ["%Iter\tduration\ttrain_objective\tvalid_objective\tdifference"], 0.0
+        """Write and return `accuracy.report`: each iteration's duration, and the accuracy that it started from."""
+        rows = ["%Iter\tduration\ttrain_objective\tvalid_objective\tdifference"]
+        total = 0.0
         train = valid = math.nan
         for line in read_log(self.folder / METRICS):
             if "iteration" in line:
-                total += (seconds := line["iteration_seconds"])
+                seconds = line["iteration_seconds"]
+                total += seconds
                 rows.append(f"{line['iteration']}\t{seconds:.1f}\t{train:.6g}\t{valid:.6g}\t{valid - train:.6g}")
                 train = valid = math.nan
             elif "seen_loss" in line:  # a network that gives no classes is scored by its objective
@@ -95,5 +102,6 @@ class Experiment:
                 valid = line.get("valid_accuracy", -line.get("valid_loss", math.nan))
         minutes, second = divmod(round(total), 60)
         rows.append(f"Total training time is {minutes // 60}:{minutes % 60:02}:{second:02}\n")
-        write_bytes(self.folder / REPORT, (report := "\n".join(rows)).encode())
+        report = "\n".join(rows)
+        write_bytes(self.folder / REPORT, report.encode())
         return report

@@ -11,7 +11,7 @@ from sayhear.base.errors import SayhearError, suggest
 class Flag(NamedTuple):
     metavar: str
     meaning: str
-    key: str = ""  # of the recipe, if the value goes there as it is
+    key: str = ""  # the recipe's key, if the value goes there unchanged
     idle: bool = False  # it has no effect here, for the reason that `meaning` gives
 
 
@@ -104,10 +104,10 @@ _RETIRED = {
 }
 
 
-def _known(written: str) -> str:
-    """As in Kaldi, any beginning of a name will do that no other name shares."""
+def _resolve(written: str) -> str:
+    """The flag that `written` names. As in Kaldi, any unambiguous prefix is accepted."""
     names = {name: name for name in FLAGS} | OTHER_NAMES
-    meant = {names[written]} if written in names else {own for name, own in names.items() if name.startswith(written)}
+    meant = {names[written]} if written in names else {flag for name, flag in names.items() if name.startswith(written)}
     if len(meant) != 1:
         fix = _RETIRED.get(written) or suggest(f"--{written}", (f"--{name}" for name in meant or FLAGS))
         raise SayhearError(
@@ -118,12 +118,14 @@ def _known(written: str) -> str:
 
 def parse_flags(arguments: Sequence[str]) -> dict[str, str]:
     """Every flag takes a value, which may itself begin with dashes. An empty one means that the flag is unset."""
-    given, rest = dict[str, str](), iter(arguments)
+    given: dict[str, str] = {}
+    rest = iter(arguments)
     for argument in rest:
         if not argument.startswith("--"):
             raise SayhearError(f"'{argument[:60]}' belongs to no flag; put a value with spaces in quotes")
         written, sign, attached = argument[2:].partition("=")
-        name, value = _known(written), attached if sign else next(rest, None)
+        name = _resolve(written)
+        value = attached if sign else next(rest, None)
         if value is None or (not sign and value[2:].partition("=")[0] in FLAGS and not name.endswith("opts")):
             raise SayhearError(f"--{name} needs a value; add one")
         given[name] = f"{given.get(name, '')} {value}" if name == "trainer.add-option" else value

@@ -1,11 +1,12 @@
-"""What a network is trained to give: alignments, or the posteriors or matrices that an `.scp` file lists.
+"""Training targets as Kaldi stores them: alignments, posteriors or matrices in an `.scp` file, and egs.
 
-A folder of examples that Kaldi has cut, as a source of chunks.
+Egs are examples that Kaldi has already cut, so they hold the features too and serve as a source of chunks.
 """
 
 from __future__ import annotations
 
 import functools
+import math
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,15 +21,16 @@ from sayhear.formats.kaldi.options import read_number
 from sayhear.formats.kaldi.stream import Reader, unzipped
 from sayhear.models.hybrid import TransitionsConfig
 from sayhear.models.nnet3.network import INPUT, IVECTOR, OUTPUT
-from sayhear.tasks.hybrid.chunks import Chunks, ChunkShape, Labelled, Targets, cut
+from sayhear.tasks.hybrid.chunks import Chunks, ChunkShape, LabelledFrames, Targets, cut
 from sayhear.tasks.hybrid.kaldi.data import KEY, Script
 
-_LEAST_COUNT, _LEAST_PROBABILITY = 5, 0.01
+_MIN_COUNT, _MIN_PROBABILITY = 5, 0.01
 
 
 def read_vectors(path: Path) -> Iterator[tuple[str, npt.NDArray[np.int32]]]:
     """An archive of whole numbers, binary or text, and perhaps gzipped."""
-    content, position = unzipped(path), 0
+    content = unzipped(path)
+    position = 0
     while key := KEY.match(content, position):
         reader = Reader(content, path, key.end())
         yield key[1].decode("utf-8-sig", "replace"), reader.vector()
@@ -80,27 +82,32 @@ class Alignments:
         return np.bincount(self._pdfs, self._counts, self.width).astype(np.float64)
 
     def transitions(self) -> TransitionsConfig:
-        """With the probabilities of each state's arcs as often as they were taken, where that is often enough."""
+        """The transition model, with probabilities re-estimated from the alignments where counts suffice."""
         config = self._transitions
         states = {phone: topology.states for topology in config.topologies for phone in topology.phones}
-        log_probs, first = np.array(config.log_probs), 1
+        log_probs = np.array(config.log_probs)
+        first = 1
         for phone, state, *_ in config.tuples:
-            arcs = slice(first, first := first + len(states[phone][state].arcs))
-            if len(shares := self._counts[arcs].astype(np.float64)) > 1 and shares.sum() >= _LEAST_COUNT:
-                for _ in range(3):  # the floor and the sum of 1 are reached together only nearly
-                    shares = np.maximum(shares / shares.sum(), _LEAST_PROBABILITY)
+            arcs = slice(first, first + len(states[phone][state].arcs))
+            first = arcs.stop
+            shares = self._counts[arcs].astype(np.float64)
+            if len(shares) > 1 and shares.sum() >= _MIN_COUNT:
+                for _ in range(3):  # flooring disturbs the sum, so the two are repeated
+                    shares = np.maximum(shares / shares.sum(), _MIN_PROBABILITY)
                 log_probs[arcs] = np.log(shares)
         return config.model_copy(update={"log_probs": tuple(log_probs.astype(np.float32).tolist())})
 
 
-def sparse(rows: list[list[tuple[int, float]]]) -> Targets:
-    """From each frame's classes with their weights."""
+def _sparse(rows: list[list[tuple[int, float]]]) -> Targets:
+    """Targets from each frame's list of classes and weights."""
     width = max(map(len, rows), default=0) or 1
     table = np.array([row + [(0, 0.0)] * (width - len(row)) for row in rows], np.float64).reshape(len(rows), width, 2)
     return Targets(table[:, :, 0].astype(np.int64), table[:, :, 1].astype(np.float32))
 
 
 class ListedTargets:
+    """The targets that an `.scp` file lists: a matrix or posteriors for each utterance."""
+
     def __init__(self, path: Path, dense: bool | None) -> None:
         """With `dense` None, the first entry tells matrices from posteriors."""
         self.name, self._script = str(path), Script(path)
@@ -108,7 +115,7 @@ class ListedTargets:
         first = next(iter(self._script.table.entries), "")
         try:
             listed = dense is False or (dense is None and self._in_brackets(first))
-            self.width = 0 if listed else self._script[first].shape[1]  # 0: it does not say
+            self.width = 0 if listed else self._script[first].shape[1]  # posteriors have no width
         except Fault as error:
             if dense:
                 raise SayhearError(f"{path}: {error}; for posteriors, set --use-dense-targets false") from None
@@ -132,14 +139,15 @@ class ListedTargets:
             return Targets(None, self._script[key].astype(np.float32))
         path, offset = self._script.locate(key)
         try:
-            return sparse(Reader(self._content(path), path, offset).posteriors())
+            return _sparse(Reader(self._content(path), path, offset).posteriors())
         except SayhearError:
             raise Fault(
                 "bad-alignment", f"{key} has no posteriors at {path}:{offset}; write them with ali-to-post"
             ) from None
 
 
-_OPENING, _LONGEST_KEY = re.compile(rb"\0B<Nnet3Eg> "), 256
+_EXAMPLE_START = re.compile(rb"\0B<Nnet3Eg> ")
+_LONGEST_KEY = 256
 _AGAIN = "make the egs again, or leave --egs.dir out"
 
 
@@ -153,34 +161,43 @@ class EgsInfo:
         self.labels, self.archives = self._number("frames_per_eg"), self._number("num_archives")
 
     def _number(self, name: str) -> int:
-        """Of several widths of chunks, the greatest."""
+        """The number in a file. If it lists several chunk widths, the greatest."""
         if not (path := self.folder / "info" / name).is_file():
             raise SayhearError(f"{path}: no such file; give a folder that get_egs.sh made, or leave --egs.dir out")
-        least = int(name in ("feat_dim", "frames_per_eg", "num_archives"))
-        if not re.fullmatch(r"\d{1,9}(,\d{1,9})*", text := read_text(path).strip()) or int(text.split(",")[0]) < least:
+        least = 1 if name in ("feat_dim", "frames_per_eg", "num_archives") else 0
+        text = read_text(path).strip()
+        if not re.fullmatch(r"\d{1,9}(,\d{1,9})*", text) or int(text.split(",")[0]) < least:
             raise SayhearError(f"{path}: should hold a whole number, but holds '{text[:20]}'; {_AGAIN}")
         return max(map(int, text.split(",")))
 
     def require(self, width: int, ivector_width: int, context: Sequence[int]) -> None:
-        for name, own, needed in (("feat_dim", self.width, width), ("ivector_dim", self.ivector_width, ivector_width)):
-            if own != needed:
-                raise SayhearError(f"{self.folder / 'info' / name}: is {own}, but the network takes {needed}; {_AGAIN}")
-        for side, own, needed in zip(("left", "right"), self.context, context, strict=True):
-            if own < needed:
+        for name, stored, needed in (
+            ("feat_dim", self.width, width),
+            ("ivector_dim", self.ivector_width, ivector_width),
+        ):
+            if stored != needed:
+                raise SayhearError(
+                    f"{self.folder / 'info' / name}: is {stored}, but the network takes {needed}; {_AGAIN}"
+                )
+        for side, stored, needed in zip(("left", "right"), self.context, context, strict=True):
+            if stored < needed:
                 path = self.folder / "info" / f"{side}_context"
-                raise SayhearError(f"{path}: is {own}, but training needs a context of {needed} frames; {_AGAIN}")
+                raise SayhearError(f"{path}: is {stored}, but training needs a context of {needed} frames; {_AGAIN}")
 
 
 class _Archive:
     def __init__(self, path: Path) -> None:
         self.path, self.content = path, path.read_bytes()
-        self.starts = np.array([match.start() for match in _OPENING.finditer(self.content)], np.int64)
+        self.starts = np.array([match.start() for match in _EXAMPLE_START.finditer(self.content)], np.int64)
         if not len(self.starts):
             raise SayhearError(f"{path}: holds no examples in binary form; {_AGAIN}")
 
-    def example(self, start: int, info: EgsInfo, shape: ChunkShape, outputs: int) -> Labelled:
+    def example(self, start: int, info: EgsInfo, shape: ChunkShape, outputs: int) -> LabelledFrames:
         key = b"".join(self.content[max(start - _LONGEST_KEY, 0) : start].split()[-1:]).decode(errors="replace")
-        reader, found = Reader(self.content, f"{self.path} ({key})", start), dict[str, tuple[int, int, Targets]]()
+        reader = Reader(self.content, f"{self.path} ({key})", start)
+        found: dict[
+            str, tuple[int, int, Targets]
+        ] = {}  # the first frame, the width and the rows of each input or output
         reader.token("<Nnet3Eg>")
         reader.token("<NumIo>")
         for _ in range(reader.integer()):
@@ -188,7 +205,7 @@ class _Archive:
             name, first = reader.token(), reader.first_time()
             if reader.peek(3) == b"SM ":
                 width, rows = reader.sparse_matrix()
-                found[name] = first, width, sparse(rows)
+                found[name] = first, width, _sparse(rows)
             else:
                 matrix = np.atleast_2d(reader.array())
                 found[name] = first, matrix.shape[1], Targets(None, matrix)
@@ -196,24 +213,28 @@ class _Archive:
         reader.token("</Nnet3Eg>")
         widths = {INPUT: info.width, OUTPUT: outputs} | ({IVECTOR: info.ivector_width} if info.ivector_width else {})
         for name, needed in widths.items():
-            _, width, own = found.get(name, (0, 0, Targets(None, None)))
-            inside = own.classes is None or (name == OUTPUT and 0 <= own.classes.min() <= own.classes.max() < needed)
-            if width != needed or not len(own) or not inside:
+            _, width, frames = found.get(name, (0, 0, Targets(None, None)))
+            inside = frames.classes is None or (
+                name == OUTPUT and 0 <= frames.classes.min() <= frames.classes.max() < needed
+            )
+            if width != needed or not len(frames) or not inside:
                 raise SayhearError(
                     f"{self.path}: {key} has {width} values of {name}, but the network {needed}; {_AGAIN}"
                 )
         (first, _, inputs), (labelled, _, targets) = found[INPUT], found[OUTPUT]
         assert inputs.values is not None
-        lead, ivectors = labelled - first, found[IVECTOR][2].values if info.ivector_width else None
+        lead = labelled - first
+        ivectors = found[IVECTOR][2].values if info.ivector_width else None
         spare = np.array([[lead, len(inputs) - lead - len(targets)]]) - shape.context
         extra = np.where(spare < shape.extra, np.minimum(spare.clip(0), shape.extra_at_ends), shape.extra)
-        return Labelled(key, inputs.values, ivectors, targets, np.zeros(1, np.int64), extra, lead)
+        return LabelledFrames(key, inputs.values, ivectors, targets, np.zeros(1, np.int64), extra, lead)
 
 
 class Egs:
     def __init__(self, info: EgsInfo, shape: ChunkShape, outputs: int, frame_seconds: float) -> None:
         self._info, self._outputs, self._frame_seconds = info, outputs, frame_seconds
-        self.shape, self.archives, self._open = shape, info.archives, functools.lru_cache(2)(_Archive)
+        self.shape, self.archives = shape, info.archives
+        self._open = functools.lru_cache(2)(_Archive)
         if missing := next((path for path in map(self._path, range(self.archives)) if not path.is_file()), None):
             raise SayhearError(f"{missing}: no such file, as Kaldi removes egs after training; {_AGAIN}")
         self.chunks_per_archive = float(len(self._open(self._path(0)).starts))
@@ -227,11 +248,13 @@ class Egs:
         return cut(pieces, self.shape, self._frame_seconds)
 
     def part(self, archive: int, part: int, parts: int, key: tuple[int, ...]) -> Chunks:
-        order = np.random.default_rng([*key, archive]).permutation((own := self._open(self._path(archive))).starts)
-        return self._cut(own, np.sort(order[part % len(order) :: parts]).tolist())
+        opened = self._open(self._path(archive))
+        order = np.random.default_rng([*key, archive]).permutation(opened.starts)
+        return self._cut(opened, np.sort(order[part % len(order) :: parts]).tolist())
 
     def _first(self, path: Path, frames: int) -> Chunks:
-        return self._cut(own := self._open(path), own.starts[: -(-frames // self.shape.labels)].tolist())
+        archive = self._open(path)
+        return self._cut(archive, archive.starts[: math.ceil(frames / self.shape.labels)].tolist())
 
     def sample(self, frames: int) -> Chunks:
         return self._first(self._path(0), frames)

@@ -1,6 +1,6 @@
-"""From a `component` line to the fields and first values of that component, in the order in which Kaldi stores them.
+"""Parsing config lines, and making a component's fields and initial weights from a `component` line.
 
-The lines of both kinds of file: a word, and then `key=value` pairs.
+A line is a word followed by `key=value` pairs. Fields are listed in the order in which Kaldi stores them.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ class Line:
     place: str  # the file and the line that an error names
 
 
-def pairs(text: str, place: str) -> dict[str, str]:
+def parse_pairs(text: str, place: str) -> dict[str, str]:
     """A value may hold spaces, and in quotes also further pairs."""
     found, position = {}, 0
     while text[position:].strip():
@@ -37,7 +37,8 @@ def pairs(text: str, place: str) -> dict[str, str]:
         if pair[1] in found:
             raise SayhearError(f"{place}: {pair[1]} is given twice; remove one")
         quoted = len(pair[2]) > 1 and pair[2][0] == pair[2][-1] in "'\""
-        found[pair[1]], position = pair[2][1:-1] if quoted else pair[2], pair.end()
+        found[pair[1]] = pair[2][1:-1] if quoted else pair[2]
+        position = pair.end()
     return found
 
 
@@ -46,13 +47,13 @@ def read_lines(text: str, source: object) -> list[Line]:
     for number, line in enumerate(text.splitlines(), 1):
         if words := line.partition("#")[0].split(None, 1):
             place = f"{source}:{number}"
-            lines.append(Line(words[0], pairs("".join(words[1:]), place), place))
+            lines.append(Line(words[0], parse_pairs("".join(words[1:]), place), place))
     return lines
 
 
 @contextmanager
-def reading(line: Line, warnings: list[str]) -> Iterator[Section]:
-    """Yield the line's settings. Those that are wrong or were not asked for, and any ValueError, name the line."""
+def line_settings(line: Line, warnings: list[str]) -> Iterator[Section]:
+    """Yield the line's settings. A wrong or unread one, or a ValueError, becomes an error that names the line."""
     keys = Section({key: value for key, value in line.values.items() if value != ""}, "", Findings())
     try:
         yield keys
@@ -64,7 +65,7 @@ def reading(line: Line, warnings: list[str]) -> Iterator[Section]:
     warnings += [f"{line.place}: {warning}" for warning in keys.findings.warnings]
 
 
-def needed(keys: Section, name: str, kind: Any) -> Any:
+def required(keys: Section, name: str, kind: Any) -> Any:
     keys.require(name)
     if (value := keys.take(name, kind)) is None:
         raise ValueError(f"{name}: a value is required; add this key")
@@ -75,7 +76,7 @@ Fields = dict[str, Any]  # a tensor, a tuple or one value; None leaves the field
 Width = Annotated[int, Field(gt=0, le=2**16)]
 Proportion = Annotated[float, Field(ge=0, le=1)]
 
-_MOST_WEIGHTS = 2**28
+_MAX_WEIGHTS = 2**28
 
 
 def _updatable(keys: Section) -> Fields:
@@ -88,7 +89,7 @@ def _updatable(keys: Section) -> Fields:
     }
 
 
-def _drawn(keys: Section, name: str, shape: tuple[int, ...], deviation: float, mean: float | None = None) -> Tensor:
+def _random(keys: Section, name: str, shape: tuple[int, ...], deviation: float, mean: float | None = None) -> Tensor:
     centre = 0.0 if mean is None else keys.take(f"{name}-mean", float, mean)
     values: Tensor = centre + keys.take(f"{name}-stddev", NonNegativeFloat, deviation) * torch.randn(shape)
     return values
@@ -97,18 +98,19 @@ def _drawn(keys: Section, name: str, shape: tuple[int, ...], deviation: float, m
 def _affine(kind: str, keys: Section) -> Fields:
     offsets: tuple[int, ...] = (0,)
     if kind == "Tdnn":
-        offsets = tuple(
-            map(int, needed(keys, "time-offsets", Annotated[str, Field(pattern=r"^-?\d+(,-?\d+)*$")]).split(","))
-        )
-    inputs, outputs = needed(keys, "input-dim", PositiveInt) * len(offsets), needed(keys, "output-dim", Width)
-    if inputs * outputs > _MOST_WEIGHTS:
+        written = required(keys, "time-offsets", Annotated[str, Field(pattern=r"^-?\d+(,-?\d+)*$")])
+        offsets = tuple(map(int, written.split(",")))
+    inputs = required(keys, "input-dim", PositiveInt) * len(offsets)
+    outputs = required(keys, "output-dim", Width)
+    if inputs * outputs > _MAX_WEIGHTS:
         raise ValueError(f"a matrix of {outputs} by {inputs} is too large; lower its dim")
-    matrix = _drawn(keys, "param", (outputs, inputs), inputs**-0.5)
+    matrix = _random(keys, "param", (outputs, inputs), inputs**-0.5)
     biased = kind != "Linear" and (kind != "Tdnn" or keys.take("use-bias", bool, True))
-    bias = _drawn(keys, "bias", (outputs,), 1.0, 0.0) if biased else torch.zeros(0)
+    bias = _random(keys, "bias", (outputs,), 1.0, 0.0) if biased else torch.zeros(0)
     if kind == "FixedAffine":
         return {"LinearParams": matrix, "BiasParams": bias}
-    fields, constraint = _updatable(keys), keys.take("orthonormal-constraint", float, 0.0)
+    fields = _updatable(keys)
+    constraint = keys.take("orthonormal-constraint", float, 0.0)
     if kind == "Affine":
         return fields | {"LinearParams": matrix, "BiasParams": bias, "OrthonormalConstraint": constraint or None}
     ranks = (
@@ -122,7 +124,8 @@ def _affine(kind: str, keys: Section) -> Fields:
         fields |= {"UseNaturalGradient": keys.take("use-natural-gradient", bool, True), "NumSamplesHistory": history}
         alphas = tuple(keys.take(f"alpha-{side}", NonNegativeFloat, 4.0) for side in ("in", "out"))
         return fields | {"AlphaInOut": alphas, "RankInOut": ranks}
-    alpha, period = keys.take("alpha", NonNegativeFloat, 4.0), keys.take("update-period", PositiveInt, 4)
+    alpha = keys.take("alpha", NonNegativeFloat, 4.0)
+    period = keys.take("update-period", PositiveInt, 4)
     if kind == "Linear":
         fields |= {"Params": matrix, "OrthonormalConstraint": constraint or None}
         fields |= {"UseNaturalGradient": keys.take("use-natural-gradient", bool, True), "RankInOut": ranks}
@@ -133,7 +136,7 @@ def _affine(kind: str, keys: Section) -> Fields:
 
 
 def _per_element(kind: str, keys: Section) -> Fields:
-    fields = _updatable(keys) | {"Params": _drawn(keys, "param", (needed(keys, "dim", Width),), 0.0, 1.0)}
+    fields = _updatable(keys) | {"Params": _random(keys, "param", (required(keys, "dim", Width),), 0.0, 1.0)}
     if kind == "PerElementScale":
         return fields
     return fields | {
@@ -146,7 +149,7 @@ def _per_element(kind: str, keys: Section) -> Fields:
 
 
 def _function(kind: str, keys: Section) -> Fields:
-    fields = {"Dim": needed(keys, "dim", Width), "ValueAvg": torch.zeros(0), "DerivAvg": torch.zeros(0), "Count": 0.0}
+    fields = {"Dim": required(keys, "dim", Width), "ValueAvg": torch.zeros(0), "DerivAvg": torch.zeros(0), "Count": 0.0}
     fields |= {"OderivRms": torch.zeros(0), "OderivCount": 0.0, "NumDimsSelfRepaired": 0.0, "NumDimsProcessed": 0.0}
     return fields | {
         "SelfRepairLowerThreshold": keys.take("self-repair-lower-threshold", Proportion),
@@ -156,14 +159,12 @@ def _function(kind: str, keys: Section) -> Fields:
 
 
 def _lstm(kind: str, keys: Section) -> Fields:
-    cells = needed(keys, "cell-dim", Width)
+    cells = required(keys, "cell-dim", Width)
     sigmoid = keys.take("sigmoid-self-repair-threshold", Proportion, 0.05)
-    tanh, scale = (
-        keys.take("tanh-self-repair-threshold", Proportion, 0.2),
-        keys.take("self-repair-scale", Proportion, 1e-5),
-    )
+    tanh = keys.take("tanh-self-repair-threshold", Proportion, 0.2)
+    scale = keys.take("self-repair-scale", Proportion, 1e-5)
     return _updatable(keys) | {
-        "Params": _drawn(keys, "param", (3, cells), 1.0),
+        "Params": _random(keys, "param", (3, cells), 1.0),
         **{tag: torch.zeros(5, cells) for tag in ("ValueAvg", "DerivAvg")},
         "SelfRepairConfig": torch.tensor([sigmoid, sigmoid, tanh, sigmoid, tanh, *[scale] * 5]),
         "SelfRepairProb": torch.zeros(5),
@@ -173,7 +174,8 @@ def _lstm(kind: str, keys: Section) -> Fields:
 
 
 def _batch_norm(kind: str, keys: Section) -> Fields:
-    block = keys.take("block-dim", Width, width := needed(keys, "dim", Width))
+    width = required(keys, "dim", Width)
+    block = keys.take("block-dim", Width, width)
     fields = {"Dim": width, "BlockDim": block, "Epsilon": keys.take("epsilon", PositiveFloat, 1e-3)}
     fields |= {"TargetRms": keys.take("target-rms", PositiveFloat, 1.0), "TestMode": False, "Count": 1.0}
     return fields | {"StatsMean": torch.zeros(block), "StatsVar": torch.ones(block)}
@@ -181,7 +183,7 @@ def _batch_norm(kind: str, keys: Section) -> Fields:
 
 def _normalize(kind: str, keys: Section) -> Fields:
     return {
-        "InputDim": keys.take("input-dim", Width) or needed(keys, "dim", Width),
+        "InputDim": keys.take("input-dim", Width) or required(keys, "dim", Width),
         "BlockDim": keys.take("block-dim", Width),
         "TargetRms": keys.take("target-rms", PositiveFloat, 1.0),
         "AddLogStddev": keys.take("add-log-stddev", bool, False),
@@ -192,16 +194,16 @@ def _dropout(kind: str, keys: Section) -> Fields:
     rate = {"DropoutProportion": keys.take("dropout-proportion", Proportion, 0.5)}
     if kind == "Dropout":
         per_frame = keys.take("dropout-per-frame", bool, False)
-        return {"Dim": needed(keys, "dim", Width), **rate, "DropoutPerFrame": per_frame, "TestMode": False}
+        return {"Dim": required(keys, "dim", Width), **rate, "DropoutPerFrame": per_frame, "TestMode": False}
     continuous = {"Continuous": () if keys.take("continuous", bool) else None}
     if kind == "DropoutMask":
-        return {"OutputDim": needed(keys, "output-dim", Width), **rate, "TestMode": False, **continuous}
-    width = needed(keys, "dim", Width)
+        return {"OutputDim": required(keys, "output-dim", Width), **rate, "TestMode": False, **continuous}
+    width = required(keys, "dim", Width)
     return {"Dim": width, "BlockDim": keys.take("block-dim", Width, width), "TimePeriod": 0, **rate, **continuous}
 
 
 def _truncation(kind: str, keys: Section) -> Fields:
-    fields = {"Dim": needed(keys, "dim", Width), "Scale": keys.take("scale", PositiveFloat, 1.0)}
+    fields = {"Dim": required(keys, "dim", Width), "Scale": keys.take("scale", PositiveFloat, 1.0)}
     fields["ClippingThreshold"] = keys.take("clipping-threshold", NonNegativeFloat, 30.0)
     fields["ZeroingThreshold"] = keys.take("zeroing-threshold", NonNegativeFloat, 15.0)
     fields["ZeroingInterval"] = keys.take("zeroing-interval", PositiveInt, 20)
@@ -213,7 +215,7 @@ def _truncation(kind: str, keys: Section) -> Fields:
 def _clip_gradient(kind: str, keys: Section) -> Fields:
     if keys.take("self-repair-scale", NonNegativeFloat):
         keys.warn("self-repair-scale", "has no effect, as a ClipGradientComponent only clips here")
-    fields = {"Dim": needed(keys, "dim", Width)}
+    fields = {"Dim": required(keys, "dim", Width)}
     fields["ClippingThreshold"] = keys.take("clipping-threshold", NonNegativeFloat, 15.0)
     fields["NormBasedClipping"] = keys.take("norm-based-clipping", bool, False)
     fields |= {"SelfRepairClippedProportionThreshold": 0.01, "SelfRepairTarget": 0.0, "SelfRepairScale": 0.0}
@@ -223,11 +225,11 @@ def _clip_gradient(kind: str, keys: Section) -> Fields:
 
 
 def _product(kind: str, keys: Section) -> Fields:
-    return {"InputDim": needed(keys, "input-dim", PositiveInt), "OutputDim": needed(keys, "output-dim", Width)}
+    return {"InputDim": required(keys, "input-dim", PositiveInt), "OutputDim": required(keys, "output-dim", Width)}
 
 
 def _no_op(kind: str, keys: Section) -> Fields:
-    return {"Dim": needed(keys, "dim", Width), "BackpropScale": keys.take("backprop-scale", float, 1.0)}
+    return {"Dim": required(keys, "dim", Width), "BackpropScale": keys.take("backprop-scale", float, 1.0)}
 
 
 _KINDS: dict[str, Callable[[str, Section], Fields]] = {
@@ -246,7 +248,7 @@ _KINDS: dict[str, Callable[[str, Section], Fields]] = {
 
 
 def new_fields(kind: str, keys: Section) -> Fields:
-    """Weights are drawn with torch's generator."""
+    """The fields of a new component. Its weights are drawn from torch's generator."""
     if kind not in _KINDS:
         raise ValueError(f"a {kind}Component is not supported; {suggest(kind, _KINDS)}")
     return _KINDS[kind](kind, keys)

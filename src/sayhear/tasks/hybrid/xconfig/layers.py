@@ -1,12 +1,7 @@
-"""An xconfig, which has a line for each layer, as the config lines that it stands for.
+"""Expanding an xconfig, which has a line for each layer, into Kaldi's config lines of components and nodes.
 
-Projected LSTMs. A positive `delay` runs backwards in time.
-
-The layer types without a recurrence.
-
-One layer of an xconfig while it is being spelt out as components and nodes.
-
-An experiment's `configs/` folder: which of its files describe the network, and what its `vars` promise.
+Each layer type is a function that adds lines to a `_Layer`. `read_configs` also reads the files of an experiment's
+`configs/` folder that Kaldi has already expanded.
 """
 
 from __future__ import annotations
@@ -26,12 +21,12 @@ from sayhear.base.yaml_config import read_text
 from sayhear.formats.keys import Section
 from sayhear.models.nnet3.descriptors import arguments, parse
 from sayhear.models.nnet3.network import OUTPUT
-from sayhear.tasks.hybrid.xconfig.components import Line, Width, needed, pairs, read_lines, reading
+from sayhear.tasks.hybrid.xconfig.components import Line, Width, line_settings, parse_pairs, read_lines, required
 from sayhear.tasks.hybrid.xconfig.stages import SCALE, Name
 
 
-class Layer:
-    """`output` and `width` are those of the latest node, which the next component reads unless it is told another."""
+class _Layer:
+    """The config lines of one layer so far. `output` and `width` describe its latest node, which the next reads."""
 
     def __init__(self, line: Line, keys: Section, name: str, reads: str, width: int) -> None:
         self.kind, self.keys, self.name, self.output, self.width = line.kind, keys, name, reads, width
@@ -41,17 +36,17 @@ class Layer:
     def line(self, kind: str, **values: Any) -> None:
         self.lines.append(Line(kind, {key.replace("_", "-"): value for key, value in values.items()}, self._place))
 
-    def passed_on(self, *names: str) -> dict[str, Any]:
-        """Settings that go to a component as they are, to be checked there."""
+    def forwarded(self, *names: str) -> dict[str, Any]:
+        """Settings that go to a component unchanged, and are checked there."""
         return {name: self.keys.values[name] for name in names if self.keys.given(name)}
 
     def options(self, name: str, default: str = "") -> dict[str, Any]:
-        """A setting that holds further settings."""
-        return pairs(self.keys.take(name, str, default), self._place)
+        """A setting whose value is further `key=value` pairs."""
+        return parse_pairs(self.keys.take(name, str, default), self._place)
 
     def updatable(self, max_change: float = 0.75) -> dict[str, Any]:
-        own = {"max-change": self.keys.take("max-change", NonNegativeFloat, max_change)}
-        return own | self.passed_on("l2-regularize", "learning-rate-factor")
+        limit = {"max-change": self.keys.take("max-change", NonNegativeFloat, max_change)}
+        return limit | self.forwarded("l2-regularize", "learning-rate-factor")
 
     def named(self, part: str) -> str:
         return f"{self.name}.{part}" if part else self.name
@@ -63,11 +58,11 @@ class Layer:
         self.line("component-node", name=self.named(part), component=self.named(component), input=reads)
         return self.named(part)
 
-    def part_of(self, part: str, node: str, offset: int, width: int) -> str:
+    def dim_range(self, part: str, node: str, offset: int, width: int) -> str:
         self.line("dim-range-node", name=self.named(part), input_node=node, dim_offset=offset, dim=width)
         return self.named(part)
 
-    def then(self, part: str, kind: str, more: dict[str, Any] | None = None, **values: Any) -> None:
+    def append(self, part: str, kind: str, more: dict[str, Any] | None = None, **values: Any) -> None:
         """Add a component that keeps the width."""
         self.component(part, kind, more, dim=self.width, **values)
         self.output = self.node(part, part, self.output)
@@ -77,64 +72,70 @@ class Layer:
         self.output, self.width = self.node(part, part, self.output), width
 
     def relu(self) -> None:
-        self.then("relu", "RectifiedLinear", {"self-repair-scale": 1e-5} | self.passed_on("self-repair-scale"))
+        self.append("relu", "RectifiedLinear", {"self-repair-scale": 1e-5} | self.forwarded("self-repair-scale"))
 
 
-OptionalWidth = Annotated[int, Field(ge=-1, le=2**16)]  # 0 and -1 mean none
+_OptionalWidth = Annotated[int, Field(ge=-1, le=2**16)]  # 0 and -1 mean none
 
 
-def width_or(layer: Layer, name: str, default: int) -> int:
-    return max(int(layer.keys.take(name, OptionalWidth, 0)), 0) or default
+def _width_or(layer: _Layer, name: str, default: int) -> int:
+    return max(int(layer.keys.take(name, _OptionalWidth, 0)), 0) or default
 
 
-def fixed_affine(layer: Layer) -> None:
-    layer.width = width_or(layer, "dim", layer.width)
-    layer.component("", "FixedAffine", matrix=needed(layer.keys, "affine-transform-file", str), output_dim=layer.width)
+def _fixed_affine(layer: _Layer) -> None:
+    layer.width = _width_or(layer, "dim", layer.width)
+    layer.component(
+        "", "FixedAffine", matrix=required(layer.keys, "affine-transform-file", str), output_dim=layer.width
+    )
     layer.output = layer.node("", "", layer.output)
 
 
-def _dropout(layer: Layer) -> None:
-    keys, rate = layer.keys, layer.passed_on("dropout-proportion")
+def _dropout(layer: _Layer) -> None:
+    keys = layer.keys
+    rate = layer.forwarded("dropout-proportion")
     continuous = keys.take("dropout-per-dim-continuous", bool, False)
     if keys.take("dropout-per-dim", bool, False):
-        layer.then("dropout", "GeneralDropout", rate, continuous=continuous)
+        layer.append("dropout", "GeneralDropout", rate, continuous=continuous)
         return
     if continuous:
         keys.warn("dropout-per-dim-continuous", "has no effect without dropout-per-dim=true, as in Kaldi")
-    layer.then("dropout", "Dropout", rate | layer.passed_on("dropout-per-frame"))
+    layer.append("dropout", "Dropout", rate | layer.forwarded("dropout-per-frame"))
 
 
-def relu(layer: Layer) -> None:
+def _relu(layer: _Layer) -> None:
     """An affine component, and then the steps that the type names."""
-    keys, steps, width = layer.keys, layer.kind.split("-")[1:-1], width_or(layer, "dim", layer.width)
-    if bottleneck := width_or(layer, "bottleneck-dim", 0):
+    keys = layer.keys
+    steps = layer.kind.split("-")[1:-1]
+    width = _width_or(layer, "dim", layer.width)
+    if bottleneck := _width_or(layer, "bottleneck-dim", 0):
         options = layer.updatable() | {"orthonormal-constraint": 1.0} | layer.options("ng-linear-options")
         layer.project("linear", "Linear", bottleneck, options)
-    options = layer.updatable() | layer.passed_on("bias-stddev") | layer.options("ng-affine-options")
+    options = layer.updatable() | layer.forwarded("bias-stddev") | layer.options("ng-affine-options")
     layer.project("affine", "NaturalGradientAffine", width, options)
     layer.relu()
     for step in steps:
         if step == "dropout":
             _dropout(layer)
         elif step == "batchnorm":
-            layer.then(step, "BatchNorm", layer.passed_on("target-rms"))
+            layer.append(step, "BatchNorm", layer.forwarded("target-rms"))
         else:
-            more = keys.take("add-log-stddev", bool, False)
-            layer.then(step, "Normalize", layer.passed_on("target-rms"), add_log_stddev=more)
-            layer.width += more
+            add_log_stddev = keys.take("add-log-stddev", bool, False)
+            layer.append(step, "Normalize", layer.forwarded("target-rms"), add_log_stddev=add_log_stddev)
+            if add_log_stddev:
+                layer.width += 1
     # Recipes give one string of options to all of their layers.
     for name in ("dropout-proportion", "dropout-per-dim", "dropout-per-dim-continuous", "target-rms", "add-log-stddev"):
         if name in keys.unasked() and keys.given(name):
             keys.warn(name, f"has no effect on a {layer.kind}")
 
 
-def factorised(layer: Layer) -> None:
-    keys, reads, inputs, options = layer.keys, layer.output, layer.width, layer.updatable()
-    width, bottleneck = needed(keys, "dim", Width), needed(keys, "bottleneck-dim", Width)
-    stride, bypass = (
-        keys.take("time-stride", int, 1),
-        keys.take("bypass-scale", Annotated[float, Field(ge=-1, le=1)], 0.66),
-    )
+def _tdnnf(layer: _Layer) -> None:
+    keys = layer.keys
+    reads, inputs = layer.output, layer.width
+    options = layer.updatable()
+    width, bottleneck = required(keys, "dim", Width), required(keys, "bottleneck-dim", Width)
+    stride = keys.take("time-stride", int, 1)
+    bypass = keys.take("bypass-scale", Annotated[float, Field(ge=-1, le=1)], 0.66)
     context = keys.take("context", Literal["default", "left-only", "shift-left", "none"], "default")
     if bypass and width != inputs:
         raise ValueError(
@@ -146,52 +147,50 @@ def factorised(layer: Layer) -> None:
         "affine", "Tdnn", width, options, time_offsets={"shift-left": back, "left-only": "0"}.get(context, ahead)
     )
     layer.relu()
-    layer.then("batchnorm", "BatchNorm")
+    layer.append("batchnorm", "BatchNorm")
     if (rate := keys.take("dropout-proportion", float, -1)) != -1:
-        layer.then("dropout", "GeneralDropout", dropout_proportion=rate, continuous=True)
+        layer.append("dropout", "GeneralDropout", dropout_proportion=rate, continuous=True)
     if bypass:
         layer.output = f"Sum(Scale({bypass}, {reads}), {layer.output})"
-        layer.then("noop", "NoOp")
+        layer.append("noop", "NoOp")
 
 
-def linear(layer: Layer) -> None:
-    options = layer.updatable() | layer.passed_on("orthonormal-constraint", "param-stddev")
-    layer.project("", "Linear", needed(layer.keys, "dim", Width), options)
+def _linear(layer: _Layer) -> None:
+    options = layer.updatable() | layer.forwarded("orthonormal-constraint", "param-stddev")
+    layer.project("", "Linear", required(layer.keys, "dim", Width), options)
 
 
-def prefinal(layer: Layer) -> None:
-    big, small, options = (
-        needed(layer.keys, "big-dim", Width),
-        needed(layer.keys, "small-dim", Width),
-        layer.updatable(),
-    )
+def _prefinal(layer: _Layer) -> None:
+    big, small = required(layer.keys, "big-dim", Width), required(layer.keys, "small-dim", Width)
+    options = layer.updatable()
     layer.project("affine", "NaturalGradientAffine", big, options)
     layer.relu()
-    layer.then("batchnorm1", "BatchNorm")
+    layer.append("batchnorm1", "BatchNorm")
     layer.project("linear", "Linear", small, options, orthonormal_constraint=-1.0)
-    layer.then("batchnorm2", "BatchNorm")
+    layer.append("batchnorm2", "BatchNorm")
 
 
-def output(layer: Layer, targets: int) -> None:
-    """Without a `dim` it has one output for each target."""
-    keys, width = layer.keys, layer.keys.take("dim", Width, targets) or needed(layer.keys, "dim", Width)
-    if bottleneck := width_or(layer, "bottleneck-dim", 0):
+def _output(layer: _Layer, targets: int) -> None:
+    """An output layer. Without a `dim`, it has one output for each target."""
+    keys = layer.keys
+    width = keys.take("dim", Width, targets) or required(keys, "dim", Width)
+    if bottleneck := _width_or(layer, "bottleneck-dim", 0):
         size = keys.take("orthonormal-constraint", float, 1.0)
         options = {
             "max-change": 0.75,
             "orthonormal-constraint": size,
             "param-stddev": abs(size or 1) * layer.width**-0.5,
         }
-        options |= layer.passed_on("l2-regularize", "learning-rate-factor") | layer.options("ng-linear-options")
+        options |= layer.forwarded("l2-regularize", "learning-rate-factor") | layer.options("ng-linear-options")
         layer.project("linear", "Linear", bottleneck, options)
     options = layer.updatable(1.5) | {"param-stddev": 0.0, "bias-stddev": 0.0}
-    options |= layer.passed_on("param-stddev", "bias-stddev") | layer.options("ng-affine-options")
+    options |= layer.forwarded("param-stddev", "bias-stddev") | layer.options("ng-affine-options")
     layer.project("affine", "NaturalGradientAffine", width, options)
     if keys.given("presoftmax-scale-file"):
         layer.component("fixed-scale", "FixedScale", scales=SCALE)
         layer.output = layer.node("fixed-scale", "fixed-scale", layer.output)
     if keys.take("include-log-softmax", bool, True):
-        layer.then("log-softmax", "LogSoftmax")
+        layer.append("log-softmax", "LogSoftmax")
     delay = keys.take("output-delay", int, 0)
     reads = f"Offset({layer.output}, {delay})" if delay else layer.output
     layer.line("output-node", name=layer.name, input=reads, objective=keys.take("objective-type", str, "linear"))
@@ -199,7 +198,9 @@ def output(layer: Layer, targets: int) -> None:
 
 @dataclass(frozen=True)
 class _Lstm:
-    layer: Layer
+    """The settings that both LSTM types share. A positive `delay` runs backwards in time."""
+
+    layer: _Layer
     cells: int
     recurrent: int  # the part of the projection that is fed back
     projection: int
@@ -209,118 +210,126 @@ class _Lstm:
     l2: dict[str, Any]
 
     @classmethod
-    def of(cls, layer: Layer) -> _Lstm:
-        keys, cells = layer.keys, needed(layer.keys, "cell-dim", Width)
-        recurrent = width_or(layer, "recurrent-projection-dim", max(cells // 4, 1))
-        projection = recurrent + width_or(layer, "non-recurrent-projection-dim", recurrent)
-        delay, decay = keys.take("delay", int, -1), keys.take("decay-time", float, -1)
+    def of(cls, layer: _Layer) -> _Lstm:
+        keys = layer.keys
+        cells = required(keys, "cell-dim", Width)
+        recurrent = _width_or(layer, "recurrent-projection-dim", max(cells // 4, 1))
+        projection = recurrent + _width_or(layer, "non-recurrent-projection-dim", recurrent)
+        delay = keys.take("delay", int, -1)
+        decay = keys.take("decay-time", float, -1)
         if not delay or 0 <= decay <= abs(delay):
             raise ValueError("delay must not be 0, and decay-time must be longer than it; correct them")
-        truncation = layer.passed_on("clipping-threshold", "zeroing-threshold", "zeroing-interval")
+        truncation = layer.forwarded("clipping-threshold", "zeroing-threshold", "zeroing-interval")
         truncation |= {"recurrence-interval": abs(delay), "scale": 1 - abs(delay) / decay if decay > 0 else 1.0}
-        dropout = None if (rate := keys.take("dropout-proportion", float, -1)) == -1 else rate
-        return cls(layer, cells, recurrent, projection, delay, dropout, truncation, layer.passed_on("l2-regularize"))
+        rate = keys.take("dropout-proportion", float, -1)
+        dropout = None if rate == -1 else rate
+        return cls(layer, cells, recurrent, projection, delay, dropout, truncation, layer.forwarded("l2-regularize"))
 
-    def earlier(self, part: str) -> str:
+    def delayed(self, part: str) -> str:
         return f"IfDefined(Offset({self.layer.named(part)}, {self.delay}))"
 
     def finish(self, output: str, part: str) -> None:
         self.layer.output, self.layer.width = output, self.projection
         if "batchnorm" in self.layer.kind:
-            self.layer.then(part, "BatchNorm")
+            self.layer.append(part, "BatchNorm")
 
 
-def fast(layer: Layer) -> None:
-    """All four gates in one affine component, and all that follows them in one more."""
-    own = _Lstm.of(layer)
-    cells, affine = own.cells, own.l2 | layer.options("ng-affine-options", "max-change=1.5")
-    nonlinearity = own.l2 | layer.options("lstm-nonlinearity-options", "max-change=0.75")
+def _fast_lstm(layer: _Layer) -> None:
+    """A projected LSTM with one affine component for all four gates, and one component for all that follows."""
+    lstm = _Lstm.of(layer)
+    cells = lstm.cells
+    affine = lstm.l2 | layer.options("ng-affine-options", "max-change=1.5")
+    nonlinearity = lstm.l2 | layer.options("lstm-nonlinearity-options", "max-change=0.75")
     layer.component(
-        "W_all", "NaturalGradientAffine", affine, input_dim=layer.width + own.recurrent, output_dim=4 * cells
+        "W_all", "NaturalGradientAffine", affine, input_dim=layer.width + lstm.recurrent, output_dim=4 * cells
     )
     layer.component(
-        "lstm_nonlin", "LstmNonlinearity", nonlinearity, cell_dim=cells, use_dropout=own.dropout is not None
+        "lstm_nonlin", "LstmNonlinearity", nonlinearity, cell_dim=cells, use_dropout=lstm.dropout is not None
     )
-    layer.component("cr_trunc", "BackpropTruncation", own.truncation, dim=cells + own.recurrent)
+    layer.component("cr_trunc", "BackpropTruncation", lstm.truncation, dim=cells + lstm.recurrent)
     mask = ""
-    if own.dropout is not None:
-        layer.component("dropout_mask", "DropoutMask", output_dim=3, dropout_proportion=own.dropout)
+    if lstm.dropout is not None:
+        layer.component("dropout_mask", "DropoutMask", output_dim=3, dropout_proportion=lstm.dropout)
         mask = ", " + layer.node("dropout_mask", "dropout_mask", layer.named("dropout_mask"))
-    layer.component("W_rp", "NaturalGradientAffine", affine, input_dim=cells, output_dim=own.projection)
+    layer.component("W_rp", "NaturalGradientAffine", affine, input_dim=cells, output_dim=lstm.projection)
 
-    gates = layer.node("W_all", "W_all", f"Append({layer.output}, {own.earlier('r_trunc')})")
-    both = layer.node("lstm_nonlin", "lstm_nonlin", f"Append({gates}, {own.earlier('c_trunc')}{mask})")
-    cell, shown = layer.part_of("c", both, 0, cells), layer.part_of("m", both, cells, cells)
-    projected = layer.node("rp", "W_rp", shown)
-    state = layer.node("cr_trunc", "cr_trunc", f"Append({cell}, {layer.part_of('r', projected, 0, own.recurrent)})")
-    layer.part_of("c_trunc", state, 0, cells)
-    layer.part_of("r_trunc", state, cells, own.recurrent)
-    own.finish(projected, "rp_batchnorm")
+    gates = layer.node("W_all", "W_all", f"Append({layer.output}, {lstm.delayed('r_trunc')})")
+    both = layer.node("lstm_nonlin", "lstm_nonlin", f"Append({gates}, {lstm.delayed('c_trunc')}{mask})")
+    cell, hidden_state = layer.dim_range("c", both, 0, cells), layer.dim_range("m", both, cells, cells)
+    projected = layer.node("rp", "W_rp", hidden_state)
+    state = layer.node("cr_trunc", "cr_trunc", f"Append({cell}, {layer.dim_range('r', projected, 0, lstm.recurrent)})")
+    layer.dim_range("c_trunc", state, 0, cells)
+    layer.dim_range("r_trunc", state, cells, lstm.recurrent)
+    lstm.finish(projected, "rp_batchnorm")
 
 
-def plain(layer: Layer) -> None:
-    """The same function from a component for each operation."""
-    own = _Lstm.of(layer)
-    cells, affine = own.cells, own.l2 | layer.options("ng-affine-options", "max-change=0.75")
-    peephole = {"param-mean": 0.0, "param-stddev": 1.0} | own.l2
+def _plain_lstm(layer: _Layer) -> None:
+    """A projected LSTM with a component for each operation."""
+    lstm = _Lstm.of(layer)
+    cells = lstm.cells
+    affine = lstm.l2 | layer.options("ng-affine-options", "max-change=0.75")
+    peephole = {"param-mean": 0.0, "param-stddev": 1.0} | lstm.l2
     peephole |= layer.options("ng-per-element-scale-options", "max-change=0.75")
     repair = {"self-repair-scale": layer.keys.take("self-repair-scale-nonlinearity", float, 1e-5)}
     per_frame = layer.keys.take("dropout-per-frame", bool, False)
     for gate in "ifoc":
-        widths = {"input-dim": layer.width + own.recurrent, "output-dim": cells}
+        widths = {"input-dim": layer.width + lstm.recurrent, "output-dim": cells}
         layer.component(f"W_{gate}.xr", "NaturalGradientAffine", affine | widths)
         if gate != "c":
             layer.component(f"w_{gate}.c", "NaturalGradientPerElementScale", peephole, dim=cells)
     for part in "ifogh":
         layer.component(part, "Tanh" if part in "gh" else "Sigmoid", repair, dim=cells)
-    if own.dropout is not None:
-        layer.component("dropout", "Dropout", dim=cells, dropout_proportion=own.dropout, dropout_per_frame=per_frame)
+    if lstm.dropout is not None:
+        layer.component("dropout", "Dropout", dim=cells, dropout_proportion=lstm.dropout, dropout_per_frame=per_frame)
     for part in ("c1", "c2", "m"):
         layer.component(part, "ElementwiseProduct", input_dim=2 * cells, output_dim=cells)
-    layer.component("c", "BackpropTruncation", own.truncation, dim=cells)
+    layer.component("c", "BackpropTruncation", lstm.truncation, dim=cells)
 
-    reads, gates = f"Append({layer.output}, {own.earlier('r_t')})", {}
+    reads = f"Append({layer.output}, {lstm.delayed('r_t')})"
+    gates = {}
     cell = layer.node("c_t", "c", f"Sum({layer.named('c1_t')}, {layer.named('c2_t')})")
     for gate in "ifo":
-        given = layer.node(f"{gate}1_t", f"W_{gate}.xr", reads)
-        seen = layer.node(f"{gate}2_t", f"w_{gate}.c", cell if gate == "o" else own.earlier("c_t"))
-        opened = layer.node(f"{gate}_t" if own.dropout is None else f"{gate}_predrop_t", gate, f"Sum({given}, {seen})")
-        gates[gate] = opened if own.dropout is None else layer.node(f"{gate}_t", "dropout", opened)
+        from_input = layer.node(f"{gate}1_t", f"W_{gate}.xr", reads)
+        from_cell = layer.node(f"{gate}2_t", f"w_{gate}.c", cell if gate == "o" else lstm.delayed("c_t"))
+        opened = layer.node(
+            f"{gate}_t" if lstm.dropout is None else f"{gate}_predrop_t", gate, f"Sum({from_input}, {from_cell})"
+        )
+        gates[gate] = opened if lstm.dropout is None else layer.node(f"{gate}_t", "dropout", opened)
     squashed = layer.node("h_t", "h", cell)
-    news = layer.node("g_t", "g", layer.node("g1_t", "W_c.xr", reads))
-    layer.node("c1_t", "c1", f"Append({gates['f']}, {own.earlier('c_t')})")
-    layer.node("c2_t", "c2", f"Append({gates['i']}, {news})")
-    shown = layer.node("m_t", "m", f"Append({gates['o']}, {squashed})")
-    layer.component("W_rp.m", "NaturalGradientAffine", affine, input_dim=cells, output_dim=own.projection)
-    layer.component("r", "BackpropTruncation", own.truncation, dim=own.recurrent)
-    projected = layer.node("rp_t", "W_rp.m", shown)
-    layer.node("r_t", "r", layer.part_of("r_t_preclip", projected, 0, own.recurrent))
-    own.finish(projected, "rp_t_batchnorm")
+    candidate = layer.node("g_t", "g", layer.node("g1_t", "W_c.xr", reads))
+    layer.node("c1_t", "c1", f"Append({gates['f']}, {lstm.delayed('c_t')})")
+    layer.node("c2_t", "c2", f"Append({gates['i']}, {candidate})")
+    hidden_state = layer.node("m_t", "m", f"Append({gates['o']}, {squashed})")
+    layer.component("W_rp.m", "NaturalGradientAffine", affine, input_dim=cells, output_dim=lstm.projection)
+    layer.component("r", "BackpropTruncation", lstm.truncation, dim=lstm.recurrent)
+    projected = layer.node("rp_t", "W_rp.m", hidden_state)
+    layer.node("r_t", "r", layer.dim_range("r_t_preclip", projected, 0, lstm.recurrent))
+    lstm.finish(projected, "rp_t_batchnorm")
 
 
 _INPUT, _FIXED, _OUTPUT = "input", "fixed-affine-layer", "output-layer"
 _RELU_STEPS = ("", "-batchnorm", "-renorm", "-dropout", "-batchnorm-dropout", "-renorm-dropout")
-_TYPES: dict[str, Callable[[Layer], None]] = {
-    _FIXED: fixed_affine,
-    **{f"relu{steps}-layer": relu for steps in _RELU_STEPS},
-    "tdnnf-layer": factorised,
-    "linear-component": linear,
-    "prefinal-layer": prefinal,
-    **dict.fromkeys(("lstmp-layer", "lstmp-batchnorm-layer"), plain),
-    **dict.fromkeys(("fast-lstmp-layer", "fast-lstmp-batchnorm-layer"), fast),
+_LAYER_TYPES: dict[str, Callable[[_Layer], None]] = {
+    _FIXED: _fixed_affine,
+    **{f"relu{steps}-layer": _relu for steps in _RELU_STEPS},
+    "tdnnf-layer": _tdnnf,
+    "linear-component": _linear,
+    "prefinal-layer": _prefinal,
+    **dict.fromkeys(("lstmp-layer", "lstmp-batchnorm-layer"), _plain_lstm),
+    **dict.fromkeys(("fast-lstmp-layer", "fast-lstmp-batchnorm-layer"), _fast_lstm),
 }
-# Of each descriptor, the arguments that are descriptors themselves.
-_INNER = {"Append": slice(None), "Sum": slice(None), "Scale": slice(1, 2)}
+# Which arguments of a descriptor are descriptors themselves, if not only the first.
+_DESCRIPTOR_ARGUMENTS = {"Append": slice(None), "Sum": slice(None), "Scale": slice(1, 2)}
 
 
-class _Layers:
+class _Expander:
     def __init__(self, widths: Mapping[str, int], warnings: list[str]) -> None:
         self._widths, self._warnings = widths, warnings
-        self.layers: dict[str, Layer] = {}
-        self.unread: list[str] = []  # the hidden layers that no other reads yet
+        self.layers: dict[str, _Layer] = {}
+        self.loose_ends: list[str] = []  # the hidden layers that no other reads yet
 
     def _output_of(self, name: str) -> str:
-        readable = [own for own, layer in self.layers.items() if layer.kind != _OUTPUT]
+        readable = [other for other, layer in self.layers.items() if layer.kind != _OUTPUT]
         if back := re.fullmatch(r"\[\s*-(\d{1,4})\s*\]", name):
             if not 0 < int(back[1]) <= len(readable):
                 raise ValueError(
@@ -329,39 +338,43 @@ class _Layers:
             name = readable[-int(back[1])]
         if name not in readable:
             raise ValueError(f"reads '{name[:40]}', which is no layer before it; {suggest(name, readable)}")
-        self.unread = [own for own in self.unread if own != name]
+        self.loose_ends = [other for other in self.loose_ends if other != name]
         return self.layers[name].output
 
     def _descriptor(self, text: str) -> str:
-        """With layers' names as their nodes'. A bare number, or NAME@NUMBER, is an offset in time."""
-        if call := re.fullmatch(r"(\w+)\s*\((.*)\)", text := text.strip()):
-            parts, inner = arguments(call[2]), _INNER.get(call[1], slice(1))
+        """Replace layers' names by their output nodes. A bare number, or NAME@NUMBER, is an offset in time."""
+        text = text.strip()
+        if call := re.fullmatch(r"(\w+)\s*\((.*)\)", text):
+            parts = arguments(call[2])
+            inner = _DESCRIPTOR_ARGUMENTS.get(call[1], slice(1))
             parts[inner] = map(self._descriptor, parts[inner])
             return f"{call[1]}({', '.join(parts)})"
-        if not (moved := re.fullmatch(r"(?:(.+?)\s*@\s*)?([+-]?\d{1,9})", text)):
+        if not (offset := re.fullmatch(r"(?:(.+?)\s*@\s*)?([+-]?\d{1,9})", text)):
             return self._output_of(text)
-        node = self._descriptor(moved[1] or "[-1]")
-        return f"Offset({node}, {int(moved[2])})" if int(moved[2]) else node
+        node = self._descriptor(offset[1] or "[-1]")
+        return f"Offset({node}, {int(offset[2])})" if int(offset[2]) else node
 
-    def spelt(self, line: Line) -> Layer:
-        if line.kind not in (known := (_INPUT, *_TYPES, _OUTPUT)):
+    def expand_line(self, line: Line) -> _Layer:
+        known = (_INPUT, *_LAYER_TYPES, _OUTPUT)
+        if line.kind not in known:
             raise SayhearError(
                 f"{line.place}: the layer type '{line.kind[:40]}' is not supported; the types are {', '.join(known)}"
             )
-        with reading(line, self._warnings) as keys:
-            if (name := needed(keys, "name", Name)) in self.layers:
+        with line_settings(line, self._warnings) as keys:
+            if (name := required(keys, "name", Name)) in self.layers:
                 raise ValueError(f"there already is a layer named '{name}'; rename one")
             if line.kind == _INPUT:
-                width = keys.take("dim", Width, self._widths.get(name)) or needed(keys, "dim", Width)
-                (layer := Layer(line, keys, name, name, width)).line("input-node", name=name, dim=width)
+                width = keys.take("dim", Width, self._widths.get(name)) or required(keys, "dim", Width)
+                layer = _Layer(line, keys, name, name, width)
+                layer.line("input-node", name=name, dim=width)
                 return layer
             reads = self._descriptor(keys.take("input", str, "[-1]"))
             widths = {layer.output: layer.width for layer in self.layers.values()}
-            layer = Layer(line, keys, name, reads, sum(widths[block[0].node] for block in parse(reads)))
+            layer = _Layer(line, keys, name, reads, sum(widths[block[0].node] for block in parse(reads)))
             if line.kind == _OUTPUT:
-                output(layer, self._widths[OUTPUT])
+                _output(layer, self._widths[OUTPUT])
             else:
-                _TYPES[line.kind](layer)
+                _LAYER_TYPES[line.kind](layer)
         return layer
 
 
@@ -370,23 +383,24 @@ def expand(text: str, source: object, widths: Mapping[str, int], grow: bool, war
 
     `widths` are those of the data, for the inputs and the output that give no `dim`.
     """
-    lines, network, files = read_lines(text, source), _Layers(widths, warnings), [list[Line]()]
+    lines = read_lines(text, source)
+    expander = _Expander(widths, warnings)
+    files: list[list[Line]] = [[]]
     hidden = [line for line in lines if line.kind not in (_INPUT, _FIXED, _OUTPUT)]
     outputs = [line for line in lines if line.kind == _OUTPUT and line.values.get("name") == OUTPUT]
     for line in lines:
-        layer = network.spelt(line)
-        network.layers[layer.name] = layer
+        layer = expander.expand_line(line)
+        expander.layers[layer.name] = layer
         files[-1] += layer.lines
         if line.kind == _OUTPUT and layer.name != OUTPUT:
             warnings.append(f"{line.place}: {layer.name} is not trained, as only the layer named '{OUTPUT}' is")
         if grow and outputs and line in hidden[:-1]:
             # Until the next layer comes, the output reads all loose ends, such as both directions of an LSTM.
-            loose = [*network.unread, layer.name]
+            loose = [*expander.loose_ends, layer.name]
             reads = f"Append({', '.join(loose)})" if len(loose) > 1 else layer.name
-            files[-1] += network.spelt(
-                dataclasses.replace(outputs[0], values=outputs[0].values | {"input": reads})
-            ).lines
-            network.unread = loose
+            temporary_output = dataclasses.replace(outputs[0], values=outputs[0].values | {"input": reads})
+            files[-1] += expander.expand_line(temporary_output).lines
+            expander.loose_ends = loose
             files.append([])
     if not outputs:
         raise SayhearError(f"{source}: has no output; add a line such as `{_OUTPUT} name={OUTPUT}`")
@@ -399,7 +413,7 @@ _NUMBERS |= {f"{prefix}{side}_context": side for prefix in ("", "model_") for si
 
 
 def read_vars(path: Path) -> dict[str, int]:
-    """Those of `layers`, `targets`, `left` and `right` that it gives. The rest only repeats the config files."""
+    """The values of `layers`, `targets`, `left` and `right` in a `vars` file. Its other lines repeat the configs."""
     found = {}
     for number, line in enumerate(read_text(path).splitlines() if path.is_file() else (), 1):
         name, sign, value = (part.strip() for part in line.partition("#")[0].partition("="))
@@ -419,20 +433,21 @@ def read_configs(path: Path, widths: Mapping[str, int], grow: bool, warnings: li
     if path.is_file():
         return expand(read_text(path), path, widths, grow, warnings)
     names = (path / f"layer{number}.config" for number in itertools.count(1))
-    layers, xconfig = list(itertools.takewhile(Path.is_file, names)), path / XCONFIG
-    promised = read_vars(path / "vars").get("layers", len(layers))
+    layers = list(itertools.takewhile(Path.is_file, names))
+    xconfig = path / XCONFIG
+    declared = read_vars(path / "vars").get("layers", len(layers))
     if xconfig.is_file() and len(layers) < 2:  # Kaldi once expanded an xconfig into a single layer1.config
         return read_configs(xconfig, widths, grow, warnings)
-    if layers and promised > len(layers):
+    if layers and declared > len(layers):
         raise SayhearError(
-            f"{path / 'vars'}: num_hidden_layers is {promised}, but layer{len(layers) + 1}.config is gone; restore it"
+            f"{path / 'vars'}: num_hidden_layers is {declared}, but layer{len(layers) + 1}.config is gone; restore it"
         )
     if layers:
         if xconfig.is_file():
             warnings.append(f"{xconfig}: is not used, as the layerN.config files beside it are; remove them to use it")
-        if 0 < promised < len(layers):
-            warnings.append(f"{layers[promised]}: is not used, as num_hidden_layers in vars is {promised}")
-        return [_lines(path / "init.config", layers[0]), *map(_lines, layers[1 : promised or None])]
+        if 0 < declared < len(layers):
+            warnings.append(f"{layers[declared]}: is not used, as num_hidden_layers in vars is {declared}")
+        return [_lines(path / "init.config", layers[0]), *map(_lines, layers[1 : declared or None])]
     if (path / "final.config").is_file():
         return [_lines(path / "init.config", path / "final.config")]
     raise SayhearError(f"{xconfig}: no such file; put the network's xconfig there")
