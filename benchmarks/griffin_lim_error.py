@@ -35,7 +35,9 @@ def sayhear(config_path: Path, wavs: Path, scratch: Path) -> Invert:
     from sayhear import load
 
     voice = load(scratch / "glow.pth", device="cpu")
-    return lambda mel: voice._sounder(torch.from_numpy(mel.T).float(), torch.Generator().manual_seed(0)).numpy()
+    return lambda mel: voice._synthesizer.waveform(
+        torch.from_numpy(mel.T).float(), torch.Generator().manual_seed(0)
+    ).numpy()
 
 
 def spectral_error(samples: np.ndarray, wanted: torch.Tensor, audio: dict[str, int]) -> float:

@@ -14,6 +14,7 @@ import time
 
 import sayhear
 from sayhear.data.readers import read_corpus
+from sayhear.runtime.clips import as_recording
 from sayhear.text.metrics import ErrorCounts, count_errors
 
 PASSES = 3
@@ -32,14 +33,15 @@ def timed(load, work):
 def main(model, data, arpa):
     plain, corpus = sayhear.load(model, device="cpu"), read_corpus(data)
     sounds = [clip.load(plain.sample_rate) for clip in corpus]
-    frames, audio_seconds = list(map(list, plain._run(sounds, None))), sum(map(len, sounds)) / plain.sample_rate
+    frames = [clip._replace(segments=list(clip.segments)) for clip in plain._emissions(map(as_recording, sounds))]
+    audio_seconds = sum(map(len, sounds)) / plain.sample_rate
     searches = {"greedy": {}, "beam": {"decoding": {"beam": 16}}, "lm": {"lm": arpa}}
     for name, options in (searches | {"lm, 5 best": {"lm": arpa, "decoding": {"n_best": 5}}}).items():
 
         def load(options=options):
             return sayhear.load(model, device="cpu", **options)
 
-        _, search = timed(load, lambda asr: [asr._transcript(*own, None) for own in zip(sounds, frames, strict=True)])
+        _, search = timed(load, lambda asr: list(map(asr._decode, frames)))
         heard, whole = timed(load, lambda asr: asr.transcribe(sounds))
         counts = sum(map(count_errors, corpus.texts, (own.text for own in heard)), ErrorCounts())
         speeds = {"search": round(audio_seconds / search, 1), "whole": round(audio_seconds / whole, 1)}

@@ -15,10 +15,9 @@ from collections import defaultdict
 import numpy as np
 
 import sayhear
-from sayhear.commands.listener import MIN_SCORE
-from sayhear.commands.mismatches import score_of
+from sayhear.commands.align import MIN_SCORE
 from sayhear.data.readers import read_corpus
-from sayhear.tasks.ctc.align.hearing import Ear
+from sayhear.tasks.ctc.align.sentences import match_score
 
 
 def variants(text, others, choice):
@@ -41,11 +40,11 @@ def variants(text, others, choice):
 
 def main(model, data):
     recognizer, corpus, choice = sayhear.load(model, device="cpu"), read_corpus([data]), random.Random(0)
-    ear, scores, texts = Ear(recognizer), defaultdict(list), list(corpus.texts)
+    sound_map, scores, texts = recognizer._sound_map, defaultdict(list), list(corpus.texts)
     for clip in corpus:
-        heard = ear.heard([recognizer.log_probs(clip.load(recognizer.sample_rate))])
+        heard = sound_map.decode([recognizer.log_probs(clip.load(recognizer.sample_rate))])
         for name, text in variants(clip.text, texts, choice):
-            if (score := score_of(ear, heard, text)) is not None:
+            if (score := match_score(sound_map, heard, text)) is not None:
                 scores[name].append(score)
     for name, own in scores.items():
         worse = (1 + np.sign(np.subtract.outer(scores["clean"], own)).mean()) / 2

@@ -3,7 +3,8 @@
 import torch
 
 from sayhear.models.ctc import CtcConfig, CtcModel
-from sayhear.tasks.ctc.recognizer import Recognizer
+from sayhear.tasks.ctc.networks import TorchCtc
+from sayhear.tasks.ctc.recognizer import CtcRecognizer
 from sayhear.text.tokenizers import CharacterTokenizer
 
 FEATURES = {"bands": 12, "window_samples": 48, "hop_samples": 20, "fft_samples": 64, "normalize": "none"}
@@ -34,4 +35,4 @@ def random_model(features=None, encoder=CAUSAL):
 
 
 def recognizer(model, look_ahead_ms=None):
-    return Recognizer(model, CharacterTokenizer(["a", "b", " ", ","]), look_ahead_ms)
+    return CtcRecognizer(TorchCtc(model), CharacterTokenizer(["a", "b", " ", ","]), look_ahead_ms)

@@ -39,6 +39,7 @@ __all__ = [
     "AlignedSentence",
     "Alignment",
     "Alternative",
+    "Capabilities",
     "CheckReport",
     "DemoResult",
     "DryRun",
@@ -93,10 +94,10 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from sayhear.api.aligning import align
     from sayhear.api.runs import demo, report, train
-    from sayhear.api.scoring import evaluate
+    from sayhear.commands.align import align
     from sayhear.commands.check import check
+    from sayhear.commands.evaluate import evaluate
     from sayhear.commands.export import export, import_model
     from sayhear.commands.lm import lm
     from sayhear.commands.load import load, load_recognizer, load_voice
@@ -106,17 +107,16 @@ if TYPE_CHECKING:
     from sayhear.data.corpus import Problem
     from sayhear.data.writing import PackResult
     from sayhear.models.encoders import Encoder, EncoderConfig, EncoderStep, StreamTiming, register_encoder
-    from sayhear.tasks.ctc.recognizer import Recognizer
-    from sayhear.tasks.ctc.streaming.stream import Stream
+    from sayhear.runtime.recognizer import Capabilities, Recognizer, Stream
+    from sayhear.runtime.voice import Speech, Voice
     from sayhear.tasks.hybrid.recognizer import HybridRecognizer
-    from sayhear.tasks.tts.voice import Speech, Voice
 else:
     # The same names are imported on first use, so that `import sayhear` loads neither torch nor numpy.
     # Type checkers must not see `__getattr__`, or they would accept any misspelt name.
     _LAZY_NAMES = {
-        "sayhear.api.aligning": ["align"],
+        "sayhear.commands.align": ["align"],
         "sayhear.api.runs": ["demo", "report", "train"],
-        "sayhear.api.scoring": ["evaluate"],
+        "sayhear.commands.evaluate": ["evaluate"],
         "sayhear.commands.check": ["check"],
         "sayhear.commands.export": ["export", "import_model"],
         "sayhear.commands.lm": ["lm"],
@@ -127,10 +127,9 @@ else:
         "sayhear.data.corpus": ["Problem"],
         "sayhear.data.writing": ["PackResult"],
         "sayhear.models.encoders": ["Encoder", "EncoderConfig", "EncoderStep", "StreamTiming", "register_encoder"],
-        "sayhear.tasks.ctc.recognizer": ["Recognizer"],
-        "sayhear.tasks.ctc.streaming.stream": ["Stream"],
+        "sayhear.runtime.recognizer": ["Capabilities", "Recognizer", "Stream"],
         "sayhear.tasks.hybrid.recognizer": ["HybridRecognizer"],
-        "sayhear.tasks.tts.voice": ["Speech", "Voice"],
+        "sayhear.runtime.voice": ["Speech", "Voice"],
     }
 
     def __getattr__(name):

@@ -14,7 +14,7 @@ from tones import RATE, say
 
 import sayhear
 from sayhear.audio import resample
-from sayhear.tasks.ctc.align import hearing
+from sayhear.tasks.ctc.align import sentences
 
 _choice = random.Random(5)
 LINES = [" ".join("".join(_choice.choices("abcd", k=_choice.randint(2, 3))) for _ in range(5)) for _ in range(24)]
@@ -81,7 +81,7 @@ def test_a_short_word_before_a_pause_stays_with_the_speech_that_the_text_lacks(a
 
 
 def test_a_long_recording_is_heard_in_parts_and_endless_prose_is_parted_at_pauses(asr, monkeypatch):
-    monkeypatch.setattr(hearing, "_PART_SECONDS", 12.0)
+    monkeypatch.setattr(sentences, "_PART_SECONDS", 12.0)
     samples, joins = recording(LINES)
     result = sayhear.align(asr, samples, [" ".join(LINES)])
     assert " ".join(own.text for own in result.sentences) == " ".join(LINES) and len(result.sentences) > 2

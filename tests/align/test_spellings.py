@@ -1,14 +1,13 @@
 """Written words meet a model's symbols, whatever case, marks and pieces either has."""
 
 import string
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from sayhear.commands.mismatches import score_of
-from sayhear.tasks.ctc.align.hearing import Ear
-from sayhear.tasks.ctc.align.placing import Placing
+from sayhear.tasks.ctc.align.sentences import match_score
+from sayhear.tasks.ctc.align.sounds import SoundMap
+from sayhear.tasks.ctc.align.words import WordAlignment
 from sayhear.text.tokenizers.kinds import CharacterTokenizer, WordPieceTokenizer
 
 CAPITALS = CharacterTokenizer(["<s>", "<unk>", " ", "'", *string.ascii_uppercase])
@@ -19,22 +18,21 @@ PIECES = WordPieceTokenizer(
 OTHERS = CharacterTokenizer([*"еж یکبمرت"])
 
 
-def ear_of(tokenizer):
+def sound_map_of(tokenizer):
     """The blank is the model's first class."""
-    model = SimpleNamespace(frame_seconds=0.04)
-    return Ear(SimpleNamespace(_tokenizer=tokenizer, symbols=("", *tokenizer.symbols), _model=model))
+    return SoundMap(tokenizer, ("", *tokenizer.symbols), 0.04)
 
 
-def heard_by(ear, said, sureness=20.0):
-    tokenizer = ear.tokenizer
-    classes = [own for token in tokenizer.encode(said) for own in (token + 1, 0)]
+def heard_by(sound_map, said, sureness=20.0):
+    tokenizer = sound_map.tokenizer
+    classes = [item for token in tokenizer.encode(said) for item in (token + 1, 0)]
     logits = sureness * np.eye(len(tokenizer.symbols) + 1, dtype=np.float32)[classes]
-    return ear.heard([logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)])
+    return sound_map.decode([logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)])
 
 
 def score(tokenizer, said, written, sureness=20.0):
-    ear = ear_of(tokenizer)
-    return score_of(ear, heard_by(ear, said, sureness), written)
+    sound_map = sound_map_of(tokenizer)
+    return match_score(sound_map, heard_by(sound_map, said, sureness), written)
 
 
 @pytest.mark.parametrize(
@@ -62,8 +60,8 @@ def test_a_model_that_is_sure_of_nothing_confirms_nothing():
 
 def test_each_character_of_an_unspaced_script_is_timed():
     tokenizer = CharacterTokenizer([*"天气好ok"])
-    ear = ear_of(tokenizer)
-    placing = Placing(ear, heard_by(ear, "天气ok好"), [["天气，OK好。"]])
+    sound_map = sound_map_of(tokenizer)
+    placing = WordAlignment(sound_map, heard_by(sound_map, "天气ok好"), [["天气，OK好。"]])
     words = placing.timed(range(1), 0, 10)
     expected = [("天", 0, 0.04), ("气，", 0.08, 0.12), ("OK", 0.16, 0.28), ("好。", 0.32, 0.36)]
     assert [(word.word, word.start, word.end) for word in words] == expected

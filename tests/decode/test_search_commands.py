@@ -12,7 +12,7 @@ import tones
 
 import sayhear
 from sayhear.decode.ngrams import read_arpa
-from sayhear.tasks.ctc.tune import descend
+from sayhear.tasks.ctc.search import pattern_search
 
 
 @pytest.fixture(scope="module")
@@ -145,7 +145,7 @@ def test_the_descent_finds_a_minimum_within_bounds():
     def errors(weights):
         return 1 + round(100 * abs(weights["lm_weight"] + 1) + 10 * abs(weights["word_bonus"] - 4))
 
-    assert descend({"lm_weight": 0.4, "word_bonus": 1.0}, errors) == pytest.approx(
+    assert pattern_search({"lm_weight": 0.4, "word_bonus": 1.0}, errors) == pytest.approx(
         {"lm_weight": 0, "word_bonus": 4}, abs=0.25
     )
 

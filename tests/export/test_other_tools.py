@@ -40,7 +40,9 @@ def test_sherpa_onnx_streams_what_it_hears_whole(sherpa_onnx, saved, fresh, enco
     mel = {"sample_rate": 16000, "window_samples": 400, "hop_samples": 160, "fft_samples": 512, "normalize": "none"}
     model = sayhear.load(saved(model_of(mel, ENCODER | encoder | {"input_norm": True})), device="cpu")
     clip = noises(64000)[0] * np.float32(100 ** (1 + np.sin(np.arange(64000) / 900)))  # the two differ near the floor
-    model._model.head.bias.data -= torch.from_numpy(model.log_probs(clip).mean(0))  # so that every class has its turn
+    model._network.model.head.bias.data -= torch.from_numpy(
+        model.log_probs(clip).mean(0)
+    )  # so that every class has its turn
     folder = sayhear.export(model.save(fresh()), "sherpa-onnx", fresh())
     files = {"tokens": str(folder / "tokens.txt"), "feature_dim": 12, "num_threads": 1}
     offline = sherpa_onnx.OfflineRecognizer.from_nemo_ctc(model=str(folder / "model.onnx"), **files)

@@ -15,8 +15,8 @@ from sayhear.data.limits import Fault
 from sayhear.decode.graph import Graph, read_fst
 from sayhear.formats.kaldi.model import load_kaldi
 from sayhear.nn.kaldi_features import KaldiFeatureConfig, compute_features, normalized
+from sayhear.tasks.hybrid.decoding import DecodingConfig
 from sayhear.tasks.hybrid.kaldi.data import DataFolder, Script, read_archive
-from sayhear.tasks.hybrid.recognizer import DecodingConfig
 
 MODELS = ["exp/tdnn/final.mdl", "tiny/lstm/final.raw", "tiny/tdnnf/final.raw"]
 

@@ -15,8 +15,7 @@ from tones import say
 import sayhear
 from sayhear.decode.ctc import greedy_tokens
 from sayhear.models.conformer import layers as attention
-from sayhear.tasks.ctc.streaming.words import RunningText
-from sayhear.tasks.ctc.transcripts import transcript_of
+from sayhear.tasks.ctc.transcripts import StreamDecoder, transcript_of
 from sayhear.text.tokenizers import CharacterTokenizer, TokenizerConfig
 from sayhear.text.tokenizers.build import build_tokenizer
 
@@ -131,8 +130,8 @@ def test_what_a_stream_holds_does_not_grow():
     stream, held = recognizer(random_model()).stream(), []
     for seed in range(60):
         stream.feed(noise(480, seed))
-        track = stream._track
-        held.append(sum(cache.untyped_storage().nbytes() for cache in track.caches) + sum(map(len, track._pieces)))
+        state = stream._state
+        held.append(sum(cache.untyped_storage().nbytes() for cache in state.caches) + sum(map(len, state._pieces)))
     assert max(held[30:]) <= max(held[:30]) and len(stream._engine._constants) < 30
 
 
@@ -155,7 +154,7 @@ def test_running_text_is_that_of_all_frames_so_far(tokenizer, tight, seed, sizes
     log_probs = np.log(np.eye(blank + 1)[classes] * rng.uniform(0.5, 1, (len(classes), 1)) + 1e-3).astype(np.float32)
     endings = []
     for own in (sizes, [1000]):
-        text, count, ended = RunningText(tokenizer, 1.0, 4), 0, []
+        text, count, ended = StreamDecoder(tokenizer, 1.0, 4), 0, []
         for piece in pieces(log_probs, own):
             ended += text.add(piece, count := count + len(piece), last=count == len(log_probs))
             wanted = transcript_of(greedy_tokens(log_probs[:count], blank), tokenizer, 1.0, count)

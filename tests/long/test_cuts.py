@@ -15,9 +15,8 @@ import sayhear
 from sayhear.audio import read_audio, resample
 from sayhear.audio.reading import read_blocks, resampled_blocks
 from sayhear.decode.ctc import greedy_tokens
-from sayhear.tasks.ctc.cuts import STRETCH_SECONDS, seam, stretches
-from sayhear.tasks.ctc.long_frames import windowed_frames
-from sayhear.tasks.ctc.streaming.track import Track
+from sayhear.tasks.ctc.emissions import SEGMENT_SECONDS, seam, split_at_pauses, windowed_frames
+from sayhear.tasks.ctc.networks import StreamState
 
 SEEDS = st.integers(0, 2**16)
 
@@ -58,16 +57,16 @@ def test_a_seam_keeps_each_token_once_though_the_windows_time_them_differently(s
 
 @given(st.integers(1, 4), st.integers(-700, 700), st.integers(5_000, 900_000), st.sampled_from([18, 24]))
 def test_windows_give_every_frame_once_at_any_length(asr, windows, spare, block, last):
-    model = asr._model
+    model = asr._network.model
     hop = round(model.frame_seconds * RATE)
     samples = np.arange((18 * windows + last) * RATE + spare, dtype=np.float32)
 
-    def hear(window):
+    def forward(window):
         numbers = window[0] / hop + np.arange(int(model.lengths(torch.tensor(len(window)))))
         return np.stack([-numbers, -numbers - 1], axis=1)
 
     blocks = (samples[start : start + block] for start in range(0, len(samples), block))
-    frames = np.concatenate(list(windowed_frames(model, hear, Track(), blocks)))
+    frames = np.concatenate(list(windowed_frames(asr._network, forward, StreamState(), blocks)))
     assert (-frames[:, 0]).tolist() == list(range(model.lengths(torch.tensor(len(samples)))))
 
 
@@ -75,11 +74,13 @@ def test_windows_give_every_frame_once_at_any_length(asr, windows, spare, block,
 def test_stretches_are_bounded_and_end_between_words(asr, seed, piece):
     tokenizer, rng = asr._tokenizer, np.random.default_rng(seed)
     blank = len(tokenizer.symbols)
-    classes = [own for token in tokenizer.encode(sentence(60, seed)) for own in [token] + [blank] * rng.integers(1, 9)]
+    classes = [
+        item for token in tokenizer.encode(sentence(60, seed)) for item in [token] + [blank] * rng.integers(1, 9)
+    ]
     whole = frames_of(classes, blank + 1)
-    parts = list(stretches((whole[at : at + piece] for at in range(0, len(whole), piece)), tokenizer, 0.1))
+    parts = list(split_at_pauses((whole[at : at + piece] for at in range(0, len(whole), piece)), tokenizer, 0.1))
     assert np.array_equal(np.concatenate(parts), whole)
-    assert len(parts) > 3 and max(map(len, parts)) <= STRETCH_SECONDS / 0.1
+    assert len(parts) > 3 and max(map(len, parts)) <= SEGMENT_SECONDS / 0.1
     words = [word for part in parts for word in tokenizer.decode(greedy_tokens(part, blank).ids).split()]
     assert words == sentence(60, seed).split()
 
@@ -87,7 +88,7 @@ def test_stretches_are_bounded_and_end_between_words(asr, seed, piece):
 @pytest.mark.parametrize("constant", [0, -1])
 def test_one_endless_sound_or_silence_is_cut_too(asr, constant):
     whole = frames_of([constant] * 1000, len(asr.symbols))
-    lengths = [len(part) for part in stretches([whole], asr._tokenizer, 0.1)]
+    lengths = [len(part) for part in split_at_pauses([whole], asr._tokenizer, 0.1)]
     assert sum(lengths) == 1000 and max(lengths) <= 300
 
 
@@ -107,7 +108,7 @@ def test_a_long_recording_gives_the_words_and_times_of_the_whole(asr, monkeypatc
     samples, done = speech(100), []
     parts = asr.transcribe(samples, progress=done.append)
     frames = asr.log_probs(samples)
-    monkeypatch.setattr("sayhear.tasks.ctc.emissions.WHOLE_SECONDS", 1000)
+    monkeypatch.setattr("sayhear.tasks.ctc.emissions.LONG_AUDIO_SECONDS", 1000)
     whole = asr.transcribe(samples)
     assert parts.text == whole.text and len(whole.words) > 200 and frames.shape == asr.log_probs(samples).shape
     assert [word.start for word in parts.words] == pytest.approx([word.start for word in whole.words], abs=0.09)
@@ -118,7 +119,7 @@ def test_a_streaming_model_gives_the_frames_of_the_whole(tone_corpus, tmp_path, 
     run = sayhear.train("asr-streaming-small", tone_corpus, out=tmp_path, steps=1, overrides=TINY_STREAMING)
     asr, samples = sayhear.load(run.model, device="cpu"), speech(45)
     parts = asr.log_probs(samples)
-    monkeypatch.setattr("sayhear.tasks.ctc.emissions.WHOLE_SECONDS", 1000)
+    monkeypatch.setattr("sayhear.tasks.ctc.emissions.LONG_AUDIO_SECONDS", 1000)
     np.testing.assert_allclose(parts, asr.log_probs(samples), atol=1e-3)
 
 

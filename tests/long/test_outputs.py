@@ -17,7 +17,7 @@ from tones import RATE, say
 
 from sayhear.base.results import Word
 from sayhear.decode.ctc import Tokens
-from sayhear.runtime.subtitles import cues, srt_lines, vtt_lines
+from sayhear.runtime.transcripts import cues, srt_lines, vtt_lines
 from sayhear.tasks.ctc.transcripts import GrowingTranscript, transcript_of
 from sayhear.text.tokenizers import CharacterTokenizer
 

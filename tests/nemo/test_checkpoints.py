@@ -92,7 +92,7 @@ def test_weights_land_where_nemo_has_them(tmp_path):
     (tmp_path / "inner").mkdir()
     model = sayhear.load(write_nemo(tmp_path / "inner/a.bin", config, weights, {"../escaped": b"x"}), device="cpu")
     audio = torch.randn(1, 3200)
-    x = model._model.features(audio, torch.tensor([3200]))[0][:, :20].mT
+    x = model._network.model.features(audio, torch.tensor([3200]))[0][:, :20].mT
     w = {name.removeprefix("encoder.encoder.0."): tensor for name, tensor in weights.items()}
 
     def norm(y, name):

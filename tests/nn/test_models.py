@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from sayhear.decode.ctc import greedy_tokens
 from sayhear.models.ctc import CtcConfig, CtcModel
-from sayhear.tasks.ctc.recognizer import Recognizer
+from sayhear.tasks.ctc.networks import TorchCtc
+from sayhear.tasks.ctc.recognizer import CtcRecognizer
 from sayhear.text.tokenizers import CharacterTokenizer
 
 blocks = st.fixed_dictionaries(
@@ -66,7 +67,7 @@ def random_model(config):
 @given(features, jaspers | gated, st.lists(st.integers(1, 6000) | st.integers(900, 6000), min_size=2, max_size=4))
 def test_a_clip_gives_the_same_alone_and_in_any_batch(features, encoder, lengths):
     model = random_model({"features": features, "encoder": encoder})
-    recognizer = Recognizer(model, CharacterTokenizer("abc"))
+    recognizer = CtcRecognizer(TorchCtc(model), CharacterTokenizer("abc"))
     clips = [np.random.default_rng(length).normal(0, 0.1, length).astype(np.float32) for length in lengths]
     for clip, batched in zip(clips, recognizer.log_probs(clips), strict=True):
         assert len(batched) == model.lengths(torch.tensor(len(clip))) > 0

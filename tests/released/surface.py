@@ -23,8 +23,8 @@ from sayhear.cli import COMMANDS
 from sayhear.commands.recipes import preset_names
 from sayhear.decode.search import SearchConfig
 from sayhear.tasks.ctc.recipe import CtcRecipe
+from sayhear.tasks.hybrid.decoding import DecodingConfig
 from sayhear.tasks.hybrid.recipe import HybridRecipe
-from sayhear.tasks.hybrid.recognizer import DecodingConfig
 from sayhear.tasks.tts.recipe import VoiceRecipe
 
 LIST = Path(__file__).with_name("surface.txt")

@@ -9,7 +9,7 @@ import pytest
 import tones
 from serving import FINISH, FORM, PATIENCE, SPEECH, TRANSCRIPTIONS, answer_on, encoded, form, messages, until
 
-from sayhear.tasks.tts.voice import Speech
+from sayhear.runtime.voice import Speech
 
 CLIP = encoded(tones.say("abc d"))
 

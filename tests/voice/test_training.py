@@ -84,7 +84,9 @@ def test_fine_tuning_keeps_the_flow_and_every_embedding(tone_voice, tmp_path):
 
 def test_a_preset_with_a_shape_of_its_own_keeps_that_of_the_voice(tone_voice, tone_corpus, tmp_path):
     plan = sayhear.train("glow-tts", tone_corpus, init=tone_voice.model, out=tmp_path, steps=2, dry_run=True)
-    assert plan.parameters == sum(weight.numel() for weight in sayhear.load(tone_voice.model)._model.parameters())
+    assert plan.parameters == sum(
+        weight.numel() for weight in sayhear.load(tone_voice.model)._synthesizer.network.parameters()
+    )
 
 
 def test_symbols_in_another_order_keep_their_embeddings(tone_voice, tone_corpus, tmp_path):

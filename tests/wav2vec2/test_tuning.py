@@ -11,6 +11,8 @@ from sayhear import SayhearError
 from sayhear.commands.recipes import Options, load_recipe
 from sayhear.tasks.ctc.folder import open_model
 from sayhear.tasks.ctc.initial_model import initial_model
+from sayhear.tasks.ctc.networks import TorchCtc
+from sayhear.tasks.ctc.recognizer import CtcRecognizer
 from sayhear.text.normalize import TargetEncoder
 
 SPECIAL = ("<s>", "</s>", "<unk>")
@@ -54,7 +56,7 @@ def test_new_letters_are_named_and_do_not_disturb_the_transcript():
     model, tokenizer, notes, _ = start(["ça bž"])
     assert "3 are new" not in notes[0] and "2 are new: 'Ç' 'Ž'" in notes[0]
     [clip] = noise(9000)
-    heard = sayhear.Recognizer(model, tokenizer).transcribe(clip).text
+    heard = CtcRecognizer(TorchCtc(model), tokenizer).transcribe(clip).text
     assert heard == sayhear.load(SAVED / "base").transcribe(clip).text
 
 

@@ -199,9 +199,11 @@ def resampled_blocks(blocks: Iterable[Samples], from_rate: float, to_rate: float
     yield rest if given or len(rest) else first
 
 
-def read_blocks(path: Path, sample_rate: int, selection: Selection = DEFAULT_SELECTION) -> Generator[Samples]:
+def read_blocks(
+    path: Path | AudioSource, sample_rate: int, selection: Selection = DEFAULT_SELECTION
+) -> Generator[Samples]:
     """Joined, they are what `read_audio` gives."""
-    source = AudioSource(str(path))
+    source = as_source(path)
 
     def checked(blocks: Iterable[Samples]) -> Iterator[Samples]:
         count = 0

@@ -245,7 +245,7 @@ def _run_speak(options: Namespace) -> int:
     settings = values_of(options, "speed", "temperature", "speaker", "seed")
     file = _text_file(options.text, options.file)
     with _text_to_speak(options, file) as text:
-        from sayhear.commands.spoken_corpus import speak_lines
+        from sayhear.commands.speak import speak_lines
         from sayhear.tasks.family import LoadOptions
         from sayhear.tasks.loading import load_voice
         from sayhear.text.passages import read_lines

@@ -21,12 +21,11 @@ from sayhear.base.files import output_file, require_replaceable
 from sayhear.base.results import StreamInfo, StreamResult, Transcript
 from sayhear.cli.options import decoding_settings, reconcile_json_and_format
 from sayhear.cli.output import KILLED_BY_SIGNAL, SOME_FAILED, reader_has_gone
-from sayhear.commands.live import STANDARD_INPUT, LiveOptions, stream_audio
-from sayhear.commands.live_stop import Stop
+from sayhear.commands.live import STANDARD_INPUT, LiveOptions, Stop, stream_audio
 from sayhear.commands.transcribe import Input, find_inputs, transcribe_each
 from sayhear.data.readers.paths import folded
+from sayhear.runtime.recognizer import Recognizer
 from sayhear.runtime.transcripts import SUFFIXES, ctm_id, write_json, write_transcript
-from sayhear.tasks.ctc.recognizer import Recognizer
 from sayhear.tasks.family import LoadOptions
 from sayhear.tasks.hybrid.recognizer import HybridRecognizer
 from sayhear.tasks.loading import load_recognizer
@@ -130,7 +129,7 @@ class _OutputFolder:
 
 def _transcribe_files(options: Namespace, recognizer: Recognizer | HybridRecognizer, selection: Selection) -> int:
     failures: list[str] = []
-    inputs = find_inputs(options.audio, isinstance(recognizer, HybridRecognizer), failures)
+    inputs = find_inputs(options.audio, recognizer.capabilities.data_folders, failures)
     folder = None
     if options.out is not None:
         _require_distinct_names(inputs, folded)
@@ -220,7 +219,7 @@ def _transcribe_live(options: Namespace, load_options: LoadOptions, selection: S
     if options.encoding not in (None, *ENCODINGS):
         raise SayhearError(f"--encoding: '{options.encoding}' is unknown; {suggest(options.encoding, ENCODINGS)}")
     recognizer = load_recognizer(options.model, options.device, load_options)
-    if not isinstance(recognizer, Recognizer):
+    if not recognizer.capabilities.stream:
         raise SayhearError(f"{options.model}: is a Kaldi model, which does not stream here; leave --stream out")
     settings = LiveOptions(
         options.look_ahead, options.end_silence, options.rate, options.channels, options.encoding, selection

@@ -1,28 +1,37 @@
-"""`align`: from a recording and its text to times, warnings and clips."""
+"""`align`: the times of a known text in its recording, and with `--cut` its sentences as a corpus."""
 
 from __future__ import annotations
 
+import json
 import os
+import re
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import replace
+from numbers import Real
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
 
 from sayhear.audio import Samples, Selection, audio_seconds, open_audio
 from sayhear.base import console
 from sayhear.base.arguments import PathLike
 from sayhear.base.errors import OptionError, SayhearError
-from sayhear.base.files import require_free
+from sayhear.base.files import file_name_if_absolute, new_folder, require_free, without_folders
 from sayhear.base.results import AlignedSentence, Alignment
-from sayhear.commands.cutting import write_clips
-from sayhear.commands.listener import least_score, listener
-from sayhear.commands.tracks import announce_track
-from sayhear.runtime.clips import Audio, blocks_of
-from sayhear.tasks.ctc.align.hearing import Ear
-from sayhear.tasks.ctc.align.pauses import Loudness
-from sayhear.tasks.ctc.align.sentences import aligned
-from sayhear.tasks.ctc.recognizer import Recognizer
-from sayhear.text.passages import by_line, by_sentence, cues_of, is_prose, read_lines
+from sayhear.commands.transcribe import announce_track
+from sayhear.data.writing import add_clip
+from sayhear.runtime.clips import Audio, Recording, as_recording
+from sayhear.runtime.recognizer import Recognizer
+from sayhear.tasks.family import LoadOptions
+from sayhear.tasks.loading import load
+from sayhear.text.passages import Passage, TextLines, by_line, by_sentence, cues_of, is_prose, read_lines
 
-_MOST_NAMED = 10
+MIN_SCORE = 0.5
+_SET_ASIDE_FOLDER, _RECORD_FILE = "set-aside", "alignment.json"
+_RECORD_FORMAT = {"format": "sayhear-alignment", "version": 1}
+_MAX_WARNINGS = 10  # of each kind
 _PROBLEMS = {
     "not-found": "was not found in the audio",
     "text-mismatch": "matches its audio badly",
@@ -30,8 +39,96 @@ _PROBLEMS = {
 }
 
 
-def _with_progress(blocks: Iterable[Samples], sample_rate: int, seconds: float) -> Iterator[Samples]:
-    with console.Progress("listening", seconds * sample_rate) as progress:
+def align(
+    model: PathLike | Recognizer,
+    audio: Audio,
+    text: PathLike | Iterable[str],
+    *,
+    cut: PathLike | None = None,
+    split: Literal["lines", "sentences"] | None = None,
+    min_score: float | None = None,
+    encoding: str | None = None,
+    channel: int | None = None,
+    track: int | None = None,
+    device: str | None = None,
+) -> Alignment:
+    """The times of a text's words and sentences in a recording of any length.
+
+    `text` is a text file's path, or a list of lines. Each line is one sentence unless the text is running prose;
+    `split` says which. With `cut`, a new or empty folder, the sentences that score at least `min_score` are written
+    there as a corpus, and the others are set aside. `encoding` is that of the file, which is otherwise detected.
+    `channel` and `track` are as for `transcribe`.
+    """
+    if split not in (None, "lines", "sentences"):
+        raise OptionError("split", "--split", f"is {split!r:.40}; give lines or sentences")
+    if isinstance(audio, list):
+        raise SayhearError("audio: is a list; give one recording, as a path or as (samples, sample_rate)")
+    if encoding is not None and not isinstance(text, str | os.PathLike):
+        raise OptionError("encoding", "--encoding", "is for a text file, and this text is a list; leave it out")
+    selection = Selection(channel, track)
+    min_score = checked_min_score(min_score)
+    folder = None if cut is None else require_free(cut, "--cut")
+    recording = as_recording(audio, None, selection)
+    seconds = None
+    if isinstance(audio, str | os.PathLike):
+        with open_audio(os.fspath(audio), track) as decoder:
+            announce_track(os.fspath(audio), decoder, selection)
+        seconds = audio_seconds(os.fspath(audio), track)
+    lines = read_lines(text, encoding)
+    passages, as_prose = _passages(lines, split)
+
+    recognizer = load_aligning_recognizer(model, device)
+    blocks: Iterable[Samples] = recording.blocks(recognizer.sample_rate)
+    if seconds:
+        blocks = _with_progress(blocks, seconds * recognizer.sample_rate)
+    result = replace(recognizer.align_passages(blocks, passages, min_score, shorten=as_prose), audio=recording.name)
+    result.warnings.extend([*lines.warnings, *_warnings(result, lines.name)])
+    if folder and all(sentence.problem for sentence in result.sentences):
+        result.warnings.append(f"no sentence matches, so {folder} is not written")
+    elif folder:
+        result = _write_clips(result, recording, recording.native_rate() or recognizer.sample_rate, folder)
+    for warning in result.warnings:
+        console.warn(warning)
+    return result
+
+
+def checked_min_score(min_score: float | None) -> float:
+    if min_score is not None and not (isinstance(min_score, Real) and 0 <= min_score <= 1):
+        raise OptionError("min_score", "--min-score", f"is {min_score!r:.40}; give a number from 0 to 1")
+    return MIN_SCORE if min_score is None else min_score
+
+
+def load_aligning_recognizer(model: PathLike | Recognizer, device: str | None) -> Recognizer:
+    """Load `model` unless it is loaded already, and refuse one that cannot align."""
+    loaded: object = model
+    name: object = "model"
+    if isinstance(model, str | os.PathLike):
+        loaded, name = load(model, device, LoadOptions()), model
+    elif device is not None:
+        raise SayhearError("the model is already loaded; give its device to sayhear.load")
+    if not isinstance(loaded, Recognizer) or not loaded.capabilities.align:
+        raise SayhearError(
+            f"{name}: is no CTC recogniser, which it takes to compare a text with its audio; "
+            "give one that knows the language, such as facebook/wav2vec2-base-960h for English"
+        )
+    return loaded
+
+
+def _passages(text: TextLines, split: str | None) -> tuple[list[Passage], bool]:
+    """The passages to align, and whether the text was read as prose and not line by line."""
+    cues = cues_of(text.lines)
+    if cues == []:
+        raise SayhearError(f"{text.name}: its subtitles have no words; write what is said")
+    lines = cues or text.lines
+    as_prose = split == "sentences" if split else not cues and is_prose(lines)
+    passages = by_sentence(lines, unbroken=bool(cues)) if as_prose else by_line(lines)
+    if not split and as_prose and len(passages) * len(text.lines) > 1:
+        console.say(f"Reading {text.name} as prose, sentence by sentence; --split lines keeps its lines.")
+    return passages, as_prose
+
+
+def _with_progress(blocks: Iterable[Samples], total_samples: float) -> Iterator[Samples]:
+    with console.Progress("listening", total_samples) as progress:
         done = 0
         for block in blocks:
             progress.update(done)
@@ -39,31 +136,17 @@ def _with_progress(blocks: Iterable[Samples], sample_rate: int, seconds: float) 
             yield block
 
 
-def _announced_seconds(path: str, selection: Selection) -> float:
-    with open_audio(path, selection.track) as decoder:
-        announce_track(path, decoder, selection)
-    return audio_seconds(path, selection.track)
-
-
-def _short(text: str) -> str:
-    return f"'{text[:60]}{'...' * (len(text) > 60)}'"
-
-
-def _fault(name: str, sentence: AlignedSentence) -> str:
-    heard = f" (score {sentence.score:.2f} at {console.clock(sentence.start)})" if sentence.start is not None else ""
-    return f"{name}:{sentence.line}: {_short(sentence.text)} {_PROBLEMS[sentence.problem or '']}{heard}"
-
-
 def _warnings(result: Alignment, name: str) -> list[str]:
     faults = [_fault(name, sentence) for sentence in result.sentences if sentence.problem]
-    extra = [
-        f"the text lacks the speech from {console.clock(own.start)} to {console.clock(own.end)}: {_short(own.heard)}"
-        for own in result.untranscribed
+    gaps = [
+        f"the text lacks the speech from {console.clock(gap.start)} to {console.clock(gap.end)}: {_quoted(gap.heard)}"
+        for gap in result.untranscribed
     ]
     warnings = []
-    for notes, noun in ((faults, "sentences have problems"), (extra, "stretches of speech are not in the text")):
-        warnings += notes[:_MOST_NAMED]
-        warnings += [f"in all, {len(notes):,} {noun}; --json lists them"] * (len(notes) > _MOST_NAMED)
+    for notes, noun in ((faults, "sentences have problems"), (gaps, "stretches of speech are not in the text")):
+        warnings += notes[:_MAX_WARNINGS]
+        if len(notes) > _MAX_WARNINGS:
+            warnings.append(f"in all, {len(notes):,} {noun}; --json lists them")
     if 2 * len(faults) > len(result.sentences):
         warnings.append(
             f"{'most' if len(faults) < len(result.sentences) else 'all'} of {name} does not match the audio; see "
@@ -72,45 +155,57 @@ def _warnings(result: Alignment, name: str) -> list[str]:
     return warnings
 
 
-def align(
-    model: PathLike | Recognizer,
-    audio: Audio,
-    text: PathLike | Iterable[str],
-    cut: PathLike | None,
-    split: str | None,
-    min_score: float | None,
-    device: str | None,
-    selection: Selection,
-    encoding: str | None,
-) -> Alignment:
-    if split not in (None, "lines", "sentences"):
-        raise OptionError("split", "--split", f"is {split!r:.40}; give lines or sentences")
-    if isinstance(audio, list):
-        raise SayhearError("audio: is a list; give one recording, as a path or as (samples, sample_rate)")
-    if encoding is not None and not isinstance(text, str | os.PathLike):
-        raise OptionError("encoding", "--encoding", "is for a text file, and this text is a list; leave it out")
-    least, folder = least_score(min_score), None if cut is None else require_free(cut, "--cut")
-    path = os.fspath(audio) if isinstance(audio, str | os.PathLike) else None
-    seconds = None if path is None else _announced_seconds(path, selection)
-    given = read_lines(text, encoding)
-    if (cues := cues_of(given.lines)) == []:
-        raise SayhearError(f"{given.name}: its subtitles have no words; write what is said")
-    lines = cues or given.lines
-    prose = split == "sentences" if split else not cues and is_prose(lines)
-    passages = by_sentence(lines, unbroken=bool(cues)) if prose else by_line(lines)
-    if not split and prose and len(passages) * len(given.lines) > 1:
-        console.say(f"Reading {given.name} as prose, sentence by sentence; --split lines keeps its lines.")
+def _fault(name: str, sentence: AlignedSentence) -> str:
+    score = f" (score {sentence.score:.2f} at {console.clock(sentence.start)})" if sentence.start is not None else ""
+    return f"{name}:{sentence.line}: {_quoted(sentence.text)} {_PROBLEMS[sentence.problem or '']}{score}"
 
-    recognizer = listener(model, device)
-    ear, rate = Ear(recognizer), recognizer.sample_rate
-    blocks, loudness = blocks_of(audio, None, rate, selection), Loudness(rate)
-    heard = ear.heard(ear.log_probs(_with_progress(blocks, rate, seconds) if seconds else blocks, loudness))
-    result = replace(aligned(ear, heard, loudness, passages, least, shorten=prose), audio=path)
-    result.warnings.extend([*given.warnings, *_warnings(result, given.name)])
-    if folder and all(sentence.problem for sentence in result.sentences):
-        result.warnings.append(f"no sentence matches, so {folder} is not written")
-    elif folder:
-        result = write_clips(result, audio, rate, folder, selection)
-    for warning in result.warnings:
-        console.warn(warning)
+
+def _quoted(text: str) -> str:
+    return f"'{text[:60]}...'" if len(text) > 60 else f"'{text}'"
+
+
+class _SequentialReader:
+    """Reads consecutive ranges of audio that is decoded once, as seeking is not exact in every format."""
+
+    def __init__(self, blocks: Iterator[Samples]) -> None:
+        self._blocks = blocks
+        self._block = np.zeros(0, np.float32)
+        self._block_start = 0
+
+    def between(self, first: int, end: int) -> Iterator[Samples]:
+        while True:
+            yield self._block[max(first - self._block_start, 0) : max(end - self._block_start, 0)]
+            block_end = self._block_start + len(self._block)
+            following = next(self._blocks, None) if block_end < end else None
+            if following is None:
+                return
+            self._block = following
+            self._block_start = block_end
+
+
+def _write_clips(result: Alignment, recording: Recording, rate: int, folder: Path) -> Alignment:
+    """Write each sentence's clip, and return the result with the clips' files in it."""
+    stem = re.sub(r"[^\w-]+", "_", Path(result.audio or "clip").stem)[:50]
+    sentences = []
+    with new_folder(folder, "--cut") as scratch, closing(recording.blocks(rate)) as blocks:
+        reader = _SequentialReader(blocks)
+        for number, sentence in enumerate(result.sentences, 1):
+            clip = sentence.clip
+            if clip:
+                name = f"{stem}_{number:04}"
+                subfolder = ""
+                row = {"text": sentence.text, "score": sentence.score, "line": sentence.line}
+                if sentence.problem:
+                    subfolder = f"{_SET_ASIDE_FOLDER}/"
+                    row |= {"problem": sentence.problem, "heard": sentence.heard}
+                samples = reader.between(round(clip.start * rate), round(clip.end * rate))
+                add_clip(scratch / subfolder, name, samples, rate, row)
+                clip = replace(clip, file=f"{subfolder}wavs/{name}.wav")
+            sentences.append(replace(sentence, clip=clip))
+        result = replace(result, sentences=sentences, folder=folder.absolute())
+        record = _RECORD_FORMAT | {key: value for key, value in result.to_json().items() if key != "folder"}
+        record["audio"] = result.audio and file_name_if_absolute(result.audio)
+        record["warnings"] = list(map(without_folders, result.warnings))
+        with (scratch / _RECORD_FILE).open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
+            json.dump(record, file, indent=2, ensure_ascii=False)
     return result

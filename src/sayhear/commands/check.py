@@ -10,7 +10,7 @@ from sayhear.base.errors import SayhearError
 
 if TYPE_CHECKING:
     from sayhear.data.checks import CheckReport
-    from sayhear.tasks.ctc.recognizer import Recognizer
+    from sayhear.runtime.recognizer import Recognizer
 
 
 def check(
@@ -38,10 +38,10 @@ def check(
             raise SayhearError("--min-score and --device are for a model that listens to the clips; add --model MODEL")
         return _checked(data, recipe, init, steps, overrides, reading)
 
-    from sayhear.commands.listener import least_score, listener
+    from sayhear.commands.align import checked_min_score, load_aligning_recognizer
     from sayhear.commands.mismatches import with_mismatches
 
-    least, recognizer = least_score(min_score), listener(model, device)
+    least, recognizer = checked_min_score(min_score), load_aligning_recognizer(model, device)
     return with_mismatches(_checked(data, recipe, init, steps, overrides, reading), recognizer, least)
 
 

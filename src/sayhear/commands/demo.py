@@ -14,14 +14,14 @@ from sayhear.audio import resample, write_audio
 from sayhear.base import console
 from sayhear.base.files import new_folder
 from sayhear.base.results import DemoResult
-from sayhear.commands.evaluate import evaluate
 from sayhear.commands.recipes import Options, load_recipe
 from sayhear.commands.train import train
 from sayhear.data.readers import read_corpus
 from sayhear.nn.device import choose_device
-from sayhear.runtime.scores import Scores
+from sayhear.runtime.scoring import EvalSet, Scores
 from sayhear.tasks.ctc.folder import open_model
-from sayhear.tasks.ctc.recognizer import Recognizer
+from sayhear.tasks.ctc.networks import TorchCtc
+from sayhear.tasks.ctc.recognizer import CtcRecognizer
 from sayhear.text.espeak import espeak
 
 _MINUTES, _SAMPLE_RATE = 1.0, 16000
@@ -88,8 +88,8 @@ def run_demo(out: Path, minutes: float | None, device: str | None) -> DemoResult
 
     result = train(loaded, time.monotonic())
     network, tokenizer = open_model(result.model)
-    recognizer, test = Recognizer(network.to(chosen), tokenizer), read_corpus(corpus / "test.jsonl")
-    scores = evaluate(recognizer, test, Scores(case=False, punctuation=False, worst=0))
+    recognizer, test = CtcRecognizer(TorchCtc(network.to(chosen)), tokenizer), read_corpus(corpus / "test.jsonl")
+    scores = recognizer.score(EvalSet(corpus / "test.jsonl"), Scores(case=False, punctuation=False, worst=0))
     metrics = {"wer": scores.wer, "cer": scores.cer, "train_loss": result.metrics["train_loss"]}
     example = recognizer.transcribe(next(clip.audio for clip in test if (clip.text or "").count(" ") >= 3))
     return DemoResult(**vars(dataclasses.replace(result, metrics=metrics)), example=example)

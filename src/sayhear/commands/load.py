@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from sayhear.base.arguments import PathLike
+from sayhear.runtime.recognizer import Recognizer
+from sayhear.runtime.voice import Voice
 from sayhear.tasks import loading
-from sayhear.tasks.ctc.recognizer import Recognizer
 from sayhear.tasks.family import LoadOptions
-from sayhear.tasks.tts.voice import Voice
 
 
 def load(
@@ -34,8 +34,7 @@ def load(
     ARPA file as `lm`, or `decoding` settings such as {"beam": 32, "boost": ["Ada Lovelace"], "n_best": 5}.
     """
     options = LoadOptions(vocoder, lexicon, graph, decoding, look_ahead_ms, lm)
-    loaded: Recognizer | Voice = loading.load(model, device, options)
-    return loaded
+    return loading.load(model, device, options)
 
 
 def load_recognizer(
@@ -49,8 +48,7 @@ def load_recognizer(
 ) -> Recognizer:
     """`load` for a recogniser. Any other model is an error, and so is a Kaldi model without its `graph`."""
     options = LoadOptions(graph=graph, decoding=decoding, look_ahead=look_ahead_ms, lm=lm)
-    recognizer: Recognizer = loading.load_recognizer(model, device, options)
-    return recognizer
+    return loading.load_recognizer(model, device, options)
 
 
 def load_voice(

@@ -11,54 +11,51 @@ from sayhear.base import console
 from sayhear.base.results import TranscriptMatch
 from sayhear.data.checks import CheckReport, report_on
 from sayhear.data.corpus import Corpus, Problem
-from sayhear.runtime.scores import loaded_batches
-from sayhear.tasks.ctc.align.hearing import Ear, Heard
-from sayhear.tasks.ctc.align.placing import Placing
-from sayhear.tasks.ctc.recognizer import Recognizer
-from sayhear.text.tags import without_tags
+from sayhear.runtime.recognizer import Recognizer, TextMatch
+from sayhear.runtime.scoring import loaded_batches
 
 
-def _hear(corpus: Corpus, recognizer: Recognizer, ear: Ear, faults: list[Problem]) -> Iterator[tuple[int, Heard]]:
-    with console.Progress("listening", float(corpus.seconds.sum())) as progress:
-        done = 0.0
-        for loaded in loaded_batches(corpus, lambda clip: clip.load(recognizer.sample_rate), faults):
-            for row, log_probs in zip(loaded, recognizer.log_probs([*loaded.values()]), strict=True):
-                yield row, ear.heard([log_probs])
-            progress.update(done := done + float(corpus.seconds[list(loaded)].sum()))
-
-
-def score_of(ear: Ear, heard: Heard, text: str) -> float | None:
-    """None if the model cannot spell most of the text."""
-    placing = Placing(ear, heard, [without_tags(text).split()])
-    words = range(len(placing.words))
-    return placing.score(words, 0, len(heard.costs)) if placing.can_judge(words) else None
-
-
-def with_mismatches(report: CheckReport, recognizer: Recognizer, least: float) -> CheckReport:
-    corpus, ear = report._corpus, Ear(recognizer)
+def with_mismatches(report: CheckReport, recognizer: Recognizer, min_score: float) -> CheckReport:
+    """The report with a ranking of its transcripts, and a problem for each that scores under `min_score`."""
+    corpus = report._corpus
     corpus.require_text()
-    matches, faults, unspelt = dict[int, TranscriptMatch](), list[Problem](), list[int]()
-    for row, heard in _hear(corpus, recognizer, ear, faults) if len(corpus) else ():
-        clip, said = corpus[row], " ".join(heard.words)
-        if (score := score_of(ear, heard, clip.text or "")) is None:
-            unspelt.append(row)
+    matches: dict[int, TranscriptMatch] = {}
+    problems: list[Problem] = []
+    unspellable: list[int] = []
+    for row, (heard, score) in _match_texts(corpus, recognizer, problems):
+        if score is None:
+            unspellable.append(row)
             continue
-        matches[row] = TranscriptMatch(clip.file, clip.line, clip.id, clip.text or "", said, score)
-        if score < least:
-            message = f"the text scores {score:.2f} against its audio, heard as {said!r}; correct or remove it"
-            faults.append(Problem(clip.file, clip.line, "text-mismatch", message))
-    ranking, warnings = tuple(matches[row] for row in sorted(matches, key=lambda row: (matches[row].score, row))), []
-    if unspelt:
-        first = corpus[min(unspelt)]
+        clip = corpus[row]
+        matches[row] = TranscriptMatch(clip.file, clip.line, clip.id, clip.text or "", heard, score)
+        if score < min_score:
+            message = f"the text scores {score:.2f} against its audio, heard as {heard!r}; correct or remove it"
+            problems.append(Problem(clip.file, clip.line, "text-mismatch", message))
+    ranking = tuple(matches[row] for row in sorted(matches, key=lambda row: (matches[row].score, row)))
+    warnings = []
+    if unspellable:
+        first = corpus[min(unspellable)]
         warnings.append(
-            f"{console.counted(len(unspelt), 'clip')}, first {first.file}:{first.line}, could not be compared, as the "
-            "model cannot spell most of the text; write numbers as words, or give a model of the language"
+            f"{console.counted(len(unspellable), 'clip')}, first {first.file}:{first.line}, could not be compared, "
+            "as the model cannot spell most of the text; write numbers as words, or give a model of the language"
         )
-    if ranking and ranking[len(ranking) // 2].score < least:
+    if ranking and ranking[len(ranking) // 2].score < min_score:
         warnings.append(
             "most transcripts disagree with their audio; see whether they have slipped by a line, and whether the "
             "model knows this language and this kind of speech"
         )
-    agreeing = [row for row, match in matches.items() if match.score >= least]
-    kept = corpus.select(np.array(sorted([*agreeing, *unspelt]), np.int64))
-    return replace(report_on(kept, faults, [*report.warnings, *warnings]), ranking=ranking)
+    agreeing = [row for row, match in matches.items() if match.score >= min_score]
+    kept = corpus.select(np.array(sorted([*agreeing, *unspellable]), np.int64))
+    return replace(report_on(kept, problems, [*report.warnings, *warnings]), ranking=ranking)
+
+
+def _match_texts(corpus: Corpus, recognizer: Recognizer, problems: list[Problem]) -> Iterator[tuple[int, TextMatch]]:
+    if not len(corpus):
+        return
+    with console.Progress("listening", float(corpus.seconds.sum())) as progress:
+        done = 0.0
+        for batch in loaded_batches(corpus, lambda clip: clip.load(recognizer.sample_rate), problems):
+            texts = [corpus[row].text or "" for row in batch]
+            yield from zip(batch, recognizer.match_texts(list(batch.values()), texts), strict=True)
+            done += float(corpus.seconds[list(batch)].sum())
+            progress.update(done)

@@ -1,4 +1,4 @@
-"""`transcribe`: files and folders, of which one that fails does not stop the rest."""
+"""`transcribe`: files and folders, where one that fails does not stop the rest."""
 
 from __future__ import annotations
 
@@ -8,23 +8,20 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from sayhear.audio import DEFAULT_SELECTION, Selection, audio_seconds, open_audio
+from sayhear.audio import DEFAULT_SELECTION, Decoder, Selection, audio_seconds, open_audio
+from sayhear.audio.source import numbered_tracks
 from sayhear.base import console
 from sayhear.base.errors import SayhearError
 from sayhear.base.results import Transcript
-from sayhear.commands.tracks import announce_track
 from sayhear.data.readers.paths import names_audio, without_suffix
 from sayhear.data.readers.trees import walk
-from sayhear.tasks.ctc.emissions import WHOLE_SECONDS
-from sayhear.tasks.ctc.recognizer import Recognizer
-from sayhear.tasks.hybrid.decoding import transcribe_folder
-from sayhear.tasks.hybrid.recognizer import HybridRecognizer
+from sayhear.runtime.recognizer import LONG_AUDIO_SECONDS, Recognizer
 
 
 @dataclass(frozen=True)
 class Input:
     path: str
-    name: str | None  # what its results are filed under; None for a data folder, whose utterances have their own
+    name: str | None  # what its results are filed under; None for a data folder, whose utterances have names
 
 
 def find_inputs(paths: Iterable[str], data_folders: bool, failures: list[str]) -> list[Input]:
@@ -42,37 +39,14 @@ def find_inputs(paths: Iterable[str], data_folders: bool, failures: list[str]) -
     return inputs
 
 
-def _with_progress(recognizer: Recognizer, path: str, selection: Selection) -> Transcript:
-    with ExitStack() as stack:
-        bar: console.Progress | None = None
-
-        def show(seconds: float) -> None:
-            nonlocal bar
-            if seconds > WHOLE_SECONDS:
-                if bar is None:
-                    total = audio_seconds(path, selection.track)
-                    bar = stack.enter_context(console.Progress(console.printable(path), total))
-                bar.update(seconds)
-
-        return recognizer.transcribe(path, channel=selection.channel, track=selection.track, progress=show)
-
-
-def _transcribe_file(recognizer: Recognizer | HybridRecognizer, path: str, selection: Selection) -> Transcript:
-    with open_audio(path, selection.track) as decoder:
-        announce_track(path, decoder, selection)
-    if isinstance(recognizer, Recognizer):
-        return _with_progress(recognizer, path, selection)
-    return recognizer.transcribe(path, channel=selection.channel, track=selection.track)
-
-
 def transcribe_each(
-    recognizer: Recognizer | HybridRecognizer,
+    recognizer: Recognizer,
     inputs: Iterable[Input],
     failures: list[str],
     admit: Callable[[str], bool] = lambda name: True,
     selection: Selection = DEFAULT_SELECTION,
 ) -> Iterator[tuple[str, Transcript]]:
-    """Each transcript with its name. A file whose name is not admitted is not read."""
+    """Each transcript with its name. A file whose name `admit` refuses is not read."""
     for item in inputs:
         try:
             if item.name is None:
@@ -81,10 +55,38 @@ def transcribe_each(
                         f"{item.path}: a data folder names its own channels; leave --channel and --track out, "
                         "or name the audio files"
                     )
-                assert isinstance(recognizer, HybridRecognizer)
-                found = transcribe_folder(recognizer, Path(item.path), failures)
-                yield from ((name, transcript) for transcript in found if admit(name := transcript.audio or ""))
+                for transcript in recognizer.transcribe_data_folder(Path(item.path), failures):
+                    name = transcript.audio or ""
+                    if admit(name):
+                        yield name, transcript
             elif admit(item.name):
                 yield item.name, _transcribe_file(recognizer, item.path, selection)
         except SayhearError as error:
             failures.append(str(error))
+
+
+def _transcribe_file(recognizer: Recognizer, path: str, selection: Selection) -> Transcript:
+    """A progress bar appears once the recording proves long."""
+    with open_audio(path, selection.track) as decoder:
+        announce_track(path, decoder, selection)
+    with ExitStack() as stack:
+        bar: console.Progress | None = None
+
+        def show(seconds: float) -> None:
+            nonlocal bar
+            if seconds > LONG_AUDIO_SECONDS:
+                if bar is None:
+                    total = audio_seconds(path, selection.track)
+                    bar = stack.enter_context(console.Progress(console.printable(path), total))
+                bar.update(seconds)
+
+        progress = show if recognizer.capabilities.long_audio else None
+        return recognizer.transcribe(path, channel=selection.channel, track=selection.track, progress=progress)
+
+
+def announce_track(path: str, decoder: Decoder, selection: Selection) -> None:
+    """Tell the user which of a film's sound tracks is read, unless they chose it."""
+    if selection.track is None and len(decoder.tracks) > 1:
+        names = numbered_tracks(decoder.tracks)
+        chosen = names.pop(decoder.track)
+        console.say(f"{path}: reading sound track {chosen}; --track chooses another: {', '.join(names)}.")

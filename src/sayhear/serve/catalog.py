@@ -18,12 +18,13 @@ from sayhear.base import console
 from sayhear.base.errors import SayhearError, flag
 from sayhear.base.results import StreamInfo
 from sayhear.decode.search import SearchConfig
+from sayhear.runtime.recognizer import Recognizer
+from sayhear.runtime.voice import Voice
 from sayhear.serve.messages import ApiError
-from sayhear.tasks.ctc.recognizer import Recognizer
 from sayhear.tasks.family import LoadOptions
-from sayhear.tasks.hybrid.recognizer import DecodingConfig, HybridRecognizer
+from sayhear.tasks.hybrid.decoding import DecodingConfig
+from sayhear.tasks.hybrid.recognizer import HybridRecognizer
 from sayhear.tasks.loading import load
-from sayhear.tasks.tts.voice import Voice
 
 _NAMED = re.compile(r"([\w.:-]+)=(.+)", re.DOTALL)
 _GENERIC_NAME = re.compile(r"model|run|final|best_model|checkpoint")
@@ -137,11 +138,11 @@ def _ready(name: str, model: Recognizer | HybridRecognizer | Voice, speaker: str
         return ServedVoice(name, model, speaker)
     with redirect_stderr(io.StringIO()):
         model.transcribe(np.random.default_rng(0).normal(0, 0.01, model.sample_rate).astype(np.float32))
-    if isinstance(model, HybridRecognizer):
+    if not model.capabilities.stream:
         return ServedRecognizer(name, model, None, searches=True)
     for look_ahead in model.look_aheads_ms:  # an exported model reads each one's graph on first use
         model.stream(look_ahead_ms=look_ahead)
-    return ServedRecognizer(name, model, model.stream().info, searches=model._search is not None)
+    return ServedRecognizer(name, model, model.stream().info, searches=model.uses_beam_search)
 
 
 def load_catalog(arguments: Sequence[str], device: str | None, given: LoadOptions, speaker: str | None) -> Catalog:

@@ -19,12 +19,11 @@ from sayhear.audio.reading import Downmix
 from sayhear.audio.source import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from sayhear.base.errors import suggest
 from sayhear.base.results import StreamResult
+from sayhear.runtime.recognizer import Recognizer, Stream
 from sayhear.serve.catalog import Catalog
 from sayhear.serve.jobs import CancelCheck, ConcurrencyLimit, WorkerThread, run_until_first_ends
 from sayhear.serve.messages import ApiError, Parameters, as_api_error, audio_too_long
 from sayhear.serve.settings import Limits
-from sayhear.tasks.ctc.recognizer import Recognizer
-from sayhear.tasks.ctc.streaming.stream import Stream
 
 MESSAGE_BYTES = 1 << 20
 _PROTOCOL = "sayhear"
@@ -186,7 +185,7 @@ class LiveRoute:
         self._batchers = {
             name: _StreamBatcher(served.model)
             for name, served in catalog.models.items()
-            if isinstance(served.model, Recognizer)
+            if isinstance(served.model, Recognizer) and served.model.capabilities.stream
         }
 
     async def _begin(self, socket: WebSocket) -> _Session:

@@ -25,8 +25,8 @@ from sayhear.audio import AudioError, AudioSource, open_audio
 from sayhear.audio.reading import no_samples, not_finite, read_blocks
 from sayhear.base.errors import SayhearError
 from sayhear.base.results import Transcript, Word
-from sayhear.runtime.subtitles import cues
-from sayhear.runtime.transcripts import write_transcript
+from sayhear.runtime.recognizer import Recognizer
+from sayhear.runtime.transcripts import cues, write_transcript
 from sayhear.serve.catalog import Catalog, ServedRecognizer
 from sayhear.serve.jobs import CancelCheck, ConcurrencyLimit, JobRoute, WorkerThread, scratch_folder
 from sayhear.serve.messages import (
@@ -39,7 +39,6 @@ from sayhear.serve.messages import (
     send_events,
 )
 from sayhear.serve.settings import Limits
-from sayhear.tasks.ctc.recognizer import Recognizer
 
 _STEP_SECONDS = 0.05  # how long one upload is decoded before the next gets a turn
 _MAX_VALUES_PER_SECOND = 32 * 48_000  # or a short, small file could still take minutes to decode
@@ -232,7 +231,7 @@ class TranscriptionRoute(JobRoute[FormData]):
 
     async def _measure(self, file: UploadFile, path: Path, served: ServedRecognizer) -> float:
         max_seconds = self._limits.max_audio_seconds
-        if not isinstance(served.model, Recognizer):
+        if not served.model.capabilities.long_audio:
             max_seconds = min(max_seconds, _LONGEST_HYBRID_SECONDS)
         steps = self._reading.steps(_store_and_measure(file.file, path, max_seconds))
         return max([seconds async for seconds in steps])
@@ -244,11 +243,7 @@ class TranscriptionRoute(JobRoute[FormData]):
         model = upload.served.model
 
         def work(check: CancelCheck) -> Transcript:
-            if isinstance(model, Recognizer):
-                return model.transcribe(upload.path, progress=check)
-            # Read in blocks, as a file of many channels at a high rate is far larger than what the model hears.
-            samples = np.concatenate(list(read_blocks(upload.path, model.sample_rate)))
-            return model._decode(model._heard(samples, str(upload.path)), "an upload")[0]
+            return model.transcribe(upload.path, progress=check)
 
         return await self._worker(upload).run(work)
 
@@ -256,7 +251,7 @@ class TranscriptionRoute(JobRoute[FormData]):
         """The text is sent in parts only if streaming gives the same text as the whole file would."""
         served = upload.served
         text = ""
-        if isinstance(served.model, Recognizer) and served.live and served.live.exact and not served.searches:
+        if served.live and served.live.exact and not served.searches:
             async with aclosing(self._worker(upload).steps(_growing_text(served.model, upload.path))) as texts:
                 async for longer in texts:
                     if delta := longer[len(text) :]:

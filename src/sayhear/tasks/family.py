@@ -19,7 +19,8 @@ from sayhear.decode.search import SearchConfig
 from sayhear.runtime.folder import StoredModel
 
 if TYPE_CHECKING:
-    from sayhear.tasks.ctc.recognizer import Recognizer
+    from sayhear.runtime.recognizer import Recognizer
+    from sayhear.runtime.voice import Voice
     from sayhear.tasks.export_checks import Check
     from sayhear.tasks.prepare import Preparation
     from sayhear.tasks.recipe import BaseRecipe, LoadedRecipe
@@ -139,7 +140,9 @@ class Family(ABC, Generic[Stored, Exported]):
 
     # Use
 
-    def load(self, source: PathLike, model: Stored | Exported, device: torch.device, options: LoadOptions) -> Any:
+    def load(
+        self, source: PathLike, model: Stored | Exported, device: torch.device, options: LoadOptions
+    ) -> Recognizer | Voice:
         """The recogniser or voice that users call. `options` holds only what this family takes."""
         raise self.wrong_kind(source, f"{VOICE} or {RECOGNIZER}")
 

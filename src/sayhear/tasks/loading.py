@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -21,12 +21,10 @@ from sayhear.formats.registry import (
 from sayhear.nn.device import choose_device
 from sayhear.runtime.exported_folder import WEIGHTS_FILE, exported_task
 from sayhear.runtime.folder import DESCRIPTION, WEIGHTS, StoredModel, stored_task
+from sayhear.runtime.recognizer import Recognizer
+from sayhear.runtime.voice import Voice
 from sayhear.tasks.family import RECOGNIZER, VOICE, AnyFamily, LoadOptions
 from sayhear.tasks.registry import FAMILIES, family_of
-from sayhear.tasks.tts.voice import Voice
-
-if TYPE_CHECKING:
-    from sayhear.tasks.ctc.recognizer import Recognizer
 
 M = TypeVar("M", bound=StoredModel)
 
@@ -135,14 +133,16 @@ def _refuse_foreign_options(source: PathLike, family: AnyFamily, options: LoadOp
         raise SayhearError(f"{source}: is {family.exact_kind}, which takes no {flags}; leave it out")
 
 
-def _load_opened(source: PathLike, runnable: Runnable, device_name: str | None, options: LoadOptions) -> Any:
+def _load_opened(
+    source: PathLike, runnable: Runnable, device_name: str | None, options: LoadOptions
+) -> Recognizer | Voice:
     device = _device_for(source, runnable, device_name)
     if runnable.family.is_usable:
         _refuse_foreign_options(source, runnable.family, options)
     return runnable.family.load(source, runnable.model, device, options)
 
 
-def load(source: PathLike, device_name: str | None, options: LoadOptions) -> Any:
+def load(source: PathLike, device_name: str | None, options: LoadOptions) -> Recognizer | Voice:
     """A recogniser or a voice, whichever the model is."""
     choose_device(device_name)  # so that a wrong name is refused before a large model is read
     return _load_opened(source, open_runnable(source), device_name, options)
@@ -152,17 +152,17 @@ def load_voice(source: PathLike, device_name: str | None, options: LoadOptions) 
     runnable = open_runnable(source)
     if runnable.family.kind != VOICE:
         raise runnable.family.wrong_kind(source, VOICE)
-    voice: Voice = _load_opened(source, runnable, device_name, options)
+    voice = _load_opened(source, runnable, device_name, options)
+    assert isinstance(voice, Voice)
     return voice
 
 
-def load_recognizer(source: PathLike, device_name: str | None, options: LoadOptions) -> Any:
+def load_recognizer(source: PathLike, device_name: str | None, options: LoadOptions) -> Recognizer:
     """A recogniser that has all it needs to find words."""
     model = load(source, device_name, options)
     if isinstance(model, Voice):
         raise SayhearError(f"{source}: is {VOICE}, not {RECOGNIZER}; use it with `sayhear speak`")
-    if hasattr(model, "_require_graph"):
-        model._require_graph()
+    model.require_decodable()
     return model
 
 

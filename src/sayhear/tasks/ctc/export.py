@@ -20,9 +20,7 @@ from sayhear.nn.onnx.mel import band_energies, features_of
 from sayhear.runtime.exported_folder import WEIGHTS_FILE, graph_file
 from sayhear.runtime.onnx_session import Array
 from sayhear.tasks.ctc.exported import ExportedCtc, describe_recogniser
-from sayhear.tasks.ctc.networks import hear
-from sayhear.tasks.ctc.streaming.engines import cached_engine
-from sayhear.tasks.ctc.streaming.track import Track, padded
+from sayhear.tasks.ctc.networks import StreamState, TorchCtc, padded
 from sayhear.tasks.export_checks import (
     TOLERANCE,
     Check,
@@ -102,7 +100,11 @@ def write_recogniser(folder: Path, model: CtcModel, tokenizer: Tokenizer, int8: 
 
 def _streamed(exported: ExportedCtc, context: int, clips: list[Samples]) -> list[Array]:
     """Each stream starts a round after the one before, so that streams of several ages share steps."""
-    engine, tracks, frames = cached_engine(exported, context), [Track() for _ in clips], [list[Array]() for _ in clips]
+    engine, tracks, frames = (
+        exported.cached_engine(context),
+        [StreamState() for _ in clips],
+        [list[Array]() for _ in clips],
+    )
     size = exported.sample_rate // 3 + 1
     for turn in range(max(map(len, clips)) // size + len(clips) + 1):
         for age, (track, clip) in enumerate(zip(tracks, clips, strict=True)):
@@ -120,14 +122,14 @@ def check_recogniser(folder: Path, model: CtcModel, int8: bool) -> list[Check]:
     audio, lengths = padded(clips[1:], torch.device("cpu"))
     for context, look_ahead in enumerate(model.look_aheads_ms or [None]):
         chosen = context if model.look_aheads_ms else None
-        wanted = [hear(model, [clip], chosen)[0] for clip in clips]
+        wanted = [TorchCtc(model).log_probs([clip], chosen)[0] for clip in clips]
         together, counts = exported.wholes[context](audio=audio.numpy(), lengths=lengths.numpy())
         batched = [exported.blank_last(row[:count]) for row, count in zip(together, counts, strict=True)]
-        found, rounding = [*exported.hear(clips, context), *batched], 0.0
+        found, rounding = [*exported.log_probs(clips, context), *batched], 0.0
         if not int8 and largest_difference(found, [*wanted, *wanted[1:]]) > TOLERANCE:
             # A very sure model magnifies rounding in its least likely classes. The next float up shows how much.
             rounding = largest_difference(
-                [hear(model, [np.nextafter(clip, np.float32(1))], chosen)[0] for clip in clips], wanted
+                [TorchCtc(model).log_probs([np.nextafter(clip, np.float32(1))], chosen)[0] for clip in clips], wanted
             )
         setting = f" with {look_ahead:g} ms of look-ahead" if look_ahead is not None else ""
         what = f"log-probabilities of {len(clips)} clips, alone and batched{setting}"

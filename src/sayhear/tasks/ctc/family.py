@@ -14,9 +14,9 @@ from sayhear.decode.search import SearchConfig
 from sayhear.models.ctc import CtcModel, StoredCtc
 from sayhear.tasks.ctc.exported import ExportedCtc
 from sayhear.tasks.ctc.folder import load_model, save_model
-from sayhear.tasks.ctc.networks import hear
+from sayhear.tasks.ctc.networks import TorchCtc
 from sayhear.tasks.ctc.recipe import CtcRecipe
-from sayhear.tasks.ctc.recognizer import Recognizer
+from sayhear.tasks.ctc.recognizer import CtcRecognizer
 from sayhear.tasks.ctc.search import search_for
 from sayhear.tasks.family import RECOGNIZER, Export, Exporter, Family, LoadOptions
 
@@ -52,15 +52,14 @@ class CtcFamily(Family[StoredCtc, ExportedCtc]):
 
     def load(
         self, source: PathLike, model: StoredCtc | ExportedCtc, device: torch.device, options: LoadOptions
-    ) -> Recognizer:
-        network = model.model.to(device) if isinstance(model, StoredCtc) else model
+    ) -> CtcRecognizer:
+        network = TorchCtc(model.model.to(device)) if isinstance(model, StoredCtc) else model
         search = search_for(source, model.tokenizer, network.config.decoding, options.lm, options.decoding or {})
-        recognizer = Recognizer(network, model.tokenizer, options.look_ahead, search)
-        recognizer._history_file = history_file(Path(source).absolute())
-        return recognizer
+        history = history_file(Path(source).absolute())
+        return CtcRecognizer(network, model.tokenizer, options.look_ahead, search, history)
 
-    def load_judge(self, source: PathLike, model: StoredCtc, device: torch.device) -> Recognizer:
-        return Recognizer(model.model.to(device), model.tokenizer)
+    def load_judge(self, source: PathLike, model: StoredCtc, device: torch.device) -> CtcRecognizer:
+        return CtcRecognizer(TorchCtc(model.model.to(device)), model.tokenizer)
 
     def exporters(self) -> Mapping[str, Exporter[StoredCtc]]:
         return {"onnx": _to_onnx, "sherpa-onnx": _to_sherpa, "nemo": _to_nemo, "huggingface": _to_huggingface}
@@ -100,7 +99,7 @@ def _to_nemo(stored: StoredCtc, export: Export) -> None:
     restored = load_nemo(export.folder / FILE_NAME)[0]
     clips = spoken_clips(model.sample_rate)
     what = f"log-probabilities of {len(clips)} clips, read back"
-    export.checks.append(close(what, hear(restored, clips, None), hear(model, clips, None)))
+    export.checks.append(close(what, TorchCtc(restored).log_probs(clips, None), TorchCtc(model).log_probs(clips, None)))
     export.usage = f'In NeMo: ASRModel.restore_from("{FILE_NAME}")'
 
 

@@ -1,188 +1,202 @@
-"""Speech to text with a CTC model."""
+"""The `Recognizer` of a CTC model, in either back end."""
 
 from __future__ import annotations
 
 import copy
+import functools
 import math
 import numbers
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import overload
+from typing import cast
 
 import numpy as np
 
-from sayhear.audio.source import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Selection
-from sayhear.base.errors import OptionError, SayhearError
+from sayhear.audio import Samples
+from sayhear.audio.source import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
+from sayhear.base import console
+from sayhear.base.errors import OptionError, flag
 from sayhear.base.files import new_folder
-from sayhear.base.results import StreamResult, Transcript
+from sayhear.base.results import Alignment, StreamResult, Transcript, Tuning
+from sayhear.data.corpus import Clip, Corpus, Problem
 from sayhear.decode.search import Search
-from sayhear.runtime.clips import Array, Audio
-from sayhear.tasks.ctc.decoding import OnProgress, greedy, searched, with_progress
-from sayhear.tasks.ctc.emissions import Hearing, Stretch
-from sayhear.tasks.ctc.exported import ExportedCtc
-from sayhear.tasks.ctc.folder import save_model
+from sayhear.runtime.clips import Array, Recording, as_recording
+from sayhear.runtime.recognizer import Capabilities, LogProbs, OnProgress, Recognizer, Stream, TextMatch
+from sayhear.runtime.scoring import Scores, loaded_batches
+from sayhear.tasks.ctc.align.sentences import align_recording, match_score
+from sayhear.tasks.ctc.align.sounds import SoundMap
+from sayhear.tasks.ctc.emissions import EmissionRunner, Emissions, Segment
 from sayhear.tasks.ctc.networks import CtcNetwork
-from sayhear.tasks.ctc.streaming.engines import LOOK_AHEAD, Engines, context_with
-from sayhear.tasks.ctc.streaming.stream import Stream, feed_together
-from sayhear.tasks.ctc.streaming.track import LogProbs
-from sayhear.tasks.ctc.streaming.words import RunningText
+from sayhear.tasks.ctc.search import MAX_TRIALS, pattern_search
+from sayhear.tasks.ctc.streaming import CtcStream, EnginePool, context_with
+from sayhear.tasks.ctc.transcripts import StreamDecoder, decode_beam, decode_greedy
+from sayhear.text.passages import Passage
 from sayhear.text.tokenizers import Tokenizer
 
 _END_SILENCE_MS = 800
+_MAX_LOOK_AHEAD_MS = 60_000
 
 
-class Recognizer:
-    """A loaded recogniser; get one from `sayhear.load`.
+class CtcRecognizer(Recognizer):
+    """Decodes with `search`, or greedily without one."""
 
-    Audio is a path, or an array of samples (floats in [-1, 1], or integers) with its `sample_rate`, which
-    is the model's if not given, or a (samples, sample_rate) pair. `channel` picks one channel in place of their
-    mix, and `track` one of a film's sound tracks in place of its default. Both count from 0.
-
-    A clip gives the same result alone and in any list. A long one is read and heard in parts, in bounded memory.
-    """
+    description = "a CTC recogniser"
+    capabilities = Capabilities(stream=True, align=True, language_model=True, long_audio=True)
 
     def __init__(
-        self, model: CtcNetwork, tokenizer: Tokenizer, look_ahead_ms: float | None = None, search: Search | None = None
+        self,
+        network: CtcNetwork,
+        tokenizer: Tokenizer,
+        look_ahead_ms: float | None = None,
+        search: Search | None = None,
+        history_file: Path | None = None,
     ) -> None:
-        self._model = model if isinstance(model, ExportedCtc) else model.eval()
-        self._tokenizer, self._search = tokenizer, search
-        self._history_file: Path | None = None  # lists the clips that it was trained on
-        context = None if look_ahead_ms is None else context_with(model, look_ahead_ms)
-        self._run, self._engine = Hearing(model, tokenizer, context), Engines(model, context, search is not None)
-        if isinstance(model, ExportedCtc):
-            model.wholes[context or 0].load()  # so that a damaged graph is refused now
-
-    @property
-    def look_aheads_ms(self) -> tuple[float, ...]:
-        """The limited ones that the model was trained with."""
-        return tuple(own for own in self._model.look_aheads_ms if own is not None)
+        self._network, self._tokenizer, self._search = network, tokenizer, search
+        self.history_file = history_file
+        context = None if look_ahead_ms is None else context_with(network, look_ahead_ms)
+        self._emissions = EmissionRunner(network, tokenizer, context)
+        self._engines = EnginePool(network, context, has_search=search is not None)
+        network.preload(context or 0)
 
     @property
     def sample_rate(self) -> int:
-        return self._model.sample_rate
+        return self._network.sample_rate
 
     @property
     def symbols(self) -> tuple[str, ...]:
-        """The classes of `log_probs`, in the order of the model that this came from. The blank is ""."""
         symbols = (*self._tokenizer.symbols, "")
-        return tuple(symbols[row] for row in self._model.class_order)
+        return tuple(symbols[row] for row in self._network.class_order)
+
+    @property
+    def uses_beam_search(self) -> bool:
+        return self._search is not None
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
-        """Write a model folder, which must be new or empty."""
-        if isinstance(self._model, ExportedCtc):
-            raise SayhearError(f"{self._model.folder}: is exported, so it has no model folder to save; copy it instead")
         with new_folder(Path(folder)) as scratch:
-            save_model(scratch, self._model, self._tokenizer)
+            self._network.save(scratch, self._tokenizer)
+            if self.history_file and self.history_file.is_file():
+                shutil.copyfile(self.history_file, scratch / self.history_file.name)
         return Path(folder)
 
-    @overload
-    def transcribe(
-        self,
-        audio: Audio,
-        sample_rate: int | None = None,
-        *,
-        channel: int | None = None,
-        track: int | None = None,
-        progress: OnProgress | None = None,
-    ) -> Transcript: ...
-    @overload
-    def transcribe(
-        self,
-        audio: list[Audio],
-        sample_rate: int | None = None,
-        *,
-        channel: int | None = None,
-        track: int | None = None,
-        progress: OnProgress | None = None,
-    ) -> list[Transcript]: ...
-    def transcribe(
-        self,
-        audio: Audio | list[Audio],
-        sample_rate: int | None = None,
-        *,
-        channel: int | None = None,
-        track: int | None = None,
-        progress: OnProgress | None = None,
-    ) -> Transcript | list[Transcript]:
-        """The text and timed words of one clip, or of each clip in a list.
+    # Whole clips
 
-        `progress` is called with the seconds of the current clip that are done, at least once for each.
-        """
-        clips = audio if isinstance(audio, list) else [audio]
-        results = [
-            self._transcript(clip, heard, progress)
-            for clip, heard in zip(clips, self._run(clips, sample_rate, Selection(channel, track)), strict=True)
+    def _transcribe(self, recordings: Iterable[Recording], progress: OnProgress | None) -> list[Transcript]:
+        return [
+            self._decode(Emissions(name, self._with_progress(segments, progress) if progress else segments))
+            for name, segments in self._emissions(recordings)
         ]
-        return results if isinstance(audio, list) else results[0]
 
-    @overload
-    def log_probs(
-        self, audio: Audio, sample_rate: int | None = None, *, channel: int | None = None, track: int | None = None
-    ) -> LogProbs: ...
-    @overload
-    def log_probs(
-        self,
-        audio: list[Audio],
-        sample_rate: int | None = None,
-        *,
-        channel: int | None = None,
-        track: int | None = None,
-    ) -> list[LogProbs]: ...
-    def log_probs(
-        self,
-        audio: Audio | list[Audio],
-        sample_rate: int | None = None,
-        *,
-        channel: int | None = None,
-        track: int | None = None,
-    ) -> LogProbs | list[LogProbs]:
-        """(frames, classes) log-probabilities of one clip, or of each clip in a list."""
-        clips, order = audio if isinstance(audio, list) else [audio], self._model.class_order
-        results = [
-            np.concatenate([log_probs.take(order, axis=1) for log_probs, _ in heard])
-            for heard in self._run(clips, sample_rate, Selection(channel, track))
+    def _log_probs(self, recordings: Iterable[Recording]) -> list[LogProbs]:
+        return [
+            np.concatenate([segment.log_probs.take(self._network.class_order, axis=1) for segment in segments])
+            for _, segments in self._emissions(recordings)
         ]
-        return results if isinstance(audio, list) else results[0]
+
+    def _decode(self, emissions: Emissions) -> Transcript:
+        if self._search:
+            return decode_beam(self._search, emissions, self._tokenizer, self._network.frame_seconds)
+        return decode_greedy(emissions, self._tokenizer, self._network.frame_seconds)
+
+    def _with_progress(self, segments: Iterable[Segment], progress: OnProgress) -> Iterator[Segment]:
+        """Each segment is reported once it has been decoded."""
+        frames = 0
+        for segment in segments:
+            yield segment
+            frames += len(segment.log_probs)
+            progress(min(frames * self._network.frame_seconds, segment.seconds_read))
+
+    # Streaming
+
+    @property
+    def look_aheads_ms(self) -> tuple[float, ...]:
+        return tuple(ms for ms in self._network.look_aheads_ms if ms is not None)
 
     def stream(
         self, sample_rate: int | None = None, *, look_ahead_ms: float | None = None, end_silence_ms: float | None = None
     ) -> Stream:
-        """Start a live stream of samples at `sample_rate`, which is the model's if not given.
-
-        An utterance ends once nothing has been recognised for `end_silence_ms`, by default 800.
-        """
         rate = self.sample_rate if sample_rate is None else sample_rate
-        silence = _END_SILENCE_MS if end_silence_ms is None else end_silence_ms
-        for names, value, least, most in (
-            (("sample_rate", "--rate"), rate, MIN_SAMPLE_RATE, MAX_SAMPLE_RATE),
-            (LOOK_AHEAD, look_ahead_ms or 0, 0, 60_000),
-            (("end_silence_ms", "--end-silence"), silence, 1, math.inf),
-        ):
-            if not isinstance(value, numbers.Real) or not least <= value <= most:
-                wanted = f"of {least:,} or more" if most == math.inf else f"from {least:,} to {most:,}"
-                raise OptionError(*names, f"is {value!r:.40}; give a number {wanted}")
-        text = RunningText(self._tokenizer, self._model.frame_seconds, min(silence / 1000, 1e9))
-        return Stream(self._model, self._engine(look_ahead_ms), text, rate)
+        silence_ms = _END_SILENCE_MS if end_silence_ms is None else end_silence_ms
+        _require_range("sample_rate", "--rate", rate, MIN_SAMPLE_RATE, MAX_SAMPLE_RATE)
+        _require_range("look_ahead_ms", "--look-ahead", look_ahead_ms or 0, 0, _MAX_LOOK_AHEAD_MS)
+        _require_range("end_silence_ms", "--end-silence", silence_ms, 1, math.inf)
+        decoder = StreamDecoder(self._tokenizer, self._network.frame_seconds, min(silence_ms / 1000, 1e9))
+        return CtcStream(self._network, self._engines.get(look_ahead_ms), decoder, rate)
 
     def feed(self, streams: Sequence[Stream], chunks: Sequence[Array | None]) -> list[StreamResult]:
-        """Give each stream its chunk, or finish it where that is None. They are computed in batches."""
-        return feed_together(streams, chunks)
+        return CtcStream.feed_together(cast(Sequence[CtcStream], streams), chunks)
+
+    # Alignment
+
+    @functools.cached_property
+    def _sound_map(self) -> SoundMap:
+        return SoundMap(self._tokenizer, self.symbols, self._network.frame_seconds)
+
+    def align_passages(
+        self, blocks: Iterable[Samples], passages: Sequence[Passage], min_score: float, *, shorten: bool
+    ) -> Alignment:
+        return align_recording(self, self._sound_map, blocks, passages, min_score, shorten=shorten)
+
+    def match_texts(self, clips: list[Samples], texts: Sequence[str]) -> list[TextMatch]:
+        matches = []
+        for log_probs, text in zip(self.log_probs(clips), texts, strict=True):
+            decoded = self._sound_map.decode([log_probs])
+            matches.append(TextMatch(" ".join(decoded.words), match_score(self._sound_map, decoded, text)))
+        return matches
+
+    # Tuning a language model
 
     @property
-    def _weights(self) -> dict[str, float]:
-        """Those of its language model, if it has one."""
+    def lm_weights(self) -> dict[str, float]:
         return self._search.weights if self._search else {}
 
-    def _with_weights(self, weights: Mapping[str, float]) -> Recognizer:
+    def tune(self, dev: Corpus, scores: Scores) -> tuple[Recognizer, Tuning]:
+        """The network runs once; only the search is repeated."""
+        problems = list(dev.problems)
+        clips = self._emissions_of_corpus(dev, problems)
+        trials: dict[tuple[float, ...], Scores] = {}
+        with console.Progress("tuning", MAX_TRIALS) as progress:
+
+            def errors_with(weights: dict[str, float]) -> int:
+                candidate = self._with_weights(weights)
+                trial = scores.empty_copy()
+                for clip, emissions in clips:
+                    text = candidate._decode(emissions).text
+                    trial.add(clip.id, clip.audio, clip.text or "", text, language=clip.language)
+                trials[tuple(weights.values())] = trial
+                progress.update(len(trials), f"WER {min(tried.total.wer for tried in trials.values()):.1%}")
+                return trial.total.errors
+
+            best = pattern_search(self.lm_weights, errors_with)
+        result = trials[tuple(best.values())].result(dev.name, problems, dev.warnings)
+        return self._with_weights(best), Tuning(
+            weights=best,
+            options=" ".join(f"{flag(name)} {value:g}" for name, value in best.items()),
+            wer=result.wer,
+            wer_before=trials[tuple(self.lm_weights.values())].total.wer,
+            trials=len(trials),
+            left_out=result.left_out,
+        )
+
+    def _emissions_of_corpus(self, corpus: Corpus, problems: list[Problem]) -> list[tuple[Clip, Emissions]]:
+        clips = []
+        with console.Progress("hearing the dev set", len(corpus)) as progress:
+            for batch in loaded_batches(corpus, lambda clip: clip.load(self.sample_rate), problems):
+                for row, (name, segments) in zip(
+                    batch, self._emissions(map(as_recording, batch.values())), strict=True
+                ):
+                    clips.append((corpus[row], Emissions(name, list(segments))))
+                progress.update(len(clips))
+        return clips
+
+    def _with_weights(self, weights: Mapping[str, float]) -> CtcRecognizer:
         other = copy.copy(self)
-        other._search = self._search and self._search.with_weights(weights)
+        other._search = self._search.with_weights(weights) if self._search else None
         return other
 
-    def _transcript(self, audio: Audio, heard: Iterable[Stretch], progress: OnProgress | None) -> Transcript:
-        name = os.fspath(audio) if isinstance(audio, str | os.PathLike) else None
-        frame_seconds = self._model.frame_seconds
-        heard = with_progress(heard, frame_seconds, progress) if progress else heard
-        if self._search:
-            return searched(self._search, heard, self._tokenizer, frame_seconds, name)
-        return greedy(heard, self._tokenizer, frame_seconds, name)
+
+def _require_range(keyword: str, option: str, value: float, lowest: float, highest: float) -> None:
+    if not isinstance(value, numbers.Real) or not lowest <= value <= highest:
+        wanted = f"of {lowest:,} or more" if highest == math.inf else f"from {lowest:,} to {highest:,}"
+        raise OptionError(keyword, option, f"is {value!r:.40}; give a number {wanted}")

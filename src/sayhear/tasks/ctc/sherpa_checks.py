@@ -13,9 +13,8 @@ from sayhear.models.framing import step_layout
 from sayhear.nn.mel import MelConfig, MelFeatures
 from sayhear.runtime.exported_folder import graph_file
 from sayhear.runtime.onnx_session import Array, Session
-from sayhear.tasks.ctc.networks import hear
+from sayhear.tasks.ctc.networks import TorchCtc, padded
 from sayhear.tasks.ctc.sherpa import gains, streaming_contexts
-from sayhear.tasks.ctc.streaming.track import padded
 from sayhear.tasks.export_checks import Check, alike_scores, spoken_clips
 
 # Only a loud clip has no energy below the floor, from which the graphs could not get the model's features back.
@@ -56,7 +55,7 @@ def _streamed(step: Session, features: Array) -> Array:
 
 def check_sherpa(folder: Path, model: CtcModel, int8: bool) -> list[Check]:
     clips = [_LOUDER * clip for clip in spoken_clips(model.sample_rate)]
-    given, wanted = [_as_theirs(model, clip) for clip in clips], hear(model, clips, None)
+    given, wanted = [_as_theirs(model, clip) for clip in clips], TorchCtc(model).log_probs(clips, None)
     whole, lengths = Session(folder / graph_file("model")), np.array([own.shape[1] for own in given])
     batch = np.stack([np.pad(own, ((0, 0), (0, lengths.max() - own.shape[1]))) for own in given])
     rows = [*whole(audio_signal=batch, length=lengths)[0], *whole(audio_signal=given[-1][None], length=lengths[-1:])[0]]
@@ -73,5 +72,5 @@ def check_sherpa(folder: Path, model: CtcModel, int8: bool) -> list[Check]:
             frames[layout.delay_frames :],
             f"streamed with {model.look_aheads_ms[context]:g} ms of look-ahead",
         )
-        checks += alike_scores(what, [frames], [hear(model, [clip], context)[0][: len(frames)]], int8)
+        checks += alike_scores(what, [frames], [TorchCtc(model).log_probs([clip], context)[0][: len(frames)]], int8)
     return checks

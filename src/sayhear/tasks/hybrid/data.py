@@ -30,11 +30,11 @@ from sayhear.formats.kaldi.options import fitting_feature_configs, read_feature_
 from sayhear.models.hybrid import HybridModel
 from sayhear.nn.kaldi_features import KaldiFeatureConfig
 from sayhear.tasks.hybrid.chunks import Floats, Targets, Utterances
+from sayhear.tasks.hybrid.decoding import DecodingConfig, Utterance, network_inputs
 from sayhear.tasks.hybrid.fingerprints import Fingerprints, feature_fingerprint, input_fingerprint
 from sayhear.tasks.hybrid.kaldi.data import FEATURES, ComputedFeatures, DataFolder, Script, Stored, first_width
 from sayhear.tasks.hybrid.kaldi.targets import Alignments, ListedTargets
 from sayhear.tasks.hybrid.recipe import FeaturesConfig
-from sayhear.tasks.hybrid.recognizer import DecodingConfig, Utterance, network_inputs
 
 
 def _require_same_phones(lang: Path, alignments: Path) -> None:

@@ -1,234 +1,116 @@
-"""Decoding with a Kaldi model: from a data folder's stored features, or from any corpus's audio."""
+"""Decoding one utterance with a hybrid model: from its features through the network and the graph to timed words."""
 
 from __future__ import annotations
 
-import dataclasses
-import functools
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
+import torch
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from sayhear.audio import AudioError
 from sayhear.base import console
-from sayhear.base.arguments import Data, PathLike, paths_of
-from sayhear.base.errors import SayhearError, error_list, flag
-from sayhear.base.results import Evaluation, Transcript
-from sayhear.base.schema import explain
-from sayhear.data.corpus import Clip, Corpus, Problem
-from sayhear.data.limits import Fault, check_decoded
-from sayhear.data.listing import Origin
-from sayhear.data.readers import read_corpus
-from sayhear.data.readers.request import ALL
+from sayhear.base.errors import SayhearError
+from sayhear.base.results import Transcript, Word
+from sayhear.base.schema import Config
 from sayhear.decode.graph import Graph
-from sayhear.formats.kaldi.options import fitting_feature_configs, read_feature_config
-from sayhear.models.hybrid import HybridModel
-from sayhear.nn.kaldi_features import KaldiFeatureConfig, statistics_of
-from sayhear.runtime.folder import DESCRIPTION, WEIGHTS
-from sayhear.runtime.scores import Scores
-from sayhear.tasks.hybrid.exported import ExportedHybrid
-from sayhear.tasks.hybrid.fingerprints import Fingerprints, run_of
-from sayhear.tasks.hybrid.kaldi.data import FEATURES, DataFolder, SpeakerTransforms, archive_writer
-from sayhear.tasks.hybrid.recognizer import DecodingConfig, HybridRecognizer, Utterance
+from sayhear.models.hybrid import HybridModel, transformed
+from sayhear.nn.kaldi_features import Features, Statistics, normalized, statistics_of
+
+_FRAMES_PER_IVECTOR = 50
+_USUAL_FRAME_SECONDS = 0.01
+_RETRY_BEAM_FACTOR = 4  # as in Kaldi's alignment scripts
+
+
+class DecodingConfig(Config):
+    """The defaults are those of Kaldi's decoding script, except that an utterance is one chunk."""
+
+    acoustic_scale: PositiveFloat | None = None  # None: 0.1, or 1 for a model that subsamples
+    beam: PositiveFloat = 15.0
+    max_active: int = Field(7000, ge=2, lt=2**31)
+    frames_per_chunk: PositiveInt | None = None  # None: all, or 50 with i-vectors
+    extra_left_context: NonNegativeInt = Field(0, le=10_000)
+    extra_right_context: NonNegativeInt = Field(0, le=10_000)
+    feature_config: str | None = None
+    ivectors: str | None = None  # this folder and the next belong to the data that is decoded
+    transforms: str | None = None
 
 
 @dataclass(frozen=True)
-class _Item:
-    id: str
-    place: str  # of its audio or its features
-    text: str | None
-    utterance: Utterance
+class Utterance:
+    features: Features  # as computed or stored
+    statistics: Statistics | None = None  # of its speaker; None: those of the utterance alone
+    transform: Features | None = None  # of its speaker
+    ivectors: Features | None = None  # a row for each frame
+    frame_seconds: float = _USUAL_FRAME_SECONDS
 
 
-def _feature_config_near(model: HybridModel, source: PathLike) -> KaldiFeatureConfig | None:
-    """A model folder of ours may have been put anywhere, so what lies around it says nothing."""
-    if Path(source, DESCRIPTION).is_file() or Path(source).name == WEIGHTS or isinstance(model, ExportedHybrid):
-        return None
-    if len(fitting := fitting_feature_configs(Path(source), model.feature_width)) > 1:
-        console.warn(f"{' and '.join(map(str, fitting.values()))} all fit {source}, so none of them is taken")
-    elif fitting:
-        [(config, path)] = fitting.items()
-        console.say(f"Features are computed from audio as {path} says.")
-        return config
-    return None
-
-
-def portable(model: HybridModel, source: PathLike) -> HybridModel:
-    """`model` with the feature config of its recipe, which it would lose by moving."""
-    model.config = model.config.model_copy(
-        update={"features": model.config.features or _feature_config_near(model, source)}
-    )
-    return model
-
-
-def recognizer_for(
-    model: HybridModel, source: PathLike, graph: PathLike | None, decoding: Mapping[str, Any]
-) -> HybridRecognizer:
+def network_inputs(model: HybridModel, utterance: Utterance) -> torch.Tensor:
+    """The utterance's features, normalised and transformed."""
+    features = utterance.features
+    if features.shape[1] != model.feature_width:
+        raise SayhearError(
+            f"the features have {features.shape[1]} values, but the model takes {model.feature_width}; "
+            "give features of the kind that it was trained on"
+        )
+    if model.config.norm_means:
+        statistics = statistics_of(features) if utterance.statistics is None else utterance.statistics
+        features = normalized(features, statistics, model.config.norm_vars)
     try:
-        settings = DecodingConfig.model_validate({k: str(v) if isinstance(v, Path) else v for k, v in decoding.items()})
-    except ValidationError as error:
-        raise error_list("decoding", [f"{flag(key)}: {why}" for key, why in explain(DecodingConfig, error)]) from None
-    if settings.ivectors and not model.network.ivector_width:
-        raise SayhearError(f"{source}: takes no i-vectors; leave --ivectors out")
+        inputs = model.projected(torch.tensor(features, device=model.device))
+        if utterance.transform is not None:
+            inputs = transformed(inputs, torch.tensor(utterance.transform, device=model.device))
+        if inputs.shape[1] != model.network.inputs:
+            raise ValueError(
+                f"the transform gives {inputs.shape[1]} values, but the network takes {model.network.inputs}"
+            )
+    except ValueError as error:
+        raise SayhearError(f"{error}; give transforms that were made for this model's features") from None
+    return inputs
 
-    @functools.cache
-    def features() -> KaldiFeatureConfig:
-        if settings.feature_config:
-            return read_feature_config(Path(settings.feature_config))
-        if found := model.config.features or _feature_config_near(model, source):
-            return found
+
+@torch.inference_mode()
+def network_outputs(
+    model: HybridModel, settings: DecodingConfig, inputs: torch.Tensor, ivectors: Features | None
+) -> torch.Tensor:
+    network = model.network
+    if inputs.shape[1] != network.inputs:
+        raise SayhearError(f"a frame has {inputs.shape[1]} values, but the network takes {network.inputs}; correct it")
+    ivector_width = 0 if ivectors is None else ivectors.shape[1]
+    if ivector_width != network.ivector_width:
         raise SayhearError(
-            f"{source}: does not say how its {model.feature_width} features are computed from audio; "
-            "add --feature-config FILE, such as conf/mfcc.conf"
+            f"the network takes i-vectors of {network.ivector_width} values, and is given {ivector_width}; "
+            "add --ivectors DIR, from the extractor that it was trained with, to stored features"
         )
-
-    if graph is None:
-        return HybridRecognizer(model, None, settings, features, Path(source))
-    if (transitions := model.config.transitions) is None:
-        raise SayhearError(f"{source}: is a raw network, with no transition model to decode with; give a .mdl file")
-    search = Graph(Path(graph), transitions.table())
-    if not search.times_words:
-        console.warn(f"{graph}: no phones.txt marks where words begin and end, so their times are spread evenly")
-    return HybridRecognizer(model, search, settings, features, Path(source))
+    chunk = settings.frames_per_chunk or (_FRAMES_PER_IVECTOR if ivector_width else None)
+    vectors = None if ivectors is None else torch.tensor(ivectors, device=inputs.device)
+    outputs: torch.Tensor = model(inputs, chunk, (settings.extra_left_context, settings.extra_right_context), vectors)
+    return outputs
 
 
-def _has_stored_features(recognizer: HybridRecognizer, path: PathLike) -> bool:
-    return Path(path, FEATURES).is_file() and not recognizer._settings.feature_config
+def decode(
+    model: HybridModel, graph: Graph, settings: DecodingConfig, utterance: Utterance, name: str | None
+) -> tuple[Transcript, Features]:
+    """The transcript, and the unscaled log-likelihoods that it was found in."""
+    outputs = network_outputs(model, settings, network_inputs(model, utterance), utterance.ivectors)
+    likelihoods = model.likelihoods(outputs).cpu().numpy()
+    if not np.isfinite(likelihoods).all():
+        raise SayhearError("the network's output is not finite; check the features and the transforms")
+    subsampling = model.config.subsampling
+    scale = settings.acoustic_scale or (0.1 if subsampling == 1 else 1.0)
+    path = graph.search(scale * likelihoods, settings.beam, settings.max_active)
+    if not path.complete:  # the paths that do end may have been pruned
+        wider = graph.search(scale * likelihoods, _RETRY_BEAM_FACTOR * settings.beam, settings.max_active)
+        path = wider if wider.complete else path
+    if not path.complete:
+        console.warn(f"{name or 'audio'}: no path reaches the graph's end, so its text may be partial; raise --beam")
+    posteriors = outputs[: len(path.phones)].softmax(1).cpu().numpy()
+    phone_posteriors = (posteriors * graph.pdfs_of_phones[path.phones]).sum(1).clip(max=1)
 
+    def time(frame: int) -> float:
+        return round(min(frame * subsampling, len(utterance.features)) * utterance.frame_seconds, 3)
 
-def _stored(recognizer: HybridRecognizer, folder: Path, need_text: bool, problems: list[Problem]) -> Iterator[_Item]:
-    data = DataFolder(folder, recognizer._model, recognizer._settings)
-    script, text = data.features.table, data.text
-    if need_text and not text.exists:
-        raise SayhearError(f"{text.name}: no such file; add the transcripts, or use `sayhear transcribe`")
-    if not script.entries:
-        raise SayhearError(f"{script.name}: is empty; compute the features again")
-    for warning in (*script.warnings, *text.warnings):
-        console.warn(warning)
-    problems += script.duplicates(set())
-    if need_text:
-        problems += text.duplicates(set())
-        fault = f"is not in {script.name}; compute its features or remove the transcript"
-        problems += [
-            Problem(text.name, line, "missing-features", f"{key} {fault}")
-            for key, (line, _) in text.entries.items()
-            if key not in script.entries
-        ]
-    with console.Progress("decoding", len(script.entries)) as progress:
-        for done, (key, (line, place)) in enumerate(script.entries.items()):
-            progress.update(done)
-            try:
-                if need_text and not text.value(key):
-                    raise Fault("empty-text", f"{key} has no transcript in {text.name}; add one")
-                check_decoded(key + text.value(key) * need_text)
-                item = _Item(key, place, text.value(key), data[key])
-            except Fault as error:
-                problems.append(Problem(script.name, line, error.kind, str(error)))
-            else:
-                yield item
-
-
-def _computed(recognizer: HybridRecognizer, corpus: Corpus, problems: list[Problem]) -> Iterator[_Item]:
-    """Speaker by speaker, as each one's clips are normalised together."""
-    settings, rate = recognizer._settings, recognizer.sample_rate
-    transforms = SpeakerTransforms(Path(settings.transforms), recognizer._model.config) if settings.transforms else None
-    problems += corpus.problems
-    rows: defaultdict[str | int, list[int]] = defaultdict(list)
-    for row, speaker in enumerate(corpus.speakers):
-        rows[speaker or row].append(row)
-    with console.Progress("decoding", len(corpus)) as progress:
-        done = 0
-        for own in rows.values():
-            heard: list[tuple[Clip, Utterance]] = []
-            for clip in map(corpus.__getitem__, own):
-                try:
-                    transform = transforms.of(clip.speaker or clip.id) if transforms else None
-                    heard.append(
-                        (clip, dataclasses.replace(recognizer._heard(clip.load(rate), clip.id), transform=transform))
-                    )
-                except (Fault, SayhearError) as error:
-                    kind = error.kind if isinstance(error, Fault | AudioError) else "too-short"
-                    problems.append(Problem(clip.file, clip.line, kind, str(error)))
-            statistics = np.sum([statistics_of(utterance.features) for _, utterance in heard], axis=0)
-            for clip, utterance in heard:
-                yield _Item(clip.id, clip.audio, clip.text, dataclasses.replace(utterance, statistics=statistics))
-                progress.update(done := done + 1)
-
-
-def _decoded(
-    recognizer: HybridRecognizer, items: Iterator[_Item], archive: PathLike | None, force: bool
-) -> Iterator[tuple[_Item, Transcript]]:
-    with nullcontext() if archive is None else archive_writer(Path(archive), force) as write:
-        for item in items:
-            try:
-                transcript, likelihoods = recognizer._decode(item.utterance, item.id)
-            except SayhearError as error:
-                raise SayhearError(f"{item.id} ({item.place}): {error}") from None
-            if write:
-                write(item.id, likelihoods)
-            yield item, transcript
-
-
-def _untrained(items: Iterator[_Item], run: Fingerprints, include: bool, trained: list[str]) -> Iterator[_Item]:
-    """The ids of those that the run was trained on are added to `trained`. With `include`, they are given too."""
-    any_left = False
-    for item in items:
-        if was_trained := run.trained_on(item.utterance.features):
-            trained.append(item.id)
-        if include or not was_trained:
-            any_left = True
-            yield item
-    if trained and not any_left:
-        raise SayhearError(
-            f"the model was trained on all {len(trained):,} utterances, such as {trained[0]}, so their score would "
-            "look too good; give a test set, or add --include-trained"
-        )
-
-
-def evaluate(
-    recognizer: HybridRecognizer,
-    data: Data,
-    scores: Scores,
-    archive: PathLike | None,
-    force: bool,
-    listing: Mapping[str, Any],
-) -> Evaluation:
-    """`listing` has the user's `split`, `columns` and `encoding`."""
-    recognizer._require_graph()
-    paths, problems, warnings = paths_of(data), list[Problem](), list[str]()
-    folders = [part for path in paths for part in ([path] if Path(path).exists() else path.split(","))]
-    items: Iterator[_Item]
-    if all(_has_stored_features(recognizer, folder) for folder in folders):
-        if given := [flag(name) for name, value in listing.items() if value is not None]:
-            raise SayhearError(f"{given[0]}: has no effect on stored features, which are read whole; leave it out")
-        items = (item for path in folders for item in _stored(recognizer, Path(path), True, problems))
-        origins = tuple(Origin(path, "Kaldi features") for path in folders)
-    else:
-        (corpus := read_corpus(paths, default_split="test", **listing)).require_text()
-        items, warnings, origins = _computed(recognizer, corpus, problems), corpus.warnings, corpus.origins
-    name, trained = ", ".join(paths), list[str]()
-    if run := Fingerprints.read(run_of(recognizer._source)):
-        items = _untrained(items, run, scores.include_trained, trained)
-    for item, transcript in _decoded(recognizer, items, archive, force):
-        scores.add(item.id, item.place, item.text or "", transcript.text)
-    return dataclasses.replace(scores.result(name, problems, warnings, origins), trained_on=len(trained))
-
-
-def transcribe_folder(recognizer: HybridRecognizer, folder: Path, failures: list[str]) -> Iterator[Transcript]:
-    """Each utterance of a data folder, named by its id. What cannot be read is added to `failures`."""
-    problems: list[Problem] = []
-    if _has_stored_features(recognizer, folder):
-        items = _stored(recognizer, folder, False, problems)
-    else:
-        corpus = read_corpus(folder, split=ALL, need_text=False)
-        for warning in corpus.warnings:
-            console.warn(warning)
-        items = _computed(recognizer, corpus, problems)
-    for _, transcript in _decoded(recognizer, items, None, force=False):
-        yield transcript
-    failures += [str(problem) for problem in problems if problem.kind != "wrong-duration"]
+    words = [
+        Word(word, time(first), time(end), round(float(phone_posteriors[first:end].sum()) / max(end - first, 1), 4))
+        for word, first, end in path.words
+    ]
+    return Transcript(name, " ".join(word.word for word in words), words), likelihoods

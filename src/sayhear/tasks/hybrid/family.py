@@ -15,11 +15,11 @@ from sayhear.formats.kaldi.model import save_kaldi
 from sayhear.models.hybrid import HybridConfig, HybridModel
 from sayhear.runtime.folder import read_network, write_network
 from sayhear.tasks.family import RECOGNIZER, Export, Exporter, Family, LoadOptions
-from sayhear.tasks.hybrid.decoding import portable, recognizer_for
+from sayhear.tasks.hybrid.decoding import DecodingConfig
 from sayhear.tasks.hybrid.exported import ExportedHybrid
 from sayhear.tasks.hybrid.fingerprints import FINGERPRINTS, run_of
 from sayhear.tasks.hybrid.recipe import HybridRecipe
-from sayhear.tasks.hybrid.recognizer import DecodingConfig, HybridRecognizer
+from sayhear.tasks.hybrid.recognizer import HybridRecognizer, portable, recognizer_for
 
 if TYPE_CHECKING:
     from sayhear.tasks.prepare import Preparation

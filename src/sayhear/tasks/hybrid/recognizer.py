@@ -1,161 +1,96 @@
-"""Speech to text with a hybrid model and a decoding graph."""
+"""The `Recognizer` of a hybrid model. It decodes audio, or the stored features of a Kaldi data folder."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable
+import dataclasses
+import functools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import overload
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 import torch
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import ValidationError
 
-from sayhear.audio import Samples, Selection
+from sayhear.audio import AudioError, Samples
 from sayhear.base import console
-from sayhear.base.errors import SayhearError
-from sayhear.base.results import Transcript, Word
-from sayhear.base.schema import Config
+from sayhear.base.arguments import PathLike, paths_of
+from sayhear.base.errors import SayhearError, error_list, flag
+from sayhear.base.results import Evaluation, Transcript
+from sayhear.base.schema import explain
+from sayhear.data.corpus import Clip, Corpus, Problem
+from sayhear.data.limits import Fault, check_decoded
+from sayhear.data.listing import Origin
+from sayhear.data.readers import read_corpus
+from sayhear.data.readers.request import ALL
+from sayhear.data.readers.rows import as_paths
 from sayhear.decode.graph import Graph
-from sayhear.models.hybrid import HybridModel, transformed
-from sayhear.nn.kaldi_features import (
-    Features,
-    KaldiFeatureConfig,
-    Statistics,
-    compute_features,
-    normalized,
-    statistics_of,
-)
-from sayhear.runtime.clips import Audio, samples_of
-
-_FRAMES_FOR_AN_IVECTOR, _USUAL_FRAME_SECONDS = 50, 0.01
-_RETRY_BEAM_FACTOR = 4  # as in Kaldi's alignment scripts
-
-
-class DecodingConfig(Config):
-    """The defaults are those of Kaldi's decoding script, except that an utterance is one chunk."""
-
-    acoustic_scale: PositiveFloat | None = None  # None: 0.1, or 1 for a model that subsamples
-    beam: PositiveFloat = 15.0
-    max_active: int = Field(7000, ge=2, lt=2**31)
-    frames_per_chunk: PositiveInt | None = None  # None: all, or 50 with i-vectors
-    extra_left_context: NonNegativeInt = Field(0, le=10_000)
-    extra_right_context: NonNegativeInt = Field(0, le=10_000)
-    feature_config: str | None = None
-    ivectors: str | None = None  # this folder and the next belong to the data that is decoded
-    transforms: str | None = None
+from sayhear.formats.kaldi.options import fitting_feature_configs, read_feature_config
+from sayhear.models.hybrid import HybridModel
+from sayhear.nn.kaldi_features import Features, KaldiFeatureConfig, compute_features, statistics_of
+from sayhear.runtime.clips import Recording
+from sayhear.runtime.exported_folder import WEIGHTS_FILE
+from sayhear.runtime.folder import DESCRIPTION, WEIGHTS
+from sayhear.runtime.recognizer import Capabilities, LogProbs, OnProgress, Recognizer
+from sayhear.runtime.scoring import EvalSet, Scores
+from sayhear.tasks.hybrid.decoding import DecodingConfig, Utterance, decode, network_inputs, network_outputs
+from sayhear.tasks.hybrid.fingerprints import Fingerprints, run_of
+from sayhear.tasks.hybrid.kaldi.data import FEATURES, DataFolder, SpeakerTransforms, archive_writer
 
 
 @dataclass(frozen=True)
-class Utterance:
-    features: Features  # as computed or stored
-    statistics: Statistics | None = None  # its speaker's; None: its own
-    transform: Features | None = None  # its speaker's
-    ivectors: Features | None = None  # a row for each frame
-    frame_seconds: float = _USUAL_FRAME_SECONDS
+class _Item:
+    id: str
+    location: str  # of its audio or its features
+    text: str | None
+    utterance: Utterance
 
 
-def _name(audio: Audio) -> str | None:
-    return os.fspath(audio) if isinstance(audio, str | os.PathLike) else None
+class HybridRecognizer(Recognizer):
+    """A loaded Kaldi model; get one from `sayhear.load_recognizer`.
 
+    `transcribe` normalises each clip by its own mean. `log_probs` is the network's (frames, pdfs) output, which for
+    most models is log-posteriors.
+    """
 
-def network_inputs(model: HybridModel, utterance: Utterance) -> torch.Tensor:
-    """Its features, normalised and transformed."""
-    features = utterance.features
-    if features.shape[1] != model.feature_width:
+    description = "a Kaldi model"
+    capabilities = Capabilities(data_folders=True, log_likelihoods=True)
+
+    def __init__(self, model: HybridModel, graph: Graph | None, settings: DecodingConfig, source: PathLike) -> None:
+        self._model = model.eval()
+        self._graph, self._settings = graph, settings
+        self._source = source  # the model's file or folder, as the user named it
+        self._resolved_source = Path(source).resolve()
+
+    @functools.cached_property
+    def _feature_config(self) -> KaldiFeatureConfig:
+        """Looked for only once there is audio to read, as stored features need no config."""
+        if self._settings.feature_config:
+            return read_feature_config(Path(self._settings.feature_config))
+        if found := self._model.config.features or _feature_config_near(self._model, self._source):
+            return found
         raise SayhearError(
-            f"the features have {features.shape[1]} values, but the model takes {model.feature_width}; "
-            "give features of the kind that it was trained on"
+            f"{self._source}: does not say how its {self._model.feature_width} features are computed from audio; "
+            "add --feature-config FILE, such as conf/mfcc.conf"
         )
-    if model.config.norm_means:
-        statistics = statistics_of(features) if utterance.statistics is None else utterance.statistics
-        features = normalized(features, statistics, model.config.norm_vars)
-    try:
-        inputs = model.projected(torch.tensor(features, device=model.device))
-        if utterance.transform is not None:
-            inputs = transformed(inputs, torch.tensor(utterance.transform, device=model.device))
-        if inputs.shape[1] != model.network.inputs:
-            raise ValueError(
-                f"the transform gives {inputs.shape[1]} values, but the network takes {model.network.inputs}"
-            )
-    except ValueError as error:
-        raise SayhearError(f"{error}; give transforms that were made for this model's features") from None
-    return inputs
-
-
-class HybridRecognizer:
-    """A loaded Kaldi model; get one from `sayhear.load`. It takes audio as a `Recognizer` does."""
-
-    def __init__(
-        self,
-        model: HybridModel,
-        graph: Graph | None,
-        settings: DecodingConfig,
-        features: Callable[[], KaldiFeatureConfig],
-        source: Path,
-    ) -> None:
-        """`features` is called only once there is audio to read, as stored features need no config."""
-        self._model, self._settings, self._graph, self._features = model.eval(), settings, graph, features
-        self._source = source.resolve()  # the model's file or folder
 
     @property
     def sample_rate(self) -> int:
-        return self._features().sample_frequency
+        return self._feature_config.sample_frequency
 
-    @overload
-    def transcribe(
-        self, audio: Audio, sample_rate: int | None = None, *, channel: int | None = None, track: int | None = None
-    ) -> Transcript: ...
-    @overload
-    def transcribe(
-        self,
-        audio: list[Audio],
-        sample_rate: int | None = None,
-        *,
-        channel: int | None = None,
-        track: int | None = None,
-    ) -> list[Transcript]: ...
-    def transcribe(
-        self,
-        audio: Audio | list[Audio],
-        sample_rate: int | None = None,
-        *,
-        channel: int | None = None,
-        track: int | None = None,
-    ) -> Transcript | list[Transcript]:
-        """Each clip is normalised by its own mean."""
-        if isinstance(audio, list):
-            return [self.transcribe(clip, sample_rate, channel=channel, track=track) for clip in audio]
-        self._require_graph()
-        return self._decode(self._alone(audio, sample_rate, Selection(channel, track)), _name(audio))[0]
+    @property
+    def uses_beam_search(self) -> bool:
+        return True
 
-    @overload
-    def log_probs(
-        self, audio: Audio, sample_rate: int | None = None, *, channel: int | None = None, track: int | None = None
-    ) -> Features: ...
-    @overload
-    def log_probs(
-        self,
-        audio: list[Audio],
-        sample_rate: int | None = None,
-        *,
-        channel: int | None = None,
-        track: int | None = None,
-    ) -> list[Features]: ...
-    def log_probs(
-        self,
-        audio: Audio | list[Audio],
-        sample_rate: int | None = None,
-        *,
-        channel: int | None = None,
-        track: int | None = None,
-    ) -> Features | list[Features]:
-        """The network's (frames, pdfs) output, which for most models is log-posteriors."""
-        if isinstance(audio, list):
-            return [self.log_probs(clip, sample_rate, channel=channel, track=track) for clip in audio]
-        return self._run(self._alone(audio, sample_rate, Selection(channel, track))).cpu().numpy()
+    def require_decodable(self) -> None:
+        if self._model.config.transitions is None:
+            raise SayhearError("the model is a raw network, with no transition model to decode with; give a .mdl file")
+        if self._graph is None:
+            raise SayhearError("a Kaldi model finds words in a decoding graph; add --graph DIR, such as exp/tri1/graph")
 
     def outputs(self, inputs: npt.ArrayLike, ivector: npt.ArrayLike | None = None) -> Features:
         """The network's output for (frames, width) values that are ready for it, as `nnet3-compute` gives it."""
@@ -164,75 +99,222 @@ class HybridRecognizer:
             raise SayhearError(
                 f"the input has the shape {tuple(frames.shape)}; give (frames, {self._model.network.inputs})"
             )
-        vectors = None if ivector is None else np.tile(np.asarray(ivector, np.float32).ravel(), (len(frames), 1))
-        return self._forward(frames, vectors).cpu().numpy()
+        ivectors = None if ivector is None else np.tile(np.asarray(ivector, np.float32).ravel(), (len(frames), 1))
+        return network_outputs(self._model, self._settings, frames, ivectors).cpu().numpy()
 
-    def _require_graph(self) -> Graph:
-        if self._model.config.transitions is None:
-            raise SayhearError("the model is a raw network, with no transition model to decode with; give a .mdl file")
-        if self._graph is None:
-            raise SayhearError("a Kaldi model finds words in a decoding graph; add --graph DIR, such as exp/tri1/graph")
-        return self._graph
+    # Single clips
 
-    def _alone(self, audio: Audio, sample_rate: int | None, selection: Selection) -> Utterance:
+    def _transcribe(self, recordings: Iterable[Recording], progress: OnProgress | None) -> list[Transcript]:
+        self.require_decodable()
+        transcripts = []
+        for recording in recordings:
+            utterance = self._utterance_alone(recording)
+            transcripts.append(self._decode(utterance, recording.name)[0])
+            if progress:
+                progress(len(utterance.features) * utterance.frame_seconds)
+        return transcripts
+
+    def _log_probs(self, recordings: Iterable[Recording]) -> list[LogProbs]:
+        inputs = (network_inputs(self._model, self._utterance_alone(recording)) for recording in recordings)
+        return [network_outputs(self._model, self._settings, frames, None).cpu().numpy() for frames in inputs]
+
+    def _utterance_alone(self, recording: Recording) -> Utterance:
         if self._settings.transforms:
             raise SayhearError("--transforms belong to speakers, and a clip alone has none; give a data folder")
-        return self._heard(samples_of(audio, sample_rate, self.sample_rate, selection), _name(audio) or "the audio")
+        return self._utterance(np.concatenate(list(recording.blocks(self.sample_rate))), recording.name or "the audio")
 
-    def _heard(self, samples: Samples, name: str) -> Utterance:
-        config = self._features()
-        if not len(features := compute_features(samples, config)):
+    def _utterance(self, samples: Samples, name: str) -> Utterance:
+        config = self._feature_config
+        features = compute_features(samples, config)
+        if not len(features):
             raise SayhearError(f"{name} is shorter than one frame of {config.frame_length:g} ms; give a longer clip")
         return Utterance(features, frame_seconds=config.frame_shift / 1000)
 
-    @torch.inference_mode()
-    def _forward(self, inputs: torch.Tensor, ivectors: Features | None) -> torch.Tensor:
-        network, settings = self._model.network, self._settings
-        if inputs.shape[1] != network.inputs:
-            raise SayhearError(
-                f"a frame has {inputs.shape[1]} values, but the network takes {network.inputs}; correct it"
-            )
-        if (width := 0 if ivectors is None else ivectors.shape[1]) != network.ivector_width:
-            raise SayhearError(
-                f"the network takes i-vectors of {network.ivector_width} values, and is given {width}; "
-                "add --ivectors DIR, from the extractor that it was trained with, to stored features"
-            )
-        chunk = settings.frames_per_chunk or (_FRAMES_FOR_AN_IVECTOR if width else None)
-        vectors = None if ivectors is None else torch.tensor(ivectors, device=inputs.device)
-        outputs: torch.Tensor = self._model(
-            inputs, chunk, (settings.extra_left_context, settings.extra_right_context), vectors
-        )
-        return outputs
-
-    def _run(self, utterance: Utterance) -> torch.Tensor:
-        return self._forward(network_inputs(self._model, utterance), utterance.ivectors)
-
     def _decode(self, utterance: Utterance, name: str | None) -> tuple[Transcript, Features]:
-        """The transcript, and the unscaled log-likelihoods that it was found in."""
-        settings, step, outputs = self._settings, self._model.config.subsampling, self._run(utterance)
-        likelihoods = self._model.likelihoods(outputs).cpu().numpy()
-        if not np.isfinite(likelihoods).all():
-            raise SayhearError("the network's output is not finite; check the features and the transforms")
-        scale = settings.acoustic_scale or (0.1 if step == 1 else 1.0)
-        path = (graph := self._require_graph()).search(scale * likelihoods, settings.beam, settings.max_active)
-        if not path.complete:  # the paths that do end may have been pruned
-            wider = graph.search(scale * likelihoods, _RETRY_BEAM_FACTOR * settings.beam, settings.max_active)
-            path = wider if wider.complete else path
-        if not path.complete:
-            console.warn(
-                f"{name or 'audio'}: no path reaches the graph's end, so its text may be partial; raise --beam"
-            )
-        chances = (
-            (outputs[: len(path.phones)].softmax(1).cpu().numpy() * graph.pdfs_of_phones[path.phones])
-            .sum(1)
-            .clip(max=1)
+        assert self._graph is not None
+        return decode(self._model, self._graph, self._settings, utterance, name)
+
+    # Corpora and data folders, whose utterances are normalised by speaker
+
+    def score(self, data: EvalSet, scores: Scores) -> Evaluation:
+        self.require_decodable()
+        problems: list[Problem] = []
+        items: Iterator[_Item]
+        data = dataclasses.replace(data, data=as_paths(data.data))  # rows in memory can be read only once
+        paths = paths_of(data.data)
+        folders = [part for path in paths for part in ([path] if Path(path).exists() else path.split(","))]
+        if all(map(self._has_stored_features, folders)):
+            for option in ("split", "columns", "encoding"):
+                if getattr(data, option) is not None:
+                    raise SayhearError(
+                        f"--{option}: has no effect on stored features, which are read whole; leave it out"
+                    )
+            items = (item for folder in folders for item in self._stored_items(Path(folder), True, problems))
+            name = ", ".join(paths)
+            warnings: list[str] = []
+            origins = tuple(Origin(folder, "Kaldi features") for folder in folders)
+        else:
+            corpus = data.read()
+            items = self._computed_items(corpus, problems)
+            name, warnings, origins = corpus.name, corpus.warnings, corpus.origins
+        trained: list[str] = []
+        if fingerprints := Fingerprints.read(run_of(self._resolved_source)):
+            items = _without_trained(items, fingerprints, scores.include_trained, trained)
+        archive = data.log_likelihoods
+        with nullcontext() if archive is None else archive_writer(Path(archive), data.force) as write:
+            for item in items:
+                transcript, likelihoods = self._decode_item(item)
+                if write:
+                    write(item.id, likelihoods)
+                scores.add(item.id, item.location, item.text or "", transcript.text)
+        result = scores.result(name, problems, warnings, origins)
+        return dataclasses.replace(result, trained_on=len(trained))
+
+    def transcribe_data_folder(self, folder: Path, failures: list[str]) -> Iterator[Transcript]:
+        self.require_decodable()
+        problems: list[Problem] = []
+        if self._has_stored_features(folder):
+            items = self._stored_items(folder, False, problems)
+        else:
+            corpus = read_corpus(folder, split=ALL, need_text=False)
+            for warning in corpus.warnings:
+                console.warn(warning)
+            items = self._computed_items(corpus, problems)
+        for item in items:
+            yield self._decode_item(item)[0]
+        failures += [str(problem) for problem in problems if problem.kind != "wrong-duration"]
+
+    def _decode_item(self, item: _Item) -> tuple[Transcript, Features]:
+        try:
+            return self._decode(item.utterance, item.id)
+        except SayhearError as error:
+            raise SayhearError(f"{item.id} ({item.location}): {error}") from None
+
+    def _has_stored_features(self, path: PathLike) -> bool:
+        return Path(path, FEATURES).is_file() and not self._settings.feature_config
+
+    def _stored_items(self, folder: Path, need_text: bool, problems: list[Problem]) -> Iterator[_Item]:
+        data = DataFolder(folder, self._model, self._settings)
+        script = data.features.table
+        text = data.text
+        if need_text and not text.exists:
+            raise SayhearError(f"{text.name}: no such file; add the transcripts, or use `sayhear transcribe`")
+        if not script.entries:
+            raise SayhearError(f"{script.name}: is empty; compute the features again")
+        for warning in (*script.warnings, *text.warnings):
+            console.warn(warning)
+        problems += script.duplicates(set())
+        if need_text:
+            problems += text.duplicates(set())
+            fault = f"is not in {script.name}; compute its features or remove the transcript"
+            problems += [
+                Problem(text.name, line, "missing-features", f"{key} {fault}")
+                for key, (line, _) in text.entries.items()
+                if key not in script.entries
+            ]
+        with console.Progress("decoding", len(script.entries)) as progress:
+            for done, (key, (line, place)) in enumerate(script.entries.items()):
+                progress.update(done)
+                try:
+                    if need_text and not text.value(key):
+                        raise Fault("empty-text", f"{key} has no transcript in {text.name}; add one")
+                    check_decoded(key + text.value(key) if need_text else key)
+                    item = _Item(key, place, text.value(key), data[key])
+                except Fault as error:
+                    problems.append(Problem(script.name, line, error.kind, str(error)))
+                else:
+                    yield item
+
+    def _computed_items(self, corpus: Corpus, problems: list[Problem]) -> Iterator[_Item]:
+        """Compute features speaker by speaker, as each speaker's clips are normalised together."""
+        rate = self.sample_rate
+        transforms = None
+        if self._settings.transforms:
+            transforms = SpeakerTransforms(Path(self._settings.transforms), self._model.config)
+        problems += corpus.problems
+        by_speaker: defaultdict[str | int, list[int]] = defaultdict(list)
+        for row, speaker in enumerate(corpus.speakers):
+            by_speaker[speaker or row].append(row)
+        with console.Progress("decoding", len(corpus)) as progress:
+            done = 0
+            for rows in by_speaker.values():
+                utterances: list[tuple[Clip, Utterance]] = []
+                for row in rows:
+                    clip = corpus[row]
+                    try:
+                        transform = transforms.of(clip.speaker or clip.id) if transforms else None
+                        utterance = self._utterance(clip.load(rate), clip.id)
+                    except (Fault, SayhearError) as error:
+                        kind = error.kind if isinstance(error, Fault | AudioError) else "too-short"
+                        problems.append(Problem(clip.file, clip.line, kind, str(error)))
+                    else:
+                        utterances.append((clip, dataclasses.replace(utterance, transform=transform)))
+                statistics = np.sum([statistics_of(utterance.features) for _, utterance in utterances], axis=0)
+                for clip, utterance in utterances:
+                    yield _Item(clip.id, clip.audio, clip.text, dataclasses.replace(utterance, statistics=statistics))
+                    done += 1
+                    progress.update(done)
+
+
+def _without_trained(
+    items: Iterator[_Item], fingerprints: Fingerprints, include: bool, trained: list[str]
+) -> Iterator[_Item]:
+    """Skip the items that the model was trained on, unless `include`. Their ids are added to `trained`."""
+    any_left = False
+    for item in items:
+        was_trained = fingerprints.trained_on(item.utterance.features)
+        if was_trained:
+            trained.append(item.id)
+        if include or not was_trained:
+            any_left = True
+            yield item
+    if trained and not any_left:
+        raise SayhearError(
+            f"the model was trained on all {len(trained):,} utterances, such as {trained[0]}, so their score would "
+            "look too good; give a test set, or add --include-trained"
         )
 
-        def time(frame: int) -> float:
-            return round(min(frame * step, len(utterance.features)) * utterance.frame_seconds, 3)
 
-        words = [
-            Word(word, time(first), time(end), round(float(chances[first:end].sum()) / max(end - first, 1), 4))
-            for word, first, end in path.words
-        ]
-        return Transcript(name, " ".join(word.word for word in words), words), likelihoods
+def recognizer_for(
+    model: HybridModel, source: PathLike, graph: PathLike | None, decoding: Mapping[str, Any]
+) -> HybridRecognizer:
+    """`graph` and `decoding` are as the user gave them to `load`."""
+    try:
+        settings = DecodingConfig.model_validate({k: str(v) if isinstance(v, Path) else v for k, v in decoding.items()})
+    except ValidationError as error:
+        raise error_list("decoding", [f"{flag(key)}: {why}" for key, why in explain(DecodingConfig, error)]) from None
+    if settings.ivectors and not model.network.ivector_width:
+        raise SayhearError(f"{source}: takes no i-vectors; leave --ivectors out")
+
+    if graph is None:
+        return HybridRecognizer(model, None, settings, source)
+    transitions = model.config.transitions
+    if transitions is None:
+        raise SayhearError(f"{source}: is a raw network, with no transition model to decode with; give a .mdl file")
+    search = Graph(Path(graph), transitions.table())
+    if not search.times_words:
+        console.warn(f"{graph}: no phones.txt marks where words begin and end, so their times are spread evenly")
+    return HybridRecognizer(model, search, settings, source)
+
+
+def portable(model: HybridModel, source: PathLike) -> HybridModel:
+    """Store in `model` the feature config of the recipe around it, which it would lose when it is moved."""
+    model.config = model.config.model_copy(
+        update={"features": model.config.features or _feature_config_near(model, source)}
+    )
+    return model
+
+
+def _feature_config_near(model: HybridModel, source: PathLike) -> KaldiFeatureConfig | None:
+    """The one config in the Kaldi recipe around `source` that fits the model."""
+    path = Path(source)
+    if (path / DESCRIPTION).is_file() or path.name in (WEIGHTS, WEIGHTS_FILE) or path.suffix == ".onnx":
+        return None  # a folder that sayhear wrote may have been put anywhere, so what lies around it says nothing
+    fitting = fitting_feature_configs(path, model.feature_width)
+    if len(fitting) > 1:
+        console.warn(f"{' and '.join(map(str, fitting.values()))} all fit {source}, so none of them is taken")
+    elif fitting:
+        [(config, file)] = fitting.items()
+        console.say(f"Features are computed from audio as {file} says.")
+        return config
+    return None

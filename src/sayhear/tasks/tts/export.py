@@ -18,7 +18,7 @@ from sayhear.nn.onnx.layers import Part, relu
 from sayhear.nn.spectrogram import Spectrogram, SpectrogramConfig, from_scale
 from sayhear.runtime.exported_folder import WEIGHTS_FILE
 from sayhear.runtime.onnx_session import Session
-from sayhear.tasks.ctc.streaming.track import padded
+from sayhear.tasks.ctc.networks import padded
 from sayhear.tasks.export_checks import (
     INT8_TOLERANCE,
     Check,
@@ -28,7 +28,7 @@ from sayhear.tasks.export_checks import (
 )
 from sayhear.tasks.tts.export_waveform import magnitudes_of, write_griffin_lim
 from sayhear.tasks.tts.exported import DECODER, ENCODER, SOUND, ExportedVocoder, ExportedVoice, describe_voice
-from sayhear.tasks.tts.waveform import WaveformGenerator
+from sayhear.tasks.tts.synthesizer import WaveformGenerator
 
 
 def _speaker(graph: Graph, model: GlowTts) -> Value | None:

@@ -17,7 +17,7 @@ from sayhear.nn.onnx.mel import centred, fourier_basis
 from sayhear.nn.spectrogram import SpectrogramConfig
 from sayhear.runtime.exported_folder import WEIGHTS_FILE
 from sayhear.tasks.tts.exported import SOUND, describe_vocoder
-from sayhear.tasks.tts.waveform import HIGHEST_PEAK, LEVEL
+from sayhear.tasks.tts.synthesizer import HIGHEST_PEAK, LEVEL
 
 _PHASE_FRAMES = 61  # the first guess at the phases repeats after so many
 

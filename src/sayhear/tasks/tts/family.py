@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,12 +13,13 @@ from sayhear.base.errors import SayhearError
 from sayhear.data.fingerprints import history_file
 from sayhear.models.hifigan import HifiGan
 from sayhear.models.voice import StoredVoice
+from sayhear.runtime.voice import Voice
 from sayhear.tasks.family import VOICE, Export, Exporter, Family, LoadOptions
 from sayhear.tasks.tts.exported import ExportedVoice
 from sayhear.tasks.tts.folder import load_voice, save_voice
 from sayhear.tasks.tts.recipe import VoiceRecipe
+from sayhear.tasks.tts.synthesizer import GlowNetwork, GlowSynthesizer
 from sayhear.tasks.tts.vocoder import open_vocoder
-from sayhear.tasks.tts.voice import Voice
 from sayhear.text.espeak import espeak
 from sayhear.text.frontend import read_lexicon
 
@@ -60,17 +60,19 @@ class VoiceFamily(Family[StoredVoice, ExportedVoice]):
         reading = model.reading
         if options.lexicon is not None:
             reading = reading.model_copy(update={"lexicon": reading.lexicon | read_lexicon(Path(options.lexicon))})
+        network: GlowNetwork
         if isinstance(model, StoredVoice):
-            model = dataclasses.replace(model, model=model.model.to(device).freeze(), reading=reading)
+            network, speakers = model.model.to(device).freeze(), model.speakers
         else:
-            model.reading = reading
+            network, speakers = model, model.names
         vocoder = None if options.vocoder is None else open_vocoder(options.vocoder)
+        if isinstance(vocoder, HifiGan):
+            vocoder.to(device)
         try:
-            voice = Voice(model, vocoder.to(device) if isinstance(vocoder, HifiGan) else vocoder)
+            synthesizer = GlowSynthesizer(network, speakers, vocoder)
         except SayhearError as error:
             raise SayhearError(f"{options.vocoder}: {error}") from None
-        voice._history_file = history_file(Path(source).absolute())
-        return voice
+        return Voice(synthesizer, reading, history_file=history_file(Path(source).absolute()))
 
     def exporters(self) -> Mapping[str, Exporter[StoredVoice]]:
         return {"onnx": _to_onnx}

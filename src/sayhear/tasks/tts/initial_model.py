@@ -20,10 +20,10 @@ from sayhear.formats.coqui.checkpoint import ClipVectors, plain_name
 from sayhear.models.glow_tts import GlowConfig
 from sayhear.models.voice import StoredVoice
 from sayhear.nn.weights import misfits
+from sayhear.runtime.voice import UNNAMED
 from sayhear.tasks.recipe import LoadedRecipe, differences, with_model_changes
 from sayhear.tasks.tts.folder import blank_voice
 from sayhear.tasks.tts.recipe import VoiceRecipe, VoiceTextConfig
-from sayhear.tasks.tts.task import UNNAMED
 from sayhear.text.espeak import base_language, espeak, espeak_language, guess_language
 from sayhear.text.frontend import ReadingConfig, TextFrontend, describe, read_lexicon
 from sayhear.text.tags import without_tags

@@ -13,8 +13,9 @@ from torch import Tensor
 from sayhear.base import console
 from sayhear.base.errors import SayhearError
 from sayhear.models.voice import StoredVoice
+from sayhear.runtime.voice import Voice
 from sayhear.tasks.tts.recipe import SamplesConfig
-from sayhear.tasks.tts.voice import Voice
+from sayhear.tasks.tts.synthesizer import GlowSynthesizer
 
 
 def draw_alignment(path: Path, mel: npt.NDArray[np.float32], durations: list[int], frame_seconds: float) -> None:
@@ -53,7 +54,7 @@ class Samples:
         (root / "sentences.txt").write_text(
             "".join(f"{number}\t{' '.join(text.split())}\n" for number, text in enumerate(self.sentences, 1)), "utf-8"
         )
-        voice = Voice(self._voice, quiet=True)
+        voice = Voice(GlowSynthesizer(model, speakers), self._voice.reading, quiet=True)
         model.eval()
         for number, text in enumerate(self.sentences, 1):
             speaker = speakers[(number - 1) % len(speakers)] if speakers else None

@@ -18,18 +18,18 @@ from sayhear.data.corpus import Clip, Problem
 from sayhear.models.glow_tts import GlowTts, Likelihood
 from sayhear.models.voice import StoredVoice
 from sayhear.nn.device import sent
-from sayhear.tasks.ctc.recognizer import Recognizer
+from sayhear.runtime.recognizer import Recognizer
+from sayhear.runtime.voice import UNNAMED, Voice
 from sayhear.tasks.tts.flat_start import FlatStart, Utterances
 from sayhear.tasks.tts.folder import save_voice
 from sayhear.tasks.tts.recipe import FlowTrainingConfig, SamplesConfig
 from sayhear.tasks.tts.samples import Samples
-from sayhear.tasks.tts.voice import Voice
+from sayhear.tasks.tts.synthesizer import GlowSynthesizer
 from sayhear.text.frontend import TextFrontend, Tokens
 from sayhear.text.metrics import ErrorCounts, count_errors
 from sayhear.text.tags import without_tags
 from sayhear.training.task import AddUp, Batch, Counts, Loss, Position, Task, error_figures
 
-UNNAMED = "unnamed"  # the speaker of clips that name none
 _END_TOKENS, _TOKENS_TO_JUDGE_BY = 2, 10
 
 
@@ -174,7 +174,8 @@ class TtsTask(Task[Batch]):
         return tallies | (self._judged(self.judge, batch.clips) if self.judge else {})
 
     def _judged(self, judge: Recognizer, clips: Sequence[Clip]) -> dict[str, float]:
-        voice, counts = Voice(self.voice, quiet=True), ErrorCounts()
+        voice = Voice(GlowSynthesizer(self.voice.model, self.voice.speakers), self.voice.reading, quiet=True)
+        counts = ErrorCounts()
         for clip in clips:
             text, vector = without_tags(clip.text or ""), self._vectors([clip])
             try:

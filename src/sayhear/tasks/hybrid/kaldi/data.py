@@ -28,7 +28,7 @@ from sayhear.formats.kaldi.options import read_number
 from sayhear.formats.kaldi.stream import Array, Reader, Writer
 from sayhear.models.hybrid import HybridConfig, HybridModel
 from sayhear.nn.kaldi_features import Features, KaldiFeatureConfig, Statistics, compute_features, statistics_of
-from sayhear.tasks.hybrid.recognizer import DecodingConfig, Utterance
+from sayhear.tasks.hybrid.decoding import DecodingConfig, Utterance
 
 Matrix = npt.NDArray[np.floating]
 

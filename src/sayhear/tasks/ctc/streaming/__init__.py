@@ -1,1 +1,0 @@
-"""Recognising audio while it arrives."""
