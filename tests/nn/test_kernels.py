@@ -5,7 +5,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sayhear.nn.conv import KERNELS, conv, image_conv, plain_conv, pointwise, same_length, winograd
+from sayhear.nn.conv import WINOGRAD_KERNELS, conv, image_conv, plain_conv, pointwise, same_length, winograd
 from sayhear.nn.layers import dropout, gated, masked_relu_
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
@@ -60,7 +60,12 @@ def with_bias(x, weight, bias):
 
 
 @settings(max_examples=60)
-@given(batch=st.integers(1, 3), frames=st.integers(1, 26), width=st.integers(1, 5), kernel=st.sampled_from(KERNELS))
+@given(
+    batch=st.integers(1, 3),
+    frames=st.integers(1, 26),
+    width=st.integers(1, 5),
+    kernel=st.sampled_from(WINOGRAD_KERNELS),
+)
 def test_winograds_convolution_matches_at_every_place_in_a_tile(batch, frames, width, kernel):
     torch.manual_seed(frames)
     tensors = torch.randn(batch, frames, width), torch.randn(3, width, kernel), torch.randn(3)

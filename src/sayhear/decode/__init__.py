@@ -1,1 +1,1 @@
-"""From log-probabilities to tokens."""
+"""Searches over a network's scores: CTC decoding, n-gram models, forced alignment and Kaldi's graphs."""

@@ -1,10 +1,10 @@
-"""The cheapest path of a known text through a CTC model's frames, where either may hold what the other lacks.
+"""Forced alignment: the cheapest path of a text through a CTC model's frames, where either may have extra parts.
 
-A word is CTC's usual chain of tokens and blanks. Between two words lies a junction, which passes any speech at a price.
-From a junction the path may pass over words, and more cheaply over whole lines. A line is thus taken only if it
-explains its frames about as well as "some speech" does.
+A word is CTC's usual chain of tokens and blanks. Between two words lies a junction, a state that accepts any speech at
+a price. From a junction the path may skip words, and whole lines more cheaply. A line is thus taken only if it
+explains its frames about as well as arbitrary speech does.
 
-Which part of a long text is worth searching at each time: that near the phrases that were plainly heard.
+In a long text, only a band of states is searched at each time: the band near the phrases that were clearly recognised.
 """
 
 from __future__ import annotations
@@ -19,15 +19,15 @@ import numpy.typing as npt
 
 Indices = npt.NDArray[np.intp]
 Scores = npt.NDArray[np.float64]  # whole numbers or infinite, so sums are exact and can be compared
-Band = Callable[[int, int], Indices]  # the states, in order, that are searched from one frame up to another
+Band = Callable[[int, int], Indices]  # gives the sorted states to search from one frame up to another
 
 NAT = 16  # costs are whole sixteenths of a nat
 WORST = 10 * NAT  # no class costs more, so that one overconfident frame cannot decide
-BLANK, BETWEEN_LINES, BETWEEN_WORDS = 0, -1, -2  # the labels that are no token
+BLANK, BETWEEN_LINES, BETWEEN_WORDS = 0, -1, -2  # the labels that are not tokens
 SPEECH_BETWEEN_LINES, SPEECH_BETWEEN_WORDS = 4 * NAT, 5 * NAT  # for each frame
-# A little for each frame of waiting, so that a line does not reach across a pause for a like sound.
+# Each frame of waiting costs a little, so that a line does not reach across a pause for a similar sound.
 WAIT_BETWEEN_WORDS, WAIT_IN_WORD = 1, 4
-UNSAID_IN_WORD, UNSAID_IN_LINE = 6 * NAT, 2 * NAT  # for each token that is passed over
+UNSAID_IN_WORD, UNSAID_IN_LINE = 6 * NAT, 2 * NAT  # for each token that is skipped
 _KEPT_CLASSES = 16
 _BLOCK_FRAMES = 256
 
@@ -39,11 +39,12 @@ class FrameCosts:
     classes: npt.NDArray[np.unsignedinteger]  # (frames, kept)
     costs: npt.NDArray[np.uint8]
     best: npt.NDArray[np.float32]  # the log-probability of each frame's best
-    count: int  # of all classes
+    count: int  # the number of classes
 
     @staticmethod
     def of(log_probs: npt.NDArray[np.float32]) -> FrameCosts:
-        best, count = log_probs.max(axis=1), log_probs.shape[1]
+        best = log_probs.max(axis=1)
+        count = log_probs.shape[1]
         kept = np.argpartition(-log_probs, min(_KEPT_CLASSES, count) - 1, axis=1)[:, :_KEPT_CLASSES]
         costs = np.minimum(np.rint(NAT * (best[:, None] - np.take_along_axis(log_probs, kept, axis=1))), WORST)
         return FrameCosts(kept.astype(np.min_scalar_type(count)), costs.astype(np.uint8), best, count)
@@ -59,7 +60,7 @@ class FrameCosts:
         return len(self.best)
 
     def table(self, first: int, end: int) -> Scores:
-        """(frames, labels). Frames past the last are silence."""
+        """The (frames, labels) costs from frame `first` up to `end`. Frames past the last are silence."""
         table = np.full((end - first, self.count + 2), float(WORST))
         classes = self.classes[first:end]
         np.put_along_axis(table[: len(classes)], classes, self.costs[first:end], axis=1)
@@ -88,18 +89,18 @@ def labels_of(lines: Sequence[Sequence[Sequence[int]]]) -> Indices:
 
 
 class _Shortcuts:
-    """The ways from some junctions to later ones, which take no frame."""
+    """Skips from some junctions to later ones, which take no frame."""
 
     def __init__(self, states: Indices, chosen: npt.NDArray[np.bool_], token_cost: int) -> None:
         self._places = np.flatnonzero(chosen)
-        self._costs = states[self._places] // 2 * float(token_cost)  # of all the tokens before each
+        self._costs = states[self._places] // 2 * float(token_cost)  # of skipping all tokens before each
 
     def take(self, scores: Scores) -> Scores:
         scores[self._places] = np.minimum.accumulate(scores[self._places] - self._costs) + self._costs
         return scores
 
     def origin(self, scores: Scores, place: int) -> int:
-        """From where `take` would reach a place."""
+        """The place from which `take` would reach this one."""
         if place not in self._places:
             return place
         count = np.searchsorted(self._places, place) + 1
@@ -111,16 +112,17 @@ class _Block:
 
     def __init__(self, labels: Indices, states: Indices, table: Scores) -> None:
         self.states, self._table = states, table
-        self._labels = own = labels[states]
+        self._labels = labels = labels[states]
         self._step = np.where(np.diff(states) == 1, 0, np.inf)
-        self._leap = np.where((states[2:] - states[:-2] == 2) & (own[2:] > 0) & (own[2:] != own[:-2]), 0, np.inf)
-        self._words = _Shortcuts(states, own < 0, UNSAID_IN_WORD)
-        self._lines = _Shortcuts(states, own == BETWEEN_LINES, UNSAID_IN_LINE)
+        skips_blank = (states[2:] - states[:-2] == 2) & (labels[2:] > 0) & (labels[2:] != labels[:-2])
+        self._leap = np.where(skips_blank, 0, np.inf)
+        self._words = _Shortcuts(states, labels < 0, UNSAID_IN_WORD)
+        self._lines = _Shortcuts(states, labels == BETWEEN_LINES, UNSAID_IN_LINE)
 
-    def pass_over(self, scores: Scores) -> Scores:
+    def skip(self, scores: Scores) -> Scores:
         return self._lines.take(self._words.take(scores))
 
-    def _heard(self, before: Scores, frame: int) -> Scores:
+    def _advance(self, before: Scores, frame: int) -> Scores:
         scores = before.copy()
         np.minimum(scores[1:], before[:-1] + self._step, out=scores[1:])
         np.minimum(scores[2:], before[:-2] + self._leap, out=scores[2:])
@@ -131,26 +133,29 @@ class _Block:
         """The scores before the first frame and after each."""
         rows = [scores]
         for frame in range(len(self._table)):
-            rows.append(self.pass_over(self._heard(rows[-1], frame)))
+            rows.append(self.skip(self._advance(rows[-1], frame)))
         return rows
 
     def trace(self, scores: Scores, path: Indices) -> int:
         """Fill in a path that ends in the last state, and give the state that it came from."""
-        rows, place = self.run(scores), len(self.states) - 1
+        rows = self.run(scores)
+        place = len(self.states) - 1
 
-        def way_in(before: Scores, place: int) -> tuple[float, int]:
+        def best_predecessor(before: Scores, place: int) -> tuple[float, int]:
             ways = [(before[place], place)]
-            ways += [(before[place - 1] + self._step[place - 1], place - 1)] if place > 0 else []
-            ways += [(before[place - 2] + self._leap[place - 2], place - 2)] if place > 1 else []
+            if place > 0:
+                ways.append((before[place - 1] + self._step[place - 1], place - 1))
+            if place > 1:
+                ways.append((before[place - 2] + self._leap[place - 2], place - 2))
             return min(ways)
 
         for frame in reversed(range(len(path))):
             before, score = rows[frame], rows[frame + 1][place]
-            if way_in(before, place)[0] + self._table[frame, self._labels[place]] != score:
-                heard = self._heard(before, frame)
-                place = self._words.origin(heard, self._lines.origin(self._words.take(heard.copy()), place))
+            if best_predecessor(before, place)[0] + self._table[frame, self._labels[place]] != score:
+                advanced = self._advance(before, frame)
+                place = self._words.origin(advanced, self._lines.origin(self._words.take(advanced.copy()), place))
             path[frame] = self.states[place]
-            place = way_in(before, place)[1]
+            place = best_predecessor(before, place)[1]
         return int(self.states[place])
 
 
@@ -161,17 +166,20 @@ def best_path(costs: FrameCosts, labels: Indices, band: Band) -> Indices:
     """
     frames = len(costs) + 1  # the path ends in a junction, so it gets a frame of silence to reach one
     spans = [(first, min(first + _BLOCK_FRAMES, frames)) for first in range(0, frames, _BLOCK_FRAMES)]
-    states, scores, beginnings = np.zeros(1, np.intp), np.zeros(1), []
+    states, scores = np.zeros(1, np.intp), np.zeros(1)
+    beginnings = []  # the scores at the start of each block
     for first, end in spans:
         block = _Block(labels, band(first, end), costs.table(first, end))
         _, old, new = np.intersect1d(states, block.states, assume_unique=True, return_indices=True)
-        beginnings.append(beginning := np.full(len(block.states), np.inf))
+        beginning = np.full(len(block.states), np.inf)
         beginning[new] = scores[old]
+        beginnings.append(beginning)
         if not first:
-            block.pass_over(beginning)
+            block.skip(beginning)
         if end < frames:
             states, scores = block.states, block.run(beginning)[-1]
-    path, state = np.zeros(frames, np.intp), len(labels) - 1
+    path = np.zeros(frames, np.intp)
+    state = len(labels) - 1
     for first, end in reversed(spans):
         states = band(first, end)
         count = int(np.searchsorted(states, state)) + 1
@@ -181,7 +189,7 @@ def best_path(costs: FrameCosts, labels: Indices, band: Band) -> Indices:
 
 
 _MARGIN_SECONDS, _MARGIN_STATES = 10.0, 500
-_WIDEST_STATES = 6000
+_MAX_BAND_STATES = 6000
 _CANDIDATES = 12  # on each side of the likeliest, for a phrase that the text has many times
 
 
@@ -191,17 +199,23 @@ def _phrases(tokens: Indices, length: int) -> list[bytes]:
 
 
 def anchors(heard: Indices, written: Indices, length: int) -> tuple[Indices, Indices]:
-    """The places in each of the longest chain of shared phrases of `length` tokens that is in order in both."""
-    said, places = _phrases(heard, length), defaultdict[bytes, list[int]](list)
-    totals, seen = Counter(said), Counter[bytes]()
+    """Find the longest chain of phrases of `length` tokens that both sequences have in the same order.
+
+    Returns the places of those phrases in `heard` and in `written`.
+    """
+    said = _phrases(heard, length)
+    totals = Counter(said)
+    seen = Counter[bytes]()
+    places = defaultdict[bytes, list[int]](list)
     for place, phrase in enumerate(_phrases(written, length)):
         if phrase in totals:
             places[phrase].append(place)
     ends: list[int] = []  # the earliest place in the text at which a chain of each length ends
-    chains: list[tuple[int, int, object]] = []  # their last links, each with the one before
+    chains: list[tuple[int, int, object]] = []  # each chain's last link, which points to the link before
     for position, phrase in enumerate(said):
         seen[phrase] += 1
-        if position % (length // 2 + 1) or not (found := places.get(phrase)):
+        found = places.get(phrase)
+        if position % (length // 2 + 1) or not found:
             continue
         likeliest = (seen[phrase] - 1) * len(found) // totals[phrase]
         for place in reversed(found[max(likeliest - _CANDIDATES, 0) : likeliest + _CANDIDATES + 1]):
@@ -209,7 +223,8 @@ def anchors(heard: Indices, written: Indices, length: int) -> tuple[Indices, Ind
             if ends[size : size + 1] != [place]:
                 ends[size : size + 1] = [place]
                 chains[size : size + 1] = [(position, place, chains[size - 1] if size else None)]
-    pairs, link = [], chains[-1] if chains else None
+    pairs = []
+    link = chains[-1] if chains else None
     while isinstance(link, tuple):
         pairs.append(link[:2])
         link = link[2]  # type: ignore[assignment]
@@ -218,17 +233,18 @@ def anchors(heard: Indices, written: Indices, length: int) -> tuple[Indices, Ind
 
 
 class AnchoredBand:
-    """All states between the anchors before and after some frames. Where those are too many, the ones near each."""
+    """A band of all states between the anchors around some frames or, if those are too many, near each anchor."""
 
     def __init__(self, labels: Indices, frames: Indices, tokens: Indices, count: int, frame_seconds: float) -> None:
-        """Anchor n ties `frames[n]` of `count` to the text's token `tokens[n]`."""
-        self._size, self._junctions = len(labels), np.flatnonzero(labels < 0)
+        """Anchor n ties the frame `frames[n]` to the text's token `tokens[n]`. There are `count` frames in all."""
+        self._size = len(labels)
+        self._junctions = np.flatnonzero(labels < 0)
         self._frames = np.concatenate([[-1], frames, [count + 1]])
         self._states = np.concatenate([[0], 2 * tokens + 1, [len(labels) - 1]])
         self._margin = round(_MARGIN_SECONDS / frame_seconds)
 
     def _between(self, low: int, high: int) -> Indices:
-        """With a junction at or beyond each end, by which the path can always pass."""
+        """The states from `low` to `high`, and a junction at or beyond each end, so that a path always exists."""
         low, high = max(low, 0), min(high, self._size - 1)
         outer = np.searchsorted(self._junctions, low, "right") - 1, np.searchsorted(self._junctions, high)
         return np.append(np.arange(low, high + 1), self._junctions[list(outer)])
@@ -236,7 +252,7 @@ class AnchoredBand:
     def __call__(self, first: int, end: int) -> Indices:
         before, after = np.searchsorted(self._frames, (first - self._margin, end + self._margin)).tolist()
         near = self._states[max(before - 1, 0) : after + 1].tolist()
-        if near[-1] - near[0] <= _WIDEST_STATES:
+        if near[-1] - near[0] <= _MAX_BAND_STATES:
             return np.unique(self._between(near[0] - _MARGIN_STATES, near[-1] + _MARGIN_STATES))
         even = round(float(np.interp((first + end) / 2, self._frames, self._states)))  # where an even pace would be
         parts = [self._between(state - 2 * _MARGIN_STATES, state + 2 * _MARGIN_STATES) for state in (*near, even)]

@@ -1,6 +1,6 @@
-"""The best path through a Kaldi decoding graph, and the frames of its words.
+"""Decoding with a Kaldi graph: the best path through it, and the frames of its words.
 
-Opening an OpenFst file. The decoder trusts every number in it, so they are checked first.
+The decoder trusts every number in the graph's OpenFst file, so they are all checked before it is opened.
 """
 
 from __future__ import annotations
@@ -21,7 +21,10 @@ from sayhear.base import console
 from sayhear.base.errors import SayhearError, kaldi_library
 from sayhear.base.text_files import TextFile, is_decoded
 
-_MAGIC, _SYMBOL_TABLES, _ALIGNED, _ALIGNMENT, _ARCS_AT_ONCE = 2125659606, 3, 4, 16, 1 << 20
+_MAGIC = 2125659606
+_SYMBOL_TABLES, _ALIGNED = 3, 4  # flags in the header
+_ALIGNMENT = 16  # bytes
+_ARCS_AT_ONCE = 1 << 20
 _ARC = np.dtype([("input", "<i4"), ("output", "<i4"), ("weight", "<f4"), ("next", "<i4")])
 _STATE = np.dtype([("weight", "<f4"), ("first", "<u4"), ("arcs", "<u4"), ("no_input", "<u4"), ("no_output", "<u4")])
 _HEADER, _VECTOR_STATE = struct.Struct("<iiQqqq"), struct.Struct("<fq")
@@ -29,33 +32,40 @@ _HEADER, _VECTOR_STATE = struct.Struct("<iiQqqq"), struct.Struct("<fq")
 Bytes = npt.NDArray[np.uint8]
 
 
-def _const_arcs(content: Bytes, at: int, states: int, arcs: int, aligned: bool) -> Iterator[npt.NDArray[Any]]:
-    at += -at % _ALIGNMENT * aligned
-    table = np.frombuffer(content, _STATE, states, at)
-    at += table.nbytes + -(at + table.nbytes) % _ALIGNMENT * aligned
-    found, ends = np.frombuffer(content, _ARC, arcs, at), table["arcs"].cumsum()
+def _const_arcs(content: Bytes, offset: int, states: int, arcs: int, aligned: bool) -> Iterator[npt.NDArray[Any]]:
+    if aligned:
+        offset += -offset % _ALIGNMENT
+    table = np.frombuffer(content, _STATE, states, offset)
+    offset += table.nbytes
+    if aligned:
+        offset += -offset % _ALIGNMENT
+    found = np.frombuffer(content, _ARC, arcs, offset)
+    ends = table["arcs"].cumsum()
     whole = ends[-1] == arcs and np.array_equal(ends - table["arcs"], table["first"])
     if not whole or table["no_input"].sum() != arcs - np.count_nonzero(found["input"]):
         raise ValueError
     yield from (found[first : first + _ARCS_AT_ONCE] for first in range(0, arcs, _ARCS_AT_ONCE))
 
 
-def _vector_arcs(content: Bytes, at: int, states: int) -> Iterator[npt.NDArray[Any]]:
-    held, view = bytearray(), content.data
+def _vector_arcs(content: Bytes, offset: int, states: int) -> Iterator[npt.NDArray[Any]]:
+    view = content.data
+    held = bytearray()
     for state in range(states):
-        count, at = _VECTOR_STATE.unpack_from(view, at)[1], at + _VECTOR_STATE.size
-        if not 0 <= count * _ARC.itemsize <= len(content) - at:
+        size = _VECTOR_STATE.unpack_from(view, offset)[1] * _ARC.itemsize
+        offset += _VECTOR_STATE.size
+        if not 0 <= size <= len(content) - offset:
             raise ValueError
-        held += view[at : (at := at + count * _ARC.itemsize)]
+        held += view[offset : offset + size]
+        offset += size
         if held and (len(held) > _ARCS_AT_ONCE or state == states - 1):
             yield np.frombuffer(bytes(held), _ARC)
             held.clear()
-    if at != len(content):
+    if offset != len(content):
         raise ValueError
 
 
-def _checked(content: Bytes) -> tuple[str, int]:
-    """The library's class for the file, and its highest input label."""
+def _check_fst(content: Bytes) -> tuple[str, int]:
+    """Check a graph's file, or raise ValueError. Returns kaldifst's class for it, and its highest input label."""
     for kind in (b"const", b"vector"):
         opening = struct.pack("<ii", _MAGIC, len(kind)) + kind + struct.pack("<i", 8) + b"standard"
         if content[: len(opening)].tobytes() == opening:
@@ -65,24 +75,24 @@ def _checked(content: Bytes) -> tuple[str, int]:
     version, flags, _, start, states, arcs = _HEADER.unpack_from(content.data, len(opening))
     if flags & _SYMBOL_TABLES or not 0 <= start < states or arcs < 0:
         raise ValueError
-    at, aligned, highest = len(opening) + _HEADER.size, version == 1 or bool(flags & _ALIGNED), 0
-    for some in (
-        _const_arcs(content, at, states, arcs, aligned) if kind == b"const" else _vector_arcs(content, at, states)
-    ):
-        if (
-            min(some["input"].min(), some["next"].min()) < 0
-            or some["next"].max() >= states
-            or np.isnan(some["weight"]).any()
-        ):
+    offset = len(opening) + _HEADER.size
+    if kind == b"const":
+        batches = _const_arcs(content, offset, states, arcs, aligned=version == 1 or bool(flags & _ALIGNED))
+    else:
+        batches = _vector_arcs(content, offset, states)
+    highest = 0
+    for batch in batches:
+        in_range = batch["input"].min() >= 0 and batch["next"].min() >= 0 and batch["next"].max() < states
+        if not in_range or np.isnan(batch["weight"]).any():
             raise ValueError
-        highest = max(highest, int(some["input"].max()))
+        highest = max(highest, int(batch["input"].max()))
     return f"Std{kind.decode().title()}Fst", highest
 
 
 def read_fst(path: Path) -> tuple[Any, int]:
-    """The graph, and its highest input label."""
+    """Read a graph, and find its highest input label."""
     try:
-        kind, highest = _checked(np.asarray(np.memmap(path, np.uint8, "r")))
+        kind, highest = _check_fst(np.asarray(np.memmap(path, np.uint8, "r")))
         fst = getattr(kaldi_library("kaldifst"), kind).read(str(path))
     except (ValueError, OverflowError, struct.error):
         fst = None
@@ -91,7 +101,8 @@ def read_fst(path: Path) -> tuple[Any, int]:
     return fst, highest
 
 
-_FRAMES_AT_ONCE, _MIN_ACTIVE = 500, 200
+_FRAMES_AT_ONCE = 500
+_MIN_ACTIVE = 200
 
 
 @dataclass(frozen=True)
@@ -101,31 +112,34 @@ class BestPath:
     complete: bool  # it ends where the graph allows
 
 
-def _symbols(path: Path) -> dict[int, str]:
-    symbols, file = {}, TextFile(path)
+def _read_symbols(path: Path) -> dict[int, str]:
+    symbols = {}
+    file = TextFile(path)
     for warning in file.warnings():
         console.warn(warning)
     for number, line in file.filled_lines():
         if not is_decoded(line):
             raise SayhearError(f"{path}:{number}: is not valid UTF-8; save the file as UTF-8")
-        if len(fields := line.split()) != 2 or not fields[1].isdecimal():
+        fields = line.split()
+        if len(fields) != 2 or not fields[1].isdecimal():
             raise SayhearError(f"{path}:{number}: is not a symbol and its number; use the file that Kaldi made")
         symbols[int(fields[1])] = fields[0]
     return symbols
 
 
-def _numbers(path: Path) -> list[int]:
+def _read_numbers(path: Path) -> list[int]:
     return [int(word) for word in re.findall(rb"\d{1,10}", path.read_bytes())] if path.is_file() else []
 
 
-def _require_own_graph(folder: Path, highest: int, transitions: npt.NDArray[np.int64]) -> None:
-    own, pdfs = len(transitions) - 1, int(transitions[:, 0].max()) + 1
-    # The symbols that disambiguate are numbered on from the transition ids.
-    counted, listed = (
-        [number - 1 for number in sorted(_numbers(folder / "disambig_tid.int"))],
-        _numbers(folder / "num_pdfs"),
-    )
-    for name, theirs, ours in (("transitions", [highest] * (highest > own) + counted, own), ("pdfs", listed, pdfs)):
+def _require_matching_graph(folder: Path, highest: int, transitions: npt.NDArray[np.int64]) -> None:
+    """Refuse a graph that was made for another model. `highest` is its highest input label."""
+    transition_ids = len(transitions) - 1
+    pdfs = int(transitions[:, 0].max()) + 1
+    # The disambiguation symbols are numbered on from the transition ids.
+    counted = [number - 1 for number in sorted(_read_numbers(folder / "disambig_tid.int"))]
+    listed = _read_numbers(folder / "num_pdfs")
+    graph_transitions = [highest] if highest > transition_ids else counted
+    for name, theirs, ours in (("transitions", graph_transitions, transition_ids), ("pdfs", listed, pdfs)):
         if theirs and theirs[0] != ours:
             raise SayhearError(
                 f"{folder}: was made for a model with {theirs[0]} {name}, and this one has {ours}; "
@@ -143,26 +157,30 @@ class Graph:
         if missing := [path.name for path in (file, folder / "words.txt") if not path.is_file()]:
             raise SayhearError(f"{folder}: holds no {' or '.join(missing)}; give the folder that utils/mkgraph.sh made")
         self._fst, highest = read_fst(file)
-        _require_own_graph(folder, highest, transitions)
-        self._words, self._transitions = _symbols(folder / "words.txt"), transitions
-        phones = _symbols(folder / "phones.txt") if (folder / "phones.txt").is_file() else {}
-        self._place = {number: name[-1] for number, name in phones.items() if name[-2:] in ("_B", "_E", "_S")}
+        _require_matching_graph(folder, highest, transitions)
+        self._words = _read_symbols(folder / "words.txt")
+        self._transitions = transitions
+        phones = _read_symbols(folder / "phones.txt") if (folder / "phones.txt").is_file() else {}
+        self._word_position = {number: name[-1] for number, name in phones.items() if name[-2:] in ("_B", "_E", "_S")}
 
     def _word_frames(self, ids: npt.NDArray[np.int64]) -> list[tuple[int, int]]:
-        """From the marks of a word's first and last phone. Kaldi's graphs put a state's self-loops after its exit."""
+        """Find each word's frames from the position marks of its phones.
+
+        Kaldi's graphs put a state's self-loops after its exit.
+        """
         _, phones, _, loops, exits = self._transitions[ids].T
         moves = np.flatnonzero(loops == 0)
         ends = np.append(moves[1:], len(ids))[exits[moves] == 1].tolist()
         spans, start = [], 0
         for first, end in zip([0, *ends], ends, strict=False):
-            place = self._place.get(int(phones[first]))
+            place = self._word_position.get(int(phones[first]))
             start = first if place in ("B", "S") else start
             if place in ("E", "S"):
                 spans.append((start, end))
         return spans
 
     def search(self, scores: npt.NDArray[np.float32], beam: float, max_active: int) -> BestPath:
-        """`scores` are scaled (frames, pdfs) log-likelihoods."""
+        """Find the best path for scaled (frames, pdfs) log-likelihoods."""
         library = kaldi_library("kaldi_decoder")
         options = library.FasterDecoderOptions(
             beam=beam, max_active=max_active, min_active=min(_MIN_ACTIVE, max_active - 1)
@@ -198,4 +216,5 @@ class Graph:
 
     @property
     def times_words(self) -> bool:
-        return bool(self._place)
+        """Whether its phones mark where words begin and end."""
+        return bool(self._word_position)

@@ -1,9 +1,4 @@
-"""A back-off n-gram model, held in 16 bytes an n-gram.
-
-ARPA files, plain or gzipped: reading them with every fault named by its line, and writing them.
-
-Estimating an interpolated, modified Kneser-Ney model (Chen and Goodman, 1998), in arrays.
-"""
+"""Back-off n-gram language models: scoring with them, reading and writing ARPA files, and estimating them from text."""
 
 from __future__ import annotations
 
@@ -42,7 +37,7 @@ class Grams:
     backoffs: npt.NDArray[np.float32]
 
     def keys(self) -> npt.NDArray[np.uint64]:
-        """A 64-bit hash of each, taken from the last word back so that a look-up can lengthen it."""
+        """A 64-bit hash of each n-gram, taken from the last word back so that a look-up can lengthen it."""
         keys = np.zeros(len(self.words), np.uint64)
         for column in self.words.T[::-1]:
             keys = (keys * np.uint64(_MIX)) ^ ((column.astype(np.uint64) + np.uint64(1)) * np.uint64(_SPREAD))
@@ -51,7 +46,8 @@ class Grams:
 
 class _Table:
     def __init__(self, grams: Grams) -> None:
-        order = np.argsort(keys := grams.keys())
+        keys = grams.keys()
+        order = np.argsort(keys)
         # A memoryview gives plain numbers, several times faster than NumPy gives its scalars.
         self.keys, self.log_probs, self.backoffs = (a[order].data for a in (keys, grams.log_probs, grams.backoffs))
 
@@ -61,7 +57,10 @@ class _Table:
 
 
 class NgramModel:
-    """Words are numbered as in `words`, and the unigrams come in that order. Scores are natural logarithms."""
+    """A back-off model, held in 16 bytes an n-gram. Scores are natural logarithms.
+
+    Words are numbered as in `words`, and the unigrams come in that order.
+    """
 
     def __init__(self, words: Sequence[str], orders: Sequence[Grams]) -> None:
         self.words, self.order = words, len(orders)
@@ -77,7 +76,7 @@ class NgramModel:
         self._rarest = float(self.unigrams[possible].min(initial=0.0))
 
     def _rows(self, words: Context) -> list[tuple[_Table, int]]:
-        """Where the last word lies, then the last two, and so on."""
+        """The table and row of the last word, then of the last two words, and so on. A missing row is -1."""
         key, rows = 0, []
         for table, word in zip(self._tables, reversed(words), strict=False):
             key = ((key * _MIX) ^ ((word + 1) * _SPREAD)) & _MASK
@@ -97,8 +96,9 @@ class NgramModel:
 
 _Lines = Iterator[tuple[int, str]]
 _COUNT = re.compile(r"ngram\s+(\d{1,3})\s*=\s*(\d{1,18})")
-_HEADER, _HEADER_CHARACTERS = re.compile(r"^\s*\\data\\\s+ngram", re.MULTILINE), 1 << 16
-_AGAIN = "correct the line, or build the model again"
+_HEADER = re.compile(r"^\s*\\data\\\s+ngram", re.MULTILINE)
+_HEADER_CHARACTERS = 1 << 16
+_FIX = "correct the line, or build the model again"
 _ROUNDING = 1e-4  # some tools write a certainty as slightly above zero
 _ROWS_AT_ONCE = 1 << 16
 _OTHER_FORMATS = {
@@ -109,8 +109,8 @@ _OTHER_FORMATS = {
 }
 
 
-def _counts(path: Path, lines: _Lines) -> tuple[list[int], int, str]:
-    """What the header promises, and the line after it with its number."""
+def _read_header(path: Path, lines: _Lines) -> tuple[list[int], int, str]:
+    """Read the header. Returns its counts of n-grams, and the number and text of the line after it."""
     number = next((number for number, line in lines if line.strip() == "\\data\\"), None)
     if number is None:
         raise SayhearError(
@@ -121,15 +121,16 @@ def _counts(path: Path, lines: _Lines) -> tuple[list[int], int, str]:
     for number, line in lines:
         if counts and line.lstrip().startswith("\\"):
             return counts, number, line.strip()
-        if not (match := _COUNT.fullmatch(line.strip())) or int(match[1]) != len(counts) + 1:
+        match = _COUNT.fullmatch(line.strip())
+        if not match or int(match[1]) != len(counts) + 1:
             raise SayhearError(
-                f"{path}:{number}: should be `ngram {len(counts) + 1}=COUNT`, but is {line!r:.60}; {_AGAIN}"
+                f"{path}:{number}: should be `ngram {len(counts) + 1}=COUNT`, but is {line!r:.60}; {_FIX}"
             )
         counts.append(int(match[2]))
     raise SayhearError(f"{path}:{number}: the file ends before its n-grams; copy it again")
 
 
-def _fault(fields: list[str], length: int, ids: dict[str, int]) -> str:
+def _describe_bad_line(fields: list[str], length: int, ids: dict[str, int]) -> str:
     if len(fields) - length not in (1, 2):
         words = console.counted(length, "word")
         return f"should hold a log-probability, {words} and perhaps a back-off weight"
@@ -144,12 +145,13 @@ def _fault(fields: list[str], length: int, ids: dict[str, int]) -> str:
     return f"{next(word for word in fields[1:] if word not in ids)!r:.40} is not among the 1-grams"
 
 
-def _section(path: Path, lines: _Lines, length: int, ids: dict[str, int], number: int) -> tuple[Grams, int, str]:
-    """The n-grams up to the next heading, which is returned with its number. Unigrams are added to `ids`."""
+def _read_section(path: Path, lines: _Lines, length: int, ids: dict[str, int], number: int) -> tuple[Grams, int, str]:
+    """Read the n-grams up to the next heading, and add unigrams to `ids`. Also returns that line's number and text."""
     words, log_probs, backoffs, numbers = array("i"), array("f"), array("f"), array("q")
-    id_of, after = ids.__getitem__, length + 1
+    id_of = ids.__getitem__
+    after = length + 1  # the field after the words
     for number, line in lines:
-        # Only spaces and tabs part fields: a word may hold any other kind of space.
+        # Only spaces and tabs separate fields: a word may hold any other kind of space.
         fields = line.split() if line.isascii() else re.findall(r"[^ \t]+", line)
         if fields[0][0] == "\\":
             break
@@ -163,15 +165,16 @@ def _section(path: Path, lines: _Lines, length: int, ids: dict[str, int], number
                 raise ValueError
             words.extend(map(id_of, fields[1:after]))
         except (ValueError, KeyError, IndexError):
-            raise SayhearError(f"{path}:{number}: {_fault(fields, length, ids)}; {_AGAIN}") from None
+            raise SayhearError(f"{path}:{number}: {_describe_bad_line(fields, length, ids)}; {_FIX}") from None
         log_probs.append(log_prob)
         backoffs.append(backoff)
         numbers.append(number)
     else:
         raise SayhearError(f"{path}:{number}: the file ends without \\end\\, so it is cut short; copy it again")
-    values = (np.frombuffer(own, np.float32).clip(NEVER, -NEVER) for own in (log_probs, backoffs))
+    values = (np.frombuffer(column, np.float32).clip(NEVER, -NEVER) for column in (log_probs, backoffs))
     grams = Grams(np.frombuffer(words, np.int32).reshape(-1, length), *values)
-    order = np.argsort(keys := grams.keys(), kind="stable")
+    keys = grams.keys()
+    order = np.argsort(keys, kind="stable")
     for place in np.flatnonzero(np.diff(keys[order]) == 0):
         if length > 1 or words[order[place]] != ids.get(END):
             first, second = (numbers[row] for row in order[place : place + 2])
@@ -180,7 +183,7 @@ def _section(path: Path, lines: _Lines, length: int, ids: dict[str, int], number
 
 
 def _without_repeats(unigrams: Grams) -> Grams:
-    """The usual recipe for Hugging Face models adds a 1-gram </s>, even to a file that has one. The later is real."""
+    """The usual recipe for Hugging Face models adds a 1-gram </s>, even to a file that has one. Keep the later."""
     _, from_end = np.unique(unigrams.words[::-1, 0], return_index=True)
     rows = len(unigrams.words) - 1 - from_end
     return Grams(unigrams.words[rows], unigrams.log_probs[rows], unigrams.backoffs[rows])
@@ -194,28 +197,31 @@ def read_grams(path: Path) -> tuple[list[str], list[Grams]]:
     if not path.is_file():
         found = "is not a file" if path.exists() else "no such file"
         raise SayhearError(f"{path}: {found}; give an ARPA language model, such as `sayhear lm` writes")
-    start = (file := TextFile(path)).read(64)
+    file = TextFile(path)
+    start = file.read(64)
     for starts, message in _OTHER_FORMATS.items():
         if start.startswith(starts):
             raise SayhearError(f"{path}: {message}")
     for warning in file.warnings():
         console.warn(warning)
-    counts, number, heading = _counts(path, lines := file.filled_lines())
-    ids, orders = dict[str, int](), list[Grams]()
+    lines = file.filled_lines()
+    counts, number, heading = _read_header(path, lines)
+    ids: dict[str, int] = {}
+    orders: list[Grams] = []
     for length, count in enumerate(counts, 1):
         if heading == f"\\{length}-grams:":
-            begun = number
-            grams, number, heading = _section(path, lines, length, ids, number)
+            heading_number = number
+            grams, number, heading = _read_section(path, lines, length, ids, number)
             if len(grams.words) != count:
                 raise SayhearError(
-                    f"{path}:{begun}: {len(grams.words):,} {length}-grams follow, but the header says {count:,}; "
+                    f"{path}:{heading_number}: {len(grams.words):,} {length}-grams follow, but the header says {count:,}; "
                     f"if the file is whole, write `ngram {length}={len(grams.words)}` there"
                 )
             orders.append(_without_repeats(grams) if length == 1 else grams)
         elif count:
-            raise SayhearError(f"{path}:{number}: should be \\{length}-grams:, but is {heading:.60}; {_AGAIN}")
+            raise SayhearError(f"{path}:{number}: should be \\{length}-grams:, but is {heading:.60}; {_FIX}")
     if heading != "\\end\\":
-        raise SayhearError(f"{path}:{number}: should be \\end\\, but is {heading:.60}; {_AGAIN}")
+        raise SayhearError(f"{path}:{number}: should be \\end\\, but is {heading:.60}; {_FIX}")
     if not ids:
         raise SayhearError(f"{path}: holds no words; build the model again")
     return list(ids), orders
@@ -241,7 +247,7 @@ def _arpa_text(words: Sequence[str], orders: Sequence[Grams]) -> Iterator[str]:
 
 
 def write_arpa(path: Path, words: Sequence[str], orders: Sequence[Grams], force: bool = False) -> None:
-    """Gzipped if the name ends in .gz. The mark of sayhear's outputs is then gzip's name field, and else a comment."""
+    """Write an ARPA file, gzipped if its name ends in .gz. sayhear's mark goes in gzip's name field or a comment."""
     content = (part.encode() for part in _arpa_text(words, orders))
     with output_file(path, force) as partial, partial.open("wb") as file:
         if path.suffix == ".gz":
@@ -278,9 +284,11 @@ class _Level:
 def _levels(text: npt.NDArray[np.int32], size: int, order: int) -> list[_Level]:
     none = np.zeros(size, np.int64)
     levels = [_Level(np.arange(size, dtype=np.int32)[:, None], np.bincount(text, minlength=size), none, none)]
-    rows, starts = text.astype(np.int64), np.arange(len(text))  # rows: of the n-gram that starts at each place
+    rows = text.astype(np.int64)  # the row of the n-gram that starts at each place
+    starts = np.arange(len(text))
     for length in range(2, order + 1):
-        if not len(starts := starts[text[starts + length - 2] != _END_ID]):
+        starts = starts[text[starts + length - 2] != _END_ID]
+        if not len(starts):
             break
         keys, first, found, counts = np.unique(
             rows[starts] * size + text[starts + length - 1], return_index=True, return_inverse=True, return_counts=True
@@ -292,7 +300,7 @@ def _levels(text: npt.NDArray[np.int32], size: int, order: int) -> list[_Level]:
 
 
 def _discounts(counts: _Rows) -> npt.NDArray[np.float64]:
-    """For counts of 0, 1, 2, and 3 or more. A text too small to tell them gets the usual ones."""
+    """The discounts for counts of 0, 1, 2, and 3 or more. A text too small to estimate them gets the usual ones."""
     n = np.bincount(counts.clip(max=5), minlength=6).tolist()
     if all(n[1:4]):
         ratio = n[1] / (n[1] + 2 * n[2])
@@ -303,8 +311,13 @@ def _discounts(counts: _Rows) -> npt.NDArray[np.float64]:
 
 
 def estimate(sentences: Iterable[Sequence[str]], order: int) -> Estimate | None:
-    """None if there is no word. The order is lower than asked for if no sentence is long enough."""
-    ids, text, count = {UNKNOWN: 0, START: _START_ID, END: _END_ID}, array("i"), 0
+    """Estimate an interpolated, modified Kneser-Ney model (Chen and Goodman, 1998), or None if there is no word.
+
+    The order is lower than asked for if no sentence is long enough.
+    """
+    ids = {UNKNOWN: 0, START: _START_ID, END: _END_ID}
+    text = array("i")
+    count = 0
     for sentence in filter(None, sentences):
         text.extend([_START_ID, *(ids.setdefault(word, len(ids)) for word in sentence), _END_ID])
         count += 1
@@ -315,10 +328,11 @@ def estimate(sentences: Iterable[Sequence[str]], order: int) -> Estimate | None:
     log_probs, backoffs = [], []
     for level, higher in zip(levels, [*levels[1:], None], strict=True):
         counts = level.counts.copy()
-        if higher:  # what counts is how many words came before, where any can
+        if higher:  # lower orders count distinct preceding words, unless the n-gram starts a sentence
             inner = level.words[:, 0] != _START_ID
             counts[inner] = np.bincount(higher.suffixes, minlength=len(counts))[inner]
-        counts[never := level.words[:, -1] == _START_ID] = 0
+        never = level.words[:, -1] == _START_ID
+        counts[never] = 0
         taken = _discounts(counts)[counts.clip(max=3)]
         totals = np.bincount(level.contexts, counts, len(lower))
         freed = np.divide(np.bincount(level.contexts, taken, len(lower)), totals, np.ones(len(lower)), where=totals > 0)

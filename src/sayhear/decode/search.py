@@ -1,9 +1,4 @@
-"""A beam search made ready for one recogniser: its language model and phrases read, and checked against it.
-
-The settings of a beam search.
-
-The score that a language model and boosted phrases add to a path.
-"""
+"""A beam search for one recogniser: its settings, and the scores that a language model and boosted phrases add."""
 
 from __future__ import annotations
 
@@ -23,7 +18,7 @@ from sayhear.base.schema import Config
 from sayhear.base.text_files import TextFile, is_decoded
 from sayhear.decode.ctc import Hypothesis, Tokens, beam_search, greedy_tokens, with_lost_stretches
 from sayhear.decode.ngrams import Context, NgramModel, read_arpa
-from sayhear.decode.words import Boost, Cost, Matches, Pending, Speller, Vocabulary, phrase_words
+from sayhear.decode.words import CACHE_ENTRIES, Boost, Cost, Matches, Pending, Speller, Vocabulary, phrase_words
 from sayhear.text.tokenizers import Tokenizer
 from sayhear.text.tokenizers.kinds import is_tag
 
@@ -32,7 +27,7 @@ LM_WEIGHTS = ("lm_weight", "word_bonus", "unknown_penalty")
 
 
 class SearchConfig(Config):
-    """Scores are natural logarithms."""
+    """The settings of a beam search. Scores are natural logarithms."""
 
     beam: int = Field(16, ge=1, le=10_000)
     beam_threshold: float = Field(15.0, gt=0)
@@ -45,12 +40,11 @@ class SearchConfig(Config):
     boost_weight: _Weight = 5.0
 
 
-_REMEMBERED = 1 << 17
 _CONTEXT_GAIN = 3.0  # about how much likelier a word turns out in its context than was estimated without
 _LONGEST_WORD = 100  # characters; an endless word would otherwise cost ever more for each token
 _FIRST_PIECE = 100  # NeMo's train_kenlm.py writes piece N as the character N + 100
 
-_State = tuple[Pending, Context, str, Matches]  # the text is the word under way
+_State = tuple[Pending, Context, str, Matches]  # the string is the unfinished word
 
 
 def piece_numbers(model: NgramModel, pieces: int) -> list[int] | None:
@@ -63,7 +57,10 @@ def piece_numbers(model: NgramModel, pieces: int) -> list[int] | None:
 
 
 class TextScorer:
-    """With `pieces`, the language model scores each token as that word."""
+    """The score that a language model and boosted phrases add to a prefix.
+
+    If the language model is one of pieces, `pieces` gives its word for each token.
+    """
 
     def __init__(
         self,
@@ -76,10 +73,10 @@ class TextScorer:
         self._config, self._speller, self._vocabulary = config, speller, vocabulary
         self._boost, self._pieces = boost, pieces
         self.start: _State = (speller.start, vocabulary.model.start if vocabulary else (), "", Boost.start)
-        self.most_gain = _CONTEXT_GAIN + (max(config.word_bonus, 0) if vocabulary else 0)
-        self.most_gain += abs(config.boost_weight) if boost else 0
-        self._estimate = functools.lru_cache(_REMEMBERED)(self._weigh_begun)
-        self.step = functools.lru_cache(_REMEMBERED)(self._step)
+        self.max_gain = _CONTEXT_GAIN + (max(config.word_bonus, 0) if vocabulary else 0)
+        self.max_gain += abs(config.boost_weight) if boost else 0
+        self._estimate = functools.lru_cache(CACHE_ENTRIES)(self._weigh_begun)
+        self.step = functools.lru_cache(CACHE_ENTRIES)(self._step)
 
     def _weigh(self, cost: Cost) -> float:
         config = self._config
@@ -99,7 +96,8 @@ class TextScorer:
         return added + self._estimate(word), context, word
 
     def _step(self, state: _State, token: int) -> tuple[float, _State]:
-        (pending, context, word, matches), added = state, 0.0
+        pending, context, word, matches = state
+        added = 0.0
         text, pending = self._speller.step(pending, token)
         if self._vocabulary and self._pieces:
             log_prob, context = self._vocabulary.model.score(context, self._pieces[token])
@@ -139,9 +137,9 @@ def _phrases(given: Iterable[tuple[str, str]], speller: Speller) -> list[list[st
             raise SayhearError(f"{place}: is not valid UTF-8; save it as UTF-8")
         if not (words := phrase_words(phrase)):
             raise SayhearError(f"{place}: {phrase!r:.60} holds no word; give a word or a phrase")
-        if strange := [letter for letter in phrase if not speller.can_spell("".join(phrase_words(letter)))]:
+        if unwritable := [letter for letter in phrase if not speller.can_spell("".join(phrase_words(letter)))]:
             raise SayhearError(
-                f"{place}: the model cannot write the {strange[0]!r} of {phrase!r:.60}; spell it in the model's letters"
+                f"{place}: the model cannot write the {unwritable[0]!r} of {phrase!r:.60}; spell it in the model's letters"
             )
         phrases.append(list("".join(words)) if speller.tokens_are_words else words)
     return phrases
@@ -149,20 +147,20 @@ def _phrases(given: Iterable[tuple[str, str]], speller: Speller) -> list[list[st
 
 def _check_fit(path: Path, vocabulary: Vocabulary, speller: Speller) -> None:
     words = [word for word in vocabulary.model.words if not is_tag(word)]
-    strange = [word for word in words if not speller.can_write(word)]
+    unwritable = [word for word in words if not speller.can_write(word)]
     spacing = ", with a space after each token" if speller.tokens_are_words else ""
     fix = f"build it from text in the recogniser's alphabet{spacing}"
-    such = f", such as {', '.join(f'{word!r:.30}' for word in strange[:3])}" if strange else ""
-    if len(strange) == len(words):
-        raise SayhearError(f"{path}: the recogniser can write none of its words{such}; {fix}")
-    if strange:
-        console.warn(f"{path}: the recogniser cannot write {len(strange):,} of its {len(words):,} words{such}")
+    examples = f", such as {', '.join(f'{word!r:.30}' for word in unwritable[:3])}" if unwritable else ""
+    if len(unwritable) == len(words):
+        raise SayhearError(f"{path}: the recogniser can write none of its words{examples}; {fix}")
+    if unwritable:
+        console.warn(f"{path}: the recogniser cannot write {len(unwritable):,} of its {len(words):,} words{examples}")
 
 
 def _also_greedily(
     parts: Iterable[npt.NDArray[np.float32]], blank: int, greedy: Tokens
 ) -> Iterator[npt.NDArray[np.float32]]:
-    """The same parts. Their greedy tokens are added to `greedy` as they pass."""
+    """Pass the parts on, and add their greedily decoded tokens to `greedy`."""
     frames = 0
     for part in filter(len, parts):
         greedy.extend(greedy_tokens(part, blank, frames))
@@ -171,9 +169,12 @@ def _also_greedily(
 
 
 class Search:
+    """A beam search whose language model and phrases have been read, and checked against the tokenizer."""
+
     def __init__(self, tokenizer: Tokenizer, config: SearchConfig, lm: Path | None = None) -> None:
         self.config, self._tokenizer = config, tokenizer
-        given, model = list(_given_phrases(config)), None if lm is None else read_arpa(lm)
+        given = list(_given_phrases(config))
+        model = None if lm is None else read_arpa(lm)
         self._speller = Speller(tokenizer, model.words if model else [phrase for _, phrase in given])
         phrases = _phrases(given, self._speller)
         self._boost = Boost(phrases, config.boost_weight, self._speller) if phrases else None
@@ -196,7 +197,7 @@ class Search:
 
     @property
     def weights(self) -> dict[str, float]:
-        """Those of the language model, if there is one."""
+        """The weights of the language model, if there is one."""
         names = LM_WEIGHTS[: 2 if self._pieces else 3]
         return {name: getattr(self.config, name) for name in names} if self._vocabulary else {}
 
@@ -207,12 +208,14 @@ class Search:
         return other
 
     def __call__(self, parts: Iterable[npt.NDArray[np.float32]], blank: int) -> list[Hypothesis]:
-        """The best, or the `n_best`, that differ in their words. Each has the score of its best token sequence."""
-        config, found = self.config, dict[tuple[str, ...], Hypothesis]()
+        """Find the best text, or the `n_best` different ones. Each has the score of its best token sequence."""
+        config = self.config
+        found: dict[tuple[str, ...], Hypothesis] = {}
         wanted = config.n_best or 1
-        # More than are wanted, as several may spell one text in different tokens.
+        # Keep more than are wanted, as several may spell one text in different tokens.
         spare = 0 if wanted == 1 else config.beam
-        parts = _also_greedily(parts, blank, greedy := Tokens())
+        greedy = Tokens()
+        parts = _also_greedily(parts, blank, greedy)
         for hypothesis in beam_search(parts, blank, self._scorer, config.beam, config.beam_threshold, spare):
             tokens = with_lost_stretches(hypothesis.tokens, greedy, self._speller.letter_counts)
             found.setdefault(tuple(self._tokenizer.decode(tokens.ids).split()), Hypothesis(tokens, hypothesis.score))

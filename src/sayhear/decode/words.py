@@ -1,8 +1,7 @@
-"""What each token adds to the text, so that a search can follow words while they form.
+"""Following words while a beam search forms them from tokens.
 
-A language model's words as a recogniser writes them: in its case, with its punctuation, and half spelt.
-
-A reward for phrases, paid out letter by letter and taken back if the phrase breaks off.
+`Speller` tells what text each token adds, `Vocabulary` matches that text with a language model's words, and `Boost`
+rewards chosen phrases.
 """
 
 from __future__ import annotations
@@ -35,7 +34,7 @@ def without_punctuation(text: str) -> str:
 
 
 @functools.cache
-def parts_words(character: str) -> bool:
+def _separates_words(character: str) -> bool:
     """Whether this is a space, or punctuation that is never part of a word's spelling."""
     return " " in without_punctuation(f"a{character}a")
 
@@ -46,13 +45,14 @@ def _letter_count(content: bytes) -> int:
         text = content.decode()
     except UnicodeDecodeError:  # one byte of a character
         return 1
-    return sum(1 + is_unspaced(character) for character in text if character.isalnum())
+    return sum(2 if is_unspaced(character) else 1 for character in text if character.isalnum())
 
 
 class Speller:
-    """If a recogniser has neither a space nor an unspaced script, as with phonemes, each token is a word.
+    """The text that each token adds.
 
-    The `words` that are searched for tell whether the language is one in which a capital I stands for ı.
+    If a recogniser has neither a space nor an unspaced script, as with phonemes, each token is a word. The `words`
+    that are searched for tell whether the language is one in which a capital I stands for ı.
     """
 
     start: Pending = (b"", False)
@@ -66,7 +66,8 @@ class Speller:
         self._bytes, self._joining = list[bytes](), list[bool]()
         for token, symbol in enumerate(symbols):
             text = tokenizer.decode([plain, token, plain]).removeprefix(head)
-            self._joining.append(joining := not text.endswith(tail))
+            joining = not text.endswith(tail)
+            self._joining.append(joining)
             text = text.removesuffix(tail.lstrip() if joining else tail)
             byte = _BYTE.fullmatch(symbol) if tokenizer.kind == "sentencepiece" else None
             self._bytes.append(bytes.fromhex(byte[1]) if byte else re.sub(r"\s", " ", text).encode(errors="replace"))
@@ -96,26 +97,27 @@ class Speller:
         return self.fold(word) in self._tokens if self.tokens_are_words else self.can_spell(word)
 
     def step(self, pending: Pending, token: int) -> tuple[str, Pending]:
-        content = pending[0] + (self._bytes[token].lstrip() if pending[1] else self._bytes[token])
+        unfinished, joining = pending
+        content = unfinished + (self._bytes[token].lstrip() if joining else self._bytes[token])
         text, used = codecs.utf_8_decode(content, "replace", False)
         return f"{text} " if self.tokens_are_words else text, (content[used:], self._joining[token])
 
 
-_REMEMBERED = 1 << 17
+CACHE_ENTRIES = 1 << 17
 _UNKNOWN_MARK = "⁇"  # SentencePiece's
 # An unknown word is spelt at this cost a letter. Were it free, running words together would save penalties.
-_LETTER = -1.0
+_UNKNOWN_LETTER_LOG_PROB = -1.0
 
 
 class Cost(NamedTuple):
-    """What the weights multiply."""
+    """The terms that the search's weights multiply."""
 
     log_prob: float
     words: int
     unknown: int
 
 
-_NOTHING = Cost(0.0, 0, 0)
+_NO_COST = Cost(0.0, 0, 0)
 
 
 def _breaks(text: str) -> list[int]:
@@ -125,44 +127,49 @@ def _breaks(text: str) -> list[int]:
     return [
         end
         for end in range(1, len(text) + 1)
-        if parts_words(text[end - 1]) or is_unspaced(text[end - 1]) or is_unspaced(text[end : end + 1])
+        if _separates_words(text[end - 1]) or is_unspaced(text[end - 1]) or is_unspaced(text[end : end + 1])
     ]
 
 
 class Vocabulary:
-    """`extra` words are as likely as an unknown one, but do not count as unknown."""
+    """A language model's words as a recogniser writes them: in its case, with its punctuation, and half spelt.
+
+    The `extra` words are as likely as an unknown one, but do not count as unknown.
+    """
 
     def __init__(self, model: NgramModel, speller: Speller, extra: Collection[str] = ()) -> None:
-        self.model, self._has_case, self._fold = model, speller.has_case, speller.fold
+        self.model = model
+        self._has_case, self._fold = speller.has_case, speller.fold
         self._ids: dict[str, list[int]] = {}
         for index, word in enumerate(model.words):
             if index not in model.marks:
                 self._ids.setdefault(self._fold(word), []).append(index)
         self._ids |= {word: [model.unknown] for word in map(self._fold, extra) if word not in self._ids}
         self._unknown = model.score((), model.unknown)[0]
-        self._sorted, unigrams = sorted(self._ids), [*model.unigrams.tolist(), self._unknown]
+        self._sorted = sorted(self._ids)
+        unigrams = [*model.unigrams.tolist(), self._unknown]
         self._unigrams = np.array([max(unigrams[index] for index in self._ids[word]) for word in self._sorted])
-        self.cut = functools.lru_cache(_REMEMBERED)(self._cut)
-        self.ended = functools.lru_cache(_REMEMBERED)(self._ended)
-        self.begun = functools.lru_cache(_REMEMBERED)(self._begun)
+        self.cut = functools.lru_cache(CACHE_ENTRIES)(self._cut)
+        self.ended = functools.lru_cache(CACHE_ENTRIES)(self._ended)
+        self.begun = functools.lru_cache(CACHE_ENTRIES)(self._begun)
 
     def _starting_with(self, start: str) -> tuple[int, int]:
         folded = self._fold(start)
         return bisect_left(self._sorted, folded), bisect_left(self._sorted, folded + "\U0010ffff")
 
     def _may_grow(self, start: str) -> bool:
-        """Whether a longer word starts so."""
+        """Whether a longer word begins with `start`."""
         first, end = self._starting_with(start)
         return any(word != self._fold(start) for word in self._sorted[first : min(first + 2, end)])
 
     def _word(self, written: str) -> str:
-        """With its punctuation only if the model knows it so. Empty for punctuation alone."""
+        """The word without its punctuation, unless the model knows it with that. Punctuation alone gives nothing."""
         if written.isalnum() or written == _UNKNOWN_MARK or self._fold(written) in self._ids:
             return written
         return without_punctuation(written)
 
     def _cut(self, text: str, finished: bool) -> tuple[tuple[str, ...], str]:
-        """The words that have ended in `text`, which has no spaces, and the rest. Each is the longest that is known.
+        """Split a text without spaces into the words that have ended, each as long as possible, and the rest.
 
         A word is ended as soon as it can be. Its cost would otherwise pile up with those of the next words, until
         no token could pay for them all, and the search would stay silent from there on.
@@ -180,25 +187,29 @@ class Vocabulary:
         return tuple(filter(None, words)), text
 
     def _ended(self, context: Context, word: str) -> tuple[Cost, Context]:
-        """A word that the model has in several cases takes the likeliest, unless the recogniser chose one of them."""
+        """The cost of a finished word, and the next context.
+
+        If the model has the word in several cases, the likeliest counts, unless the recogniser chose one of them.
+        """
         model = self.model
         if not (ids := self._ids.get(self._fold(word))):
             log_prob, context = model.score(context, model.unknown)
-            return Cost(log_prob + _LETTER * len(word), 1, 1), context
+            return Cost(log_prob + _UNKNOWN_LETTER_LOG_PROB * len(word), 1, 1), context
         if self._has_case and len(ids) > 1:
             ids = [index for index in ids if model.words[index] == word] or ids
         log_prob, context = max(model.score(context, index) for index in ids)
         return Cost(log_prob, 1, 0), context
 
     def _begun(self, written: str) -> Cost:
-        """An estimate for a word that starts so, which lets it compete fairly with those that have ended."""
-        if not written or not (word := self._word(written)):
-            return _NOTHING
+        """Estimate the cost of an unfinished word, so that it competes fairly with words that have ended."""
+        word = self._word(written) if written else ""
+        if not word:
+            return _NO_COST
         for start in (written, word):
             first, end = self._starting_with(start)
             if first < end:
                 return Cost(float(self._unigrams[first:end].max()), 1, 0)
-        return Cost(self._unknown + _LETTER * len(word), 1, 1)
+        return Cost(self._unknown + _UNKNOWN_LETTER_LOG_PROB * len(word), 1, 1)
 
 
 # The text from each word's start that may yet become a phrase.
@@ -215,7 +226,10 @@ def phrase_words(phrase: str) -> list[str]:
 
 
 class Boost:
-    """A whole phrase earns `weight` for each of its words. Case and punctuation do not count."""
+    """A reward for phrases, paid out letter by letter and taken back if the phrase breaks off.
+
+    A whole phrase earns `weight` for each of its words. Case and punctuation do not count.
+    """
 
     start: Matches = (" ",)
 
@@ -224,21 +238,23 @@ class Boost:
         self._rewards = {
             f" {' '.join(self._matching_form(' '.join(words)).split())} ": weight * len(words) for words in phrases
         }
-        self._advances = {" ": 0.0}
+        self._partial_rewards = {" ": 0.0}
         for phrase, reward in self._rewards.items():
             for end in range(2, len(phrase)):
                 share = reward * (end - 1) / (len(phrase) - 2)
-                self._advances[phrase[:end]] = max(share, self._advances.get(phrase[:end], share), key=abs)
+                self._partial_rewards[phrase[:end]] = max(
+                    share, self._partial_rewards.get(phrase[:end], share), key=abs
+                )
 
     def _matching_form(self, text: str) -> str:
-        """Folded, and with a space around each unspaced character, as a phrase may begin or end at any of them."""
+        """Fold the text, and put spaces around each unspaced character, as a phrase may begin or end at any."""
         return "".join(f" {c} " if is_unspaced(c) else c for c in self._fold(text).replace("’", "'"))
 
-    def _advance(self, matches: Matches) -> float:
-        return self._advances[matches[0]] if matches else 0.0
+    def _partial_reward(self, matches: Matches) -> float:
+        return self._partial_rewards[matches[0]] if matches else 0.0
 
     def step(self, matches: Matches, text: str) -> tuple[float, Matches]:
-        added = -self._advance(matches)
+        added = -self._partial_reward(matches)
         for character in self._matching_form(text):
             if not _is_break(character):
                 grown = [match + character for match in matches]
@@ -247,9 +263,9 @@ class Boost:
             else:
                 grown = [*(f"{match} " for match in matches), " "]
                 added += sum(self._rewards.get(match, 0.0) for match in grown)
-            matches = tuple(match for match in grown if match in self._advances)
-        return added + self._advance(matches), matches
+            matches = tuple(match for match in grown if match in self._partial_rewards)
+        return added + self._partial_reward(matches), matches
 
     def finish(self, matches: Matches) -> float:
         added, matches = self.step(matches, " ")
-        return added - self._advance(matches)
+        return added - self._partial_reward(matches)

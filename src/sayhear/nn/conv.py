@@ -1,11 +1,6 @@
-"""Convolutions over time on (batch, time, channels), each routed to the kernel that is quickest for it.
+"""Convolutions on (batch, time, channels), each routed to the kernel that is quickest for it.
 
-Two-dimensional convolution of channels-last images, with a quicker gradient for its weights.
-
-Convolutions with three or five taps in under half the multiplications (Winograd, 1980; Lavin and Gray, 2016).
-
-Time is cut into tiles. A tile's inputs and the kernel are each mapped to eight points, where convolving is one matrix
-product for each point, and the results are mapped back. Five taps then give four frames for 8 products in place of 20.
+The first two parts are the special kernels, for images and by Winograd's method. The last part chooses among them.
 """
 
 from __future__ import annotations
@@ -30,16 +25,20 @@ def _weight_gradient(image: Tensor, grad: Tensor, weight: Tensor, stride: Pair, 
     outputs, inputs, height, width = weight.shape
     clips = max(_WINDOW_VALUES_AT_ONCE // (grad[0, 0].numel() * weight[0].numel()), 1)
     total = weight.new_zeros(outputs, height * width * inputs)
-    for x, own in zip(image.permute(0, 2, 3, 1).split(clips), grad.permute(0, 2, 3, 1).split(clips), strict=True):
+    images, grads = image.permute(0, 2, 3, 1).split(clips), grad.permute(0, 2, 3, 1).split(clips)
+    for x, grad_y in zip(images, grads, strict=True):
         if any(padding):
             x = F.pad(x, (0, 0, padding[1], padding[1], padding[0], padding[0]))
         windows = x.unfold(1, height, stride[0]).unfold(2, width, stride[1]).permute(0, 1, 2, 4, 5, 3)
-        total.addmm_(own.reshape(-1, outputs).T, windows.reshape(-1, total.shape[1]))
+        total.addmm_(grad_y.reshape(-1, outputs).T, windows.reshape(-1, total.shape[1]))
     return total.view(outputs, height, width, inputs).permute(0, 3, 1, 2)
 
 
 class _WeightsByProduct(torch.autograd.Function):
-    """Without AVX-512, oneDNN takes from twice to ten times as long for the weights' gradient as a matrix product."""
+    """A 2-D convolution whose weights' gradient is a matrix product.
+
+    Without AVX-512, oneDNN takes from two to ten times as long for that gradient.
+    """
 
     @staticmethod
     def forward(ctx: Any, image: Tensor, weight: Tensor, bias: Tensor | None, stride: Pair, padding: Pair) -> Tensor:
@@ -70,7 +69,7 @@ def image_conv(
     dilation: Pair = (1, 1),
     groups: int = 1,
 ) -> Tensor:
-    """`F.conv2d`."""
+    """`F.conv2d` on a channels-last image, with a quicker gradient for its weights."""
     learns = weight.requires_grad and torch.is_grad_enabled()
     suits = groups == 1 and dilation == (1, 1) and weight.shape[1] >= _MANY_CHANNELS
     if learns and suits and in_float32_on_cpu(image) and _product_is_quicker():
@@ -79,68 +78,78 @@ def image_conv(
     return F.conv2d(image, weight, bias, stride, padding, dilation, groups)
 
 
-KERNELS = (3, 5)
+WINOGRAD_KERNELS = (3, 5)
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # and infinity. Small ones keep the rounding near that of a plain sum
-_SIZE = len(_POINTS) + 1
+_TILE = len(_POINTS) + 1
 
 
 @functools.cache
-def _maps(kernel: int, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
-    """To the points from a tile's inputs, from the taps, and from the gradient of its outputs."""
+def _winograd_maps(kernel: int, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
+    """The matrices that map a tile's inputs, the kernel's taps and the outputs' gradient to the points."""
 
     def values(terms: int) -> Tensor:
-        """Of a polynomial with so many terms, at each point."""
+        """The matrix that evaluates a polynomial with so many terms at each point."""
         finite = torch.vander(torch.tensor(_POINTS, dtype=torch.float64), terms, increasing=True)
         return torch.cat([finite, torch.eye(terms, dtype=torch.float64)[-1:]])
 
-    inputs, taps, outputs = values(_SIZE).inverse().T.contiguous(), values(kernel), values(_SIZE + 1 - kernel)
+    inputs, taps, outputs = values(_TILE).inverse().T.contiguous(), values(kernel), values(_TILE + 1 - kernel)
     return inputs.to(dtype), taps.to(dtype), outputs.to(dtype)
 
 
-def _each(matrix: Tensor, tiles: Tensor, out: Tensor | None = None) -> Tensor:
+def _map_tiles(matrix: Tensor, tiles: Tensor, out: Tensor | None = None) -> Tensor:
     return torch.bmm(matrix.expand(len(tiles), -1, -1), tiles, out=out)
 
 
 def _at_points(rows: Tensor, inputs: Tensor, step: int) -> Tensor:
-    """(points, tiles, channels), of all tiles but the last, which is spare."""
-    return _each(inputs, rows.unfold(0, _SIZE, step).mT).transpose(0, 1)
+    """Map every tile but the last, which is spare, to the points: (points, tiles, channels)."""
+    return _map_tiles(inputs, rows.unfold(0, _TILE, step).mT).transpose(0, 1)
 
 
 def _products(left: Tensor, right: Tensor) -> Tensor:
     """(tiles, points, channels): a product for each point, with a tile's results kept together."""
-    result = left.new_empty(left.shape[1], _SIZE, right.shape[2])
-    for point in range(_SIZE):
+    result = left.new_empty(left.shape[1], _TILE, right.shape[2])
+    for point in range(_TILE):
         torch.mm(left[point], right[point], out=result[:, point])
     return result
 
 
 class _Winograd(torch.autograd.Function):
-    """All clips lie end to end, each in whole tiles of its own and a spare one."""
+    """A convolution with three or five taps in under half the multiplications (Winograd, 1980; Lavin and Gray, 2016).
+
+    Time is cut into tiles. A tile's inputs and the kernel are each mapped to eight points, where convolving is one
+    matrix product for each point, and the results are mapped back. Five taps then give four frames for 8 products in
+    place of 20. All clips lie end to end, each in a whole number of tiles and followed by a spare one.
+    """
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        (batch, frames, width), kernel = x.shape, weight.shape[2]
-        (inputs, taps, outputs), step = _maps(kernel, x.dtype), _SIZE + 1 - kernel
+        batch, frames, width = x.shape
+        kernel = weight.shape[2]
+        inputs, taps, outputs = _winograd_maps(kernel, x.dtype)
+        step = _TILE + 1 - kernel
         rows = F.pad(x, (0, 0, kernel // 2, -frames % step + step - kernel // 2)).reshape(-1, width)
-        kernels = (taps @ weight.reshape(-1, kernel).T).view(_SIZE, len(weight), width)
+        kernels = (taps @ weight.reshape(-1, kernel).T).view(_TILE, len(weight), width)
         products = _products(_at_points(rows, inputs, step), kernels.mT)
-        products[:, _POINTS.index(1)] += bias  # which every output takes once
+        products[:, _POINTS.index(1)] += bias  # every output includes this point exactly once
         y = x.new_empty(len(rows) // step, step, len(weight))
-        _each(outputs.T, products, out=y[:-1])
+        _map_tiles(outputs.T, products, out=y[:-1])
         ctx.save_for_backward(rows, kernels)
         ctx.kernel = kernel
         return y.view(batch, -1, len(weight))[:, :frames]
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        (rows, kernels), (batch, frames, width), kernel = ctx.saved_tensors, grad.shape, ctx.kernel
-        (inputs, taps, outputs), step = _maps(kernel, rows.dtype), _SIZE + 1 - kernel
+        rows, kernels = ctx.saved_tensors
+        batch, frames, width = grad.shape
+        kernel = ctx.kernel
+        inputs, taps, outputs = _winograd_maps(kernel, rows.dtype)
+        step = _TILE + 1 - kernel
         tiles = F.pad(grad, (0, 0, 0, len(rows) // batch - frames)).reshape(-1, step, width)[:-1]
-        at_points = _each(outputs, tiles).transpose(0, 1)
+        at_points = _map_tiles(outputs, tiles).transpose(0, 1)
         grad_kernels = at_points.mT @ _at_points(rows, inputs, step)
         grad_weight = (grad_kernels.flatten(1).T @ taps).view(width, -1, kernel)
 
-        windows = _each(inputs.T, _products(at_points, kernels))
+        windows = _map_tiles(inputs.T, _products(at_points, kernels))
         grad_rows = F.pad(windows[:, :step], (0, 0, 0, 0, 0, 1))
         grad_rows[1:, : kernel - 1] += windows[:, step:]
         grad_x = grad_rows.view(batch, -1, rows.shape[1])[:, kernel // 2 :][:, :frames]
@@ -148,12 +157,12 @@ class _Winograd(torch.autograd.Function):
 
 
 def winograd(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """A convolution over (batch, time, channels) that keeps the length. Its kernel is one of `KERNELS`."""
+    """A convolution over (batch, time, channels) that keeps the length. Its kernel is one of `WINOGRAD_KERNELS`."""
     y: Tensor = _Winograd.apply(x, weight, bias)  # type: ignore[no-untyped-call]
     return y
 
 
-_LARGE_WEIGHT = 2**16  # values
+_LARGE_WEIGHT = 2**16  # in values
 _MANY_FRAMES = 300  # from here on, transforming a kernel pays
 
 
@@ -169,7 +178,7 @@ KernelSize = Annotated[int, Field(gt=0, le=4095), AfterValidator(_odd)]
 def plain_conv(
     x: Tensor, weight: Tensor, padding: tuple[int, int], stride: int = 1, dilation: int = 1, groups: int = 1
 ) -> Tensor:
-    """Stock `conv1d`: the reference for every kernel below."""
+    """Stock `conv1d`: the reference for every other kernel here."""
     x = F.pad(x.transpose(1, 2), padding)
     return F.conv1d(x, weight, None, stride, 0, dilation, groups).transpose(1, 2)
 
@@ -183,7 +192,7 @@ def along_width(
     bias: Tensor | None = None,
     dilation: int = 1,
 ) -> Tensor:
-    """(batch, time, channels) already is a channels-last image one row high, so nothing is copied."""
+    """Convolve (batch, time, channels) as a channels-last image one row high, which needs no copy."""
     image = x.unsqueeze(1).permute(0, 3, 1, 2)
     y = image_conv(image, weight.unsqueeze(2), bias, (1, stride), (0, padding), (1, dilation), groups)
     return y.permute(0, 2, 3, 1).squeeze(1)
@@ -219,8 +228,10 @@ class _ByTaps(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, dilation: int) -> Tensor:
         reach = dilation * (weight.shape[2] - 1)
-        rows, taps = F.pad(x, (0, 0, reach // 2, reach - reach // 2)).flatten(0, 1), weight.mT.contiguous()
-        y, count = x.new_empty(len(rows), len(weight)), len(rows) - reach
+        rows = F.pad(x, (0, 0, reach // 2, reach - reach // 2)).flatten(0, 1)
+        taps = weight.mT.contiguous()
+        count = len(rows) - reach
+        y = x.new_empty(len(rows), len(weight))
         y[:count] = bias
         for tap in range(weight.shape[2]):
             y[:count].addmm_(rows[tap * dilation :][:count], taps[:, tap].T)
@@ -230,7 +241,8 @@ class _ByTaps(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
-        (rows, taps), (batch, frames, _) = ctx.saved_tensors, grad.shape
+        rows, taps = ctx.saved_tensors
+        batch, frames, _ = grad.shape
         count = len(rows) - ctx.reach
         grad = F.pad(grad, (0, 0, 0, ctx.reach)).flatten(0, 1)[:count]
         grad_rows, grad_taps = torch.zeros_like(rows), []
@@ -249,7 +261,13 @@ def same_length(x: Tensor, weight: Tensor, bias: Tensor, dilation: int = 1, grou
     if groups == 1 and in_float32_on_cpu(x) and not _suits_onednn(weight):
         # Only in training, so that a clip's result never depends on which kernel its batch's size chose.
         large = weight.numel() >= _LARGE_WEIGHT and len(x) * x.shape[1] >= _MANY_FRAMES
-        if large and dilation == 1 and weight.shape[2] in KERNELS and weight.requires_grad and torch.is_grad_enabled():
+        if (
+            large
+            and dilation == 1
+            and weight.shape[2] in WINOGRAD_KERNELS
+            and weight.requires_grad
+            and torch.is_grad_enabled()
+        ):
             return winograd(x, weight, bias)
         y: Tensor = _ByTaps.apply(x, weight, bias, dilation)  # type: ignore[no-untyped-call]
         return y
@@ -279,7 +297,7 @@ class _Depthwise(torch.autograd.Function):
         if ctx.needs_input_grad[0]:
             grad_x = along_width(grad, weight.flip(2), kernel // 2, groups=channels)
         if ctx.needs_input_grad[1]:
-            if (missing := kernel - x.shape[1]) > 0:  # and only for clips as long as the kernel; zeros add nothing
+            if (missing := kernel - x.shape[1]) > 0:  # shorter clips take the slow path; zeros add nothing
                 x, grad = (F.pad(t, (0, 0, 0, missing)) for t in (x, grad))
             x_column, grad_column = (t.unsqueeze(2).permute(0, 3, 1, 2) for t in (x, grad))
             grad_weight = torch.ops.aten.convolution_backward(

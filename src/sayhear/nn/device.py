@@ -28,17 +28,17 @@ def cpu_capabilities() -> dict[str, object]:
 
 
 def in_float32_on_cpu(x: torch.Tensor) -> bool:
-    """Where the tuned kernels serve. A compiler is left to find its own."""
+    """Whether the tuned CPU kernels apply to `x`. Under `torch.compile` they do not, as it chooses its own."""
     return x.device.type == "cpu" and not torch.is_autocast_enabled("cpu") and not torch.compiler.is_dynamo_compiling()
 
 
 def sent(values: npt.NDArray[Any] | torch.Tensor, device: torch.device) -> torch.Tensor:
-    """A copy from the host that does not wait for the device to finish its work, as a plain one would."""
+    """Copy values to the device without waiting for it to finish its work."""
     return torch.as_tensor(values).to(device, non_blocking=True)
 
 
 def pinned_array(device: torch.device, shape: tuple[int, ...]) -> npt.NDArray[np.float32]:
-    """Empty, in host memory that the GPU can read while it computes."""
+    """An empty array in host memory that the GPU can read while it computes."""
     with torch.cuda.device(device):  # a new thread would otherwise start a context on the first GPU
         return torch.empty(shape, dtype=torch.float32, pin_memory=True).numpy()
 
@@ -52,14 +52,16 @@ def choose_device(name: str | None = None) -> torch.device:
     if name in (None, "auto"):
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     gpus = torch.cuda.device_count()
-    present = ["cpu", *(["cuda"] if gpus else []), *(f"cuda:{index}" for index in range(gpus))]
+    present = ["cpu"]
+    if gpus:
+        present += ["cuda", *(f"cuda:{index}" for index in range(gpus))]
     if (wanted := str(name).replace("gpu", "cuda")) not in present:
         raise SayhearError(f"device '{name}' is not available here; choose from: auto, {', '.join(present)}")
     return torch.device(wanted)
 
 
 def cores() -> int:
-    """Those that this process may use. torchrun sets OMP_NUM_THREADS on its own, so under it that does not count."""
+    """How many cores this process may use. OMP_NUM_THREADS is ignored under torchrun, which sets it unasked."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with suppress(OSError, ValueError):
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())

@@ -15,9 +15,18 @@ from sayhear.base.schema import Config
 Features = npt.NDArray[np.float32]
 Statistics = npt.NDArray[np.float64]  # (2, width + 1): sums with the count, and sums of squares
 
-_FRAMING = {"samp_freq": "sample_frequency", "frame_length_ms": "frame_length", "frame_shift_ms": "frame_shift"}
-_FRAMING |= {"preemph_coeff": "preemphasis_coefficient"}
-_FRAMING |= {name: name for name in ("remove_dc_offset", "window_type", "snip_edges", "blackman_coeff")}
+# kaldi_native_fbank's names for the options of a frame, and Kaldi's.
+_FRAMING = {
+    "samp_freq": "sample_frequency",
+    "frame_length_ms": "frame_length",
+    "frame_shift_ms": "frame_shift",
+    "preemph_coeff": "preemphasis_coefficient",
+    "remove_dc_offset": "remove_dc_offset",
+    "window_type": "window_type",
+    "snip_edges": "snip_edges",
+    "blackman_coeff": "blackman_coeff",
+}
+_SAMPLES_AT_ONCE = 1 << 20
 
 
 class KaldiFeatureConfig(Config):
@@ -34,8 +43,8 @@ class KaldiFeatureConfig(Config):
     snip_edges: bool = True
     num_mel_bins: int = Field(23, ge=3, le=512)
     low_freq: NonNegativeFloat = 20.0
-    high_freq: float = 0.0  # up to 0, it counts down from half the rate
-    use_energy: bool | None = None  # None: for MFCCs
+    high_freq: float = 0.0  # zero or less is an offset from half the rate
+    use_energy: bool | None = None  # None: true for MFCCs only
     energy_floor: NonNegativeFloat = 0.0
     raw_energy: bool = True
     htk_compat: bool = False
@@ -59,24 +68,22 @@ class KaldiFeatureConfig(Config):
 
 
 def compute_features(samples: Samples, config: KaldiFeatureConfig) -> Features:
-    """(frames, width), without dither, so that the same audio always gives the same result."""
-    library, mfcc = kaldi_library("kaldi_native_fbank"), config.kind == "mfcc"
+    """The (frames, width) features of a clip, without dither, so that the same audio always gives the same result."""
+    library = kaldi_library("kaldi_native_fbank")
+    mfcc = config.kind == "mfcc"
     options = library.MfccOptions() if mfcc else library.FbankOptions()
     for theirs, ours in _FRAMING.items():
         setattr(options.frame_opts, theirs, getattr(config, ours))
-    for name in (
-        "energy_floor",
-        "raw_energy",
-        "htk_compat",
-        *(("num_ceps", "cepstral_lifter") if mfcc else ("use_log_fbank", "use_power")),
-    ):
+    particular = ("num_ceps", "cepstral_lifter") if mfcc else ("use_log_fbank", "use_power")
+    for name in ("energy_floor", "raw_energy", "htk_compat", *particular):
         setattr(options, name, getattr(config, name))
-    options.frame_opts.dither, options.use_energy = 0, mfcc if config.use_energy is None else config.use_energy
+    options.frame_opts.dither = 0
+    options.use_energy = mfcc if config.use_energy is None else config.use_energy
     bins = options.mel_opts
     bins.num_bins, bins.low_freq, bins.high_freq = config.num_mel_bins, config.low_freq, config.high_freq
     computer = (library.OnlineMfcc if mfcc else library.OnlineFbank)(options)
-    for start in range(0, len(samples), 1 << 20):
-        computer.accept_waveform(config.sample_frequency, (samples[start : start + (1 << 20)] * 32768).tolist())
+    for start in range(0, len(samples), _SAMPLES_AT_ONCE):
+        computer.accept_waveform(config.sample_frequency, (samples[start : start + _SAMPLES_AT_ONCE] * 32768).tolist())
     computer.input_finished()
     frames = [computer.get_frame(index) for index in range(computer.num_frames_ready)]
     return np.array(frames, np.float32).reshape(-1, config.width)

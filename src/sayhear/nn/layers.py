@@ -1,15 +1,4 @@
-"""Which frames of a batch are real.
-
-Named ways to draw a layer's first weights.
-
-Dropout that is cheap on a CPU.
-
-Batch norm over the last dimension, whose statistics several processes may share.
-
-WaveNet's gate: the tanh of the first half of the channels, times the sigmoid of the second.
-
-`torch.compile` for the layers that a model repeats, which compile once for all of their copies.
-"""
+"""Small layers and helpers that the networks share: padding masks, dropout, batch norm, a gate, and compilation."""
 
 from __future__ import annotations
 
@@ -71,8 +60,8 @@ def initialize(weight: Tensor, mode: InitMode) -> None:
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 
-_LEVELS = 2**16
-# For what holds for a whole batch, such as dropped layers, and so for all the processes that share one.
+_DROPOUT_LEVELS = 2**16
+# Draws the choices that hold for a whole batch, such as dropped layers. All processes that share a batch draw alike.
 BATCH_DRAWS = torch.Generator()
 
 
@@ -82,26 +71,26 @@ def dropout(x: Tensor, rate: float, training: bool) -> Tensor:
     On a CPU torch draws one random number per element, which costs a third of a matrix multiply. Here one
     64-bit draw serves four elements, so the rate is rounded to a multiple of 1/65536.
     """
-    dropped = min(round(rate * _LEVELS), _LEVELS - 1)
+    dropped = min(round(rate * _DROPOUT_LEVELS), _DROPOUT_LEVELS - 1)
     if not training or dropped == 0:
         return x
     if x.device.type != "cpu" or torch.compiler.is_compiling():
         return F.dropout(x, rate)
     draws = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw((x.numel() + 3) // 4)
     levels = torch.from_numpy(draws.view(np.int16))[: x.numel()].view(x.shape)
-    keep = levels.float().ge_(dropped - _LEVELS // 2).mul_(_LEVELS / (_LEVELS - dropped))
+    keep = levels.float().ge_(dropped - _DROPOUT_LEVELS // 2).mul_(_DROPOUT_LEVELS / (_DROPOUT_LEVELS - dropped))
     return x * keep.to(x.dtype)
 
 
 class Scheduled:
-    """A module whose dropout a schedule can set."""
+    """A module whose dropout rate a schedule can set."""
 
     rate: float
     per_frame: bool
 
 
 class Dropout(nn.Module, Scheduled):
-    """On (..., channels). `per_frame` drops all of a frame's channels together."""
+    """Dropout on (..., channels). `per_frame` drops all of a frame's channels together."""
 
     def __init__(self, rate: float) -> None:
         super().__init__()
@@ -118,7 +107,9 @@ class Dropout(nn.Module, Scheduled):
 
 
 class BatchNorm(nn.BatchNorm1d):
-    add_up: Callable[[Tensor], Tensor] | None = None  # over the processes, and so that gradients pass
+    """Batch norm over the last dimension, whose statistics several processes may share."""
+
+    add_up: Callable[[Tensor], Tensor] | None = None  # sums a tensor over the processes, and passes gradients back
 
     def forward(self, input: Tensor) -> Tensor:
         rows = input.flatten(0, -2)
@@ -132,9 +123,10 @@ class BatchNorm(nn.BatchNorm1d):
 
     def _shared(self, rows: Tensor, add_up: Callable[[Tensor], Tensor]) -> Tensor:
         assert self.running_mean is not None and self.running_var is not None and self.num_batches_tracked is not None
-        variance, mean = (own.double() for own in torch.var_mean(rows, 0, correction=0))
+        variance, mean = (statistic.double() for statistic in torch.var_mean(rows, 0, correction=0))
         count, sums, squares = add_up(len(rows) * torch.stack([torch.ones_like(mean), mean, variance + mean.square()]))
-        mean = sums / (count := count.detach().clamp(min=1))
+        count = count.detach().clamp(min=1)
+        mean = sums / count
         variance = (squares / count - mean.square()).clamp(min=0)
         with torch.no_grad():
             self.running_mean.lerp_(mean.float(), self.momentum or 0)
@@ -145,33 +137,35 @@ class BatchNorm(nn.BatchNorm1d):
 
 
 class _Gate(torch.autograd.Function):
-    """A CPU's tanh takes three times as long as a sigmoid, and only one thread on half of a tensor."""
+    """Computes tanh by a sigmoid. A CPU's tanh is three times slower, and uses one thread on half of a tensor."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
-        signal, opening = x.chunk(2, -1)
-        signal, opening = signal.mul(2).sigmoid_().mul_(2).sub_(1), opening.sigmoid()
-        ctx.save_for_backward(signal, opening)
-        return signal * opening
+        signal, gate = x.chunk(2, -1)
+        signal, gate = signal.mul(2).sigmoid_().mul_(2).sub_(1), gate.sigmoid()
+        ctx.save_for_backward(signal, gate)
+        return signal * gate
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Tensor:
-        (signal, opening), both = ctx.saved_tensors, grad.new_empty(*grad.shape[:-1], 2 * grad.shape[-1])
+        signal, gate = ctx.saved_tensors
+        both = grad.new_empty(*grad.shape[:-1], 2 * grad.shape[-1])
         first, second = both.chunk(2, -1)
-        torch.ops.aten.tanh_backward.grad_input(grad * opening, signal, grad_input=first)
-        torch.ops.aten.sigmoid_backward.grad_input(grad * signal, opening, grad_input=second)
+        torch.ops.aten.tanh_backward.grad_input(grad * gate, signal, grad_input=first)
+        torch.ops.aten.sigmoid_backward.grad_input(grad * signal, gate, grad_input=second)
         return both
 
 
 def gated(x: Tensor) -> Tensor:
+    """WaveNet's gate: the tanh of the first half of the channels, times the sigmoid of the second."""
     if in_float32_on_cpu(x):
         y: Tensor = _Gate.apply(x)  # type: ignore[no-untyped-call]
         return y
-    signal, opening = x.chunk(2, -1)
-    return signal.tanh() * opening.sigmoid()
+    signal, gate = x.chunk(2, -1)
+    return signal.tanh() * gate.sigmoid()
 
 
-_VARIANTS = 64  # of one kind of layer, as its widths and kernels may differ from block to block
+_MAX_VARIANTS = 64  # compilations of one kind of layer, whose widths and kernels may differ from block to block
 
 
 class Compilable(nn.Module):
@@ -181,6 +175,7 @@ class Compilable(nn.Module):
 
 
 def why_not_compiling(device: torch.device) -> str | None:
+    """The error that `torch.compile` gives on this device, or None if it works."""
     try:
         torch.compile(lambda x: x.sin() + 1)(torch.ones(8, device=device))
     except Exception as error:  # each missing tool fails in its own way
@@ -188,16 +183,17 @@ def why_not_compiling(device: torch.device) -> str | None:
     return None
 
 
-def _in_training(layer: Compilable) -> Callable[..., Any]:
-    """Validation is too short to repay a second compilation."""
+def _compiled_in_training(layer: Compilable) -> Callable[..., Any]:
+    """A forward pass that is compiled in training only. Validation is too short to repay a second compilation."""
     plain, compiled = layer.forward, torch.compile(layer.forward, dynamic=True)
     return lambda *inputs: (compiled if layer.training and torch.is_grad_enabled() else plain)(*inputs)
 
 
 def compile_layers(model: nn.Module) -> int:
-    """Returns how many there are. The tensors keep their names."""
+    """Compile the layers that a model repeats, once for all copies, and count them. The tensors keep their names."""
     layers = [layer for layer in model.modules() if isinstance(layer, Compilable)]
-    torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, _VARIANTS)
+    torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, _MAX_VARIANTS)
     for layer in layers:
-        layer.forward, layer.compiled = _in_training(layer), True
+        layer.forward = _compiled_in_training(layer)  # type: ignore[method-assign]
+        layer.compiled = True
     return len(layers)

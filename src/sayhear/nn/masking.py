@@ -1,7 +1,4 @@
-"""SpecAugment: hide random bands, spans and rectangles of the features during training.
-
-Span masking as in wav2vec 2.0: runs of a fixed length that start at random places and may overlap.
-"""
+"""Hiding parts of the features during training: SpecAugment, and the span masking of wav2vec 2.0."""
 
 from __future__ import annotations
 
@@ -31,12 +28,12 @@ class SpecAugmentConfig(Config):
     value: float = 0.0
 
 
-def _spans(count: int, limit: Tensor, room: Tensor, size: int) -> Tensor:
-    """(batch, count, size): spans narrower than `limit`, each placed where it fits in the clip's `room`."""
-    draws = torch.rand(2, len(room), count, device=room.device)
-    widths = (draws[0] * torch.minimum(limit, room)[:, None]).floor()
-    starts = (draws[1] * (room[:, None] - widths + 1)).floor()
-    places = torch.arange(size, device=room.device)
+def _random_spans(count: int, limit: Tensor, extent: Tensor, size: int) -> Tensor:
+    """(batch, count, size): spans narrower than `limit`, each placed where it fits in the clip's `extent`."""
+    draws = torch.rand(2, len(extent), count, device=extent.device)
+    widths = (draws[0] * torch.minimum(limit, extent)[:, None]).floor()
+    starts = (draws[1] * (extent[:, None] - widths + 1)).floor()
+    places = torch.arange(size, device=extent.device)
     return (places >= starts[..., None]) & (places < (starts + widths)[..., None])
 
 
@@ -46,16 +43,16 @@ def spec_augment(features: Tensor, lengths: Tensor, config: SpecAugmentConfig, f
     duration = lengths.float()
     one = torch.ones_like(duration)
     if config.rect_masks:
-        in_time = _spans(config.rect_masks, one * config.rect_time, duration, frames)
-        in_bands = _spans(config.rect_masks, one * config.rect_freq, one * bands, bands)
+        in_time = _random_spans(config.rect_masks, one * config.rect_time, duration, frames)
+        in_bands = _random_spans(config.rect_masks, one * config.rect_freq, one * bands, bands)
         features = features.masked_fill(in_time.transpose(1, 2).float() @ in_bands.float() > 0, 0.0)
-    hidden = _spans(config.freq_masks, one * config.freq_width, one * bands, bands).any(1)[:, None, :]
+    hidden = _random_spans(config.freq_masks, one * config.freq_width, one * bands, bands).any(1)[:, None, :]
     counts = config.time_masks + config.time_masks_per_second * frame_seconds * duration
-    most = int(config.time_masks + config.time_masks_per_second * frame_seconds * frames) + 1
+    max_masks = int(config.time_masks + config.time_masks_per_second * frame_seconds * frames) + 1
     limit = (duration if isinstance(config.time_width, float) else one) * config.time_width
     # A fractional count is rounded at random, so that short clips get their share too.
-    used = torch.arange(1, most + 1, device=lengths.device) <= (counts + torch.rand_like(counts) * 0.999)[:, None]
-    hidden = hidden | (_spans(most, limit, duration, frames) & used[..., None]).any(1)[:, :, None]
+    used = torch.arange(1, max_masks + 1, device=lengths.device) <= (counts + torch.rand_like(counts) * 0.999)[:, None]
+    hidden = hidden | (_random_spans(max_masks, limit, duration, frames) & used[..., None]).any(1)[:, :, None]
     inside = torch.arange(frames, device=lengths.device)[:, None] < lengths[:, None, None]
     return features.masked_fill(hidden & inside, config.value)
 
@@ -64,7 +61,10 @@ Spans = npt.NDArray[np.bool_]
 
 
 class MaskingConfig(Config):
-    """A `prob` is the share that the spans would cover if none overlapped."""
+    """Spans of a fixed length that start at random places and may overlap, as in wav2vec 2.0.
+
+    A `prob` is the share that the spans would cover if none overlapped.
+    """
 
     time_prob: float = Field(0.0, ge=0, le=1)
     time_span: PositiveInt = 10  # frames
@@ -84,7 +84,8 @@ def draw_spans(
     """(rows, size): spans inside each row's length. A row shorter than two spans gets shorter ones."""
     hidden = np.zeros((len(lengths), size), bool)
     for row, length in zip(hidden, lengths, strict=True):
-        if prob and (width := min(span, length // 2)):
+        width = min(span, length // 2)
+        if prob and width:
             places = length - width + 1
             count = min(max(int(prob * length / width + rng.random()), least), length // width)
             row[rng.choice(places, count, replace=False)[:, None] + np.arange(width)] = True

@@ -130,7 +130,7 @@ def _pad_each(samples: Tensor, lengths: Tensor, amount: int, mode: str) -> Tenso
     return padded
 
 
-def _cut(samples: Tensor, lengths: Tensor) -> Tensor:
+def _zero_padding(samples: Tensor, lengths: Tensor) -> Tensor:
     return samples * frame_mask(lengths, samples.shape[1])[:, :, 0]
 
 
@@ -168,17 +168,18 @@ class MelFeatures(nn.Module):
         if self.training and config.dither:
             samples = samples + config.dither * torch.randn_like(samples)
         if not config.centered:
-            samples = _pad_each(_cut(samples, lengths), lengths, config.edge_samples, config.pad_mode)
+            samples = _pad_each(_zero_padding(samples, lengths), lengths, config.edge_samples, config.pad_mode)
         if config.preemphasis:
             samples = samples.sub(F.pad(samples[:, :-1], (1, 0)), alpha=config.preemphasis)
         if config.centered:
-            samples = _pad_each(_cut(samples, lengths), lengths, config.edge_samples, config.pad_mode)
+            samples = _pad_each(_zero_padding(samples, lengths), lengths, config.edge_samples, config.pad_mode)
         elif config.pad_mode == "zeros" and config.preemphasis:
             # Counted from the padded start, this erases a clip's last samples. Weights trained so expect it.
-            samples = _cut(samples, lengths)
+            samples = _zero_padding(samples, lengths)
         else:
-            samples = _cut(samples, lengths + 2 * config.edge_samples)
-        return F.pad(samples, (0, missing)) if (missing := config.fft_samples - samples.shape[1]) > 0 else samples
+            samples = _zero_padding(samples, lengths + 2 * config.edge_samples)
+        missing = config.fft_samples - samples.shape[1]
+        return F.pad(samples, (0, missing)) if missing > 0 else samples
 
     def _spectrum(self, samples: Tensor) -> Tensor:
         config = self.config

@@ -1,7 +1,4 @@
-"""The mel spectrogram that a voice learns to make, and the way from it back to magnitudes.
-
-Sound from magnitudes alone, by Griffin-Lim with two momentum terms (after Nenov et al., 2023).
-"""
+"""The mel spectrogram that a voice learns to make, and the way back from it to audio by Griffin-Lim."""
 
 from __future__ import annotations
 
@@ -20,9 +17,8 @@ from sayhear.nn.mel import MelConfig, MelFeatures, mel_filters
 
 # The keys that decide which sound a mel stands for. The others only choose its units.
 ANALYSIS_KEYS = (
-    *("sample_rate", "bands", "fft_samples", "window_samples", "hop_samples"),
-    *("low_hz", "high_hz", "preemphasis"),
-)
+    "sample_rate", "bands", "fft_samples", "window_samples", "hop_samples", "low_hz", "high_hz", "preemphasis"
+)  # fmt: skip
 _FLOOR = 1e-8
 
 
@@ -122,7 +118,7 @@ class Spectrogram(nn.Module):
         super().__init__()
         self.config = config
         self.mel = MelFeatures(config.mel_config())
-        if config.limits is None:  # nothing then hides the faintest bands, where float32's rounding would show
+        if config.limits is None:  # without limits, float32's rounding would show in the faintest bands
             self.mel.double()
             self.mel.window = torch.hann_window(config.window_samples, dtype=torch.float64)
 
@@ -146,19 +142,20 @@ class Spectrogram(nn.Module):
 _MOMENTUM, _ANCHOR_MOMENTUM, _RELAXATION = 1.05, 1.35, 1.25
 
 
-class _Transform:
+class _Stft:
     """The short-time Fourier transform and its inverse for a fixed count of centred frames."""
 
     def __init__(self, config: SpectrogramConfig, frames: int, device: torch.device) -> None:
         self._size, self._hop = config.fft_samples, config.hop_samples
         spare = config.fft_samples - config.window_samples
         self._window = F.pad(torch.hann_window(config.window_samples, device=device), (spare // 2, spare - spare // 2))
-        cover = self._overlap(self._window.square().expand(frames, -1))
-        self._uncover = 1 / cover.clamp(min=1e-3 * float(cover.max()))
+        window_sum = self._overlap_add(self._window.square().expand(frames, -1))
+        self._window_correction = 1 / window_sum.clamp(min=1e-3 * float(window_sum.max()))
         self._length = (frames - 1) * self._hop + self._size
 
-    def _overlap(self, pieces: Tensor) -> Tensor:
-        frames, parts = len(pieces), math.ceil(self._size / self._hop)
+    def _overlap_add(self, pieces: Tensor) -> Tensor:
+        frames = len(pieces)
+        parts = math.ceil(self._size / self._hop)
         total = pieces.new_zeros(frames + parts - 1, self._hop)
         for index, part in enumerate(pieces.split(self._hop, dim=1)):
             total[index : index + frames, : part.shape[1]] += part
@@ -167,15 +164,16 @@ class _Transform:
     def samples(self, spectrum: Tensor) -> Tensor:
         """The closest signal, with the half frame that lies before the first centre and after the last."""
         pieces = torch.fft.irfft(spectrum, self._size).mul_(self._window)
-        return self._overlap(pieces).mul_(self._uncover)[: self._length]
+        return self._overlap_add(pieces).mul_(self._window_correction)[: self._length]
 
     def spectrum(self, samples: Tensor) -> Tensor:
         spectrum: Tensor = torch.fft.rfft(samples.unfold(0, self._size, self._hop) * self._window)
         return spectrum
 
 
-def _impose(magnitudes: Tensor, spectrum: Tensor) -> None:
-    # Several times quicker than dividing by `abs`, which guards against an overflow that cannot happen here.
+def _impose_magnitudes(magnitudes: Tensor, spectrum: Tensor) -> None:
+    """Give `spectrum` these magnitudes, and keep its phases."""
+    # This is several times quicker than dividing by `abs`, which guards against an overflow that cannot happen.
     real, imaginary = spectrum.real, spectrum.imag
     factor = real.square().addcmul_(imaginary, imaginary).add_(1e-24).rsqrt_().mul_(magnitudes)
     real.mul_(factor)
@@ -192,8 +190,11 @@ def _without_preemphasis(samples: Tensor, amount: float) -> Tensor:
 
 
 def griffin_lim(magnitudes: Tensor, config: SpectrogramConfig, iterations: int, phases: Tensor) -> Tensor:
-    """A hop of samples for each of the (frames, FFT bins) `magnitudes`, starting from `phases` in radians."""
-    transform = _Transform(config, len(magnitudes), magnitudes.device)
+    """Make audio from (frames, FFT bins) magnitudes, starting from `phases` in radians. Each frame gives one hop.
+
+    This is Griffin-Lim with two momentum terms (after Nenov et al., 2023).
+    """
+    transform = _Stft(config, len(magnitudes), magnitudes.device)
     scale = magnitudes.max().clamp(min=1e-20)
     magnitudes = magnitudes / scale
     spectrum = torch.complex(magnitudes * phases.cos(), magnitudes * phases.sin()).contiguous()
@@ -202,13 +203,13 @@ def griffin_lim(magnitudes: Tensor, config: SpectrogramConfig, iterations: int, 
     anchor = estimate.clone()
     torch.view_as_real(spectrum).copy_(estimate)
     for _ in range(iterations - 1):
-        _impose(magnitudes, spectrum)
+        _impose_magnitudes(magnitudes, spectrum)
         previous, estimate = estimate, torch.view_as_real(transform.spectrum(transform.samples(spectrum)))
-        step = previous.sub_(estimate.mul_(_RELAXATION).add_(anchor, alpha=1 - _RELAXATION))  # backwards
+        step = previous.sub_(estimate.mul_(_RELAXATION).add_(anchor, alpha=1 - _RELAXATION))  # negated
         torch.sub(estimate, step, alpha=_MOMENTUM, out=torch.view_as_real(spectrum))
         torch.sub(estimate, step, alpha=_ANCHOR_MOMENTUM, out=anchor)
     torch.view_as_real(spectrum).copy_(estimate)
-    _impose(magnitudes, spectrum)
+    _impose_magnitudes(magnitudes, spectrum)
     wanted = len(magnitudes) * config.hop_samples
     samples = transform.samples(spectrum)[config.fft_samples // 2 :][:wanted] * scale
     return _without_preemphasis(F.pad(samples, (0, wanted - len(samples))), config.preemphasis)

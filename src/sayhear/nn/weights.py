@@ -15,20 +15,20 @@ from sayhear.base.console import some_of
 from sayhear.base.errors import SayhearError
 from sayhear.base.files import replacing, scratch_in
 
-_NAMED = 4
+_MISFITS_SHOWN = 4
 _CHECKSUM = "sayhear_crc32"
 
 
 def checksum(tensors: Mapping[str, Tensor], start: bytes = b"") -> str:
     """A CRC-32 of `start` and the tensors' bytes. A file that has changed on the disk would otherwise still load."""
-    found = zlib.crc32(start)
+    crc = zlib.crc32(start)
     for name in sorted(name for name, tensor in tensors.items() if tensor.numel()):
-        found = zlib.crc32(tensors[name].detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data, found)
-    return str(found)
+        crc = zlib.crc32(tensors[name].detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data, crc)
+    return str(crc)
 
 
 def write_weights(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
-    """With a checksum for `read_tensors`. It lies in the same file, so a crash cannot part the two."""
+    """Write tensors with a checksum for `read_tensors`. Both lie in one file, so a crash cannot separate them."""
     write_tensors(path, tensors, (metadata or {}) | {_CHECKSUM: checksum(tensors)})
 
 
@@ -37,8 +37,9 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str,
     # The library streams into a private file of a random name. In a scratch folder, what a crash leaves is cleared.
     with scratch_in(path.parent) as scratch:
         scratch.mkdir()
+        written = scratch / path.name
         try:
-            safetensors.torch.save_file(plain, written := scratch / path.name, metadata)
+            safetensors.torch.save_file(plain, written, metadata)
         except safetensors.SafetensorError as error:
             raise OSError(None, str(error), str(path)) from None
         written.chmod(scratch.stat().st_mode & 0o666)
@@ -51,7 +52,8 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             names = file.keys()
-            tensors, metadata = {name: file.get_tensor(name).clone() for name in names}, file.metadata() or {}
+            tensors = {name: file.get_tensor(name).clone() for name in names}
+            metadata = file.metadata() or {}
     except (safetensors.SafetensorError, OSError) as error:
         raise SayhearError(f"{path}: is missing or damaged ({error}); restore it from a copy") from None
     if _CHECKSUM in metadata and metadata[_CHECKSUM] != checksum(tensors):
@@ -68,7 +70,7 @@ def misfits(tensors: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> str:
     ]
     faults += [f"{name} is missing" for name in wanted if name not in tensors]
     faults += [f"{name} has no place" for name in tensors if name not in wanted]
-    return some_of(faults, _NAMED)
+    return some_of(faults, _MISFITS_SHOWN)
 
 
 def non_finite(tensors: Mapping[str, Tensor]) -> list[str]:

@@ -53,11 +53,12 @@ class Value:
         return self.op("Neg")
 
     def __floordiv__(self, other: int) -> Value:
-        """ONNX would round towards zero."""
+        """Round down, as Python does. ONNX's Div rounds towards zero."""
         return self if other == 1 else (self - self % other) / other
 
     def __getitem__(self, key: slice | tuple[slice | None, ...] | None) -> Value:
-        parts, x = key if isinstance(key, tuple) else (key,), self
+        parts = key if isinstance(key, tuple) else (key,)
+        x = self
         for axis, part in enumerate(part for part in parts if part is not None):
             if part.start is not None or part.stop is not None or part.step not in (None, 1):
                 bounds = (0 if part.start is None else part.start, _END if part.stop is None else part.stop)
@@ -81,7 +82,7 @@ class Value:
         return self.graph.op("Shape", self, dtype=np.int64)
 
     def reshape(self, *sizes: Size) -> Value:
-        """0 keeps the size of that axis."""
+        """A size of 0 keeps the size of that axis."""
         return self.op("Reshape", self.graph.sizes(*sizes))
 
     def expand(self, *sizes: Size) -> Value:
@@ -100,12 +101,12 @@ class Value:
         return self.graph.node("Split", [self], [self.dtype] * parts, axis=axis, num_outputs=parts)
 
     def pad(self, *amounts: tuple[Size, Size] | None, mode: str = "constant") -> Value:
-        """Before and after, for every axis. Some releases of onnxruntime misplace a Pad that names its axes."""
-        before, after = zip(*(own or (0, 0) for own in amounts), strict=True)
+        """Pad by (before, after) on every axis. Some releases of onnxruntime misplace a Pad that names its axes."""
+        before, after = zip(*(amount or (0, 0) for amount in amounts), strict=True)
         return self.op("Pad", self.graph.sizes(*before, *after), mode=mode)
 
     def reduce(self, kind: str, *axes: int) -> Value:
-        """Sum, Mean, Max or the like. The axes stay, with one element."""
+        """Reduce by "Sum", "Mean", "Max" or the like. The axes stay, with one element."""
         return self.op(f"Reduce{kind}", self.graph.sizes(*axes))
 
     def at_least(self, least: Operand) -> Value:
@@ -130,10 +131,13 @@ class WeightsFile:
     """The large tensors of a folder's graphs, each stored once however many graphs have it."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._offsets = path, dict[bytes, int]()
+        self._path = path
+        self._offsets: dict[bytes, int] = {}  # by the digest of a tensor's content
 
     def tensor(self, name: str, array: Array) -> onnx.TensorProto:
-        if (key := hashlib.sha256(content := array.tobytes()).digest()) not in self._offsets:
+        content = array.tobytes()
+        key = hashlib.sha256(content).digest()
+        if key not in self._offsets:
             with self._path.open("ab") as file:
                 file.write(bytes(-file.tell() % _PAGE_BYTES))  # so that it can be mapped into memory
                 self._offsets[key] = file.tell()
@@ -147,8 +151,9 @@ class WeightsFile:
 
 class Graph:
     def __init__(self, weights: WeightsFile | None = None) -> None:
-        """Without a file for them, the weights are in the graph's own."""
-        self._weights, self._names = weights, (f"v{number}" for number in itertools.count())
+        """Without `weights`, all tensors are stored in the graph's file."""
+        self._weights = weights
+        self._names = (f"v{number}" for number in itertools.count())
         self._nodes, self._tensors = list[onnx.NodeProto](), list[onnx.TensorProto]()
         self._inputs, self._outputs = list[onnx.ValueInfoProto](), list[onnx.ValueInfoProto]()
         self._small: dict[object, Value] = {}
@@ -164,7 +169,8 @@ class Graph:
     def constant(self, array: Array) -> Value:
         value = Value(self, next(self._names), array.dtype)
         if array.nbytes < _SMALL_BYTES:
-            if (known := self._small.setdefault((array.dtype, array.shape, array.tobytes()), value)) is not value:
+            known = self._small.setdefault((array.dtype, array.shape, array.tobytes()), value)
+            if known is not value:
                 return known
         elif self._weights:
             self._tensors.append(self._weights.tensor(value.name, array))
@@ -176,8 +182,8 @@ class Graph:
         self, kind: str, inputs: Sequence[Value | None], dtypes: Sequence[npt.DTypeLike], **attributes: Any
     ) -> list[Value]:
         outputs = [Value(self, next(self._names), dtype) for dtype in dtypes]
-        names = ["" if own is None else own.name for own in inputs]
-        self._nodes.append(helper.make_node(kind, names, [own.name for own in outputs], **attributes))
+        names = ["" if value is None else value.name for value in inputs]
+        self._nodes.append(helper.make_node(kind, names, [value.name for value in outputs], **attributes))
         return outputs
 
     def op(
@@ -200,22 +206,23 @@ class Graph:
     def _body(self, kinds: Sequence[tuple[npt.DTypeLike, Shape | None]], body: Body) -> onnx.GraphProto:
         outer, self._nodes = self._nodes, []
         given = [Value(self, next(self._names), dtype) for dtype, _ in kinds]
-        results = [own.op("Identity") for own in body(given)]
+        results = [value.op("Identity") for value in body(given)]
         nodes, self._nodes = self._nodes, outer
         pairs = zip(given, kinds, strict=True)
-        inputs = [helper.make_tensor_value_info(own.name, _type(own.dtype), shape) for own, (_, shape) in pairs]
-        outputs = [helper.make_tensor_value_info(own.name, _type(own.dtype), None) for own in results]
+        inputs = [helper.make_tensor_value_info(value.name, _type(value.dtype), shape) for value, (_, shape) in pairs]
+        outputs = [helper.make_tensor_value_info(value.name, _type(value.dtype), None) for value in results]
         return helper.make_graph(nodes, next(self._names), inputs, outputs)
 
     def loop(self, count: Size, states: Sequence[Value], body: Body) -> list[Value]:
-        """`body` takes the round's number and the states, and gives the next states."""
-        dtypes = [own.dtype for own in states]
-        kinds: list[tuple[npt.DTypeLike, Shape | None]] = [(np.int64, []), (bool, []), *((own, None) for own in dtypes)]
+        """Repeat `body`, which takes the iteration's number and the states, and gives the next states."""
+        dtypes = [state.dtype for state in states]
+        kinds: list[tuple[npt.DTypeLike, Shape | None]] = [(np.int64, []), (bool, [])]
+        kinds += [(dtype, None) for dtype in dtypes]
         graph = self._body(kinds, lambda given: [given[1], *body([given[0][None], *given[2:]])])
         return self.node("Loop", [self.sizes(count).squeeze(0), None, *states], dtypes, body=graph)
 
     def scan(self, states: Sequence[Value], rows: Sequence[Value], body: Body, backwards: bool) -> list[Value]:
-        """Along the first axis. `body` takes the states and a row of each, and gives the next states and new rows."""
+        """Scan the first axis. `body` takes the states and one of each `rows`, and gives new states and rows."""
         graph = self._body([(np.float32, None)] * (len(states) + len(rows)), body)
         return self.node(
             "Scan",

@@ -1,8 +1,7 @@
-"""The layers that all families share, on (batch, time, channels), with a model's tensors found by their names.
+"""The ONNX layers that all networks share, on (batch, time, channels), in float32 or with 8-bit matrix products.
 
-Matrix products in eight bits, with one scale for each output's weights and one for each frame's values.
-
-Scales by frame need no calibration data, and a frame's result depends neither on its batch nor on its stream's chunks.
+An 8-bit product has one scale for each output's weights and one for each frame's values. Scales by frame need no
+calibration data, and a frame's result then depends neither on its batch nor on its stream's chunks.
 """
 
 from __future__ import annotations
@@ -16,8 +15,8 @@ from torch import nn
 
 from sayhear.nn.onnx.graph import Array, Size, Value
 
-_FEWEST_WEIGHTS, _NARROWEST = 2**14, 64  # below either, quantising the frames takes longer than it saves
-_MOST, _MOST_IN_A_PAIR, _MIDDLE = 127, 128, 128
+_MIN_WEIGHTS, _MIN_WIDTH = 2**14, 64  # below either, quantising the frames takes longer than it saves
+_MAX_LEVEL, _MAX_PAIR_SUM, _ZERO_POINT = 127, 128, 128
 _ROTATED_BITS = 5  # channels are rotated in groups of two to this power
 
 
@@ -25,7 +24,8 @@ class Normed(Value):
     """The output of a layer norm, whose gain and shift tell how large each channel is."""
 
     def __init__(self, x: Value, gain: Array, shift: Array, eps: float) -> None:
-        self._source, self._eps, self.gain, self.shift = x, eps, gain, shift
+        self._source, self._eps = x, eps
+        self.gain, self.shift = gain, shift
         super().__init__(x.graph, self.rescaled(gain, shift).name, x.dtype)
 
     def rescaled(self, gain: Array, shift: Array | None = None) -> Value:
@@ -34,7 +34,7 @@ class Normed(Value):
 
 
 def is_worth_quantizing(weight: Array) -> bool:
-    return weight.size >= _FEWEST_WEIGHTS and min(len(weight), weight[0].size) >= _NARROWEST
+    return weight.size >= _MIN_WEIGHTS and min(len(weight), weight[0].size) >= _MIN_WIDTH
 
 
 def quantized_weights(matrix: Array) -> tuple[Array, Array]:
@@ -45,23 +45,25 @@ def quantized_weights(matrix: Array) -> tuple[Array, Array]:
     """
     pairs = np.pad(matrix, ((0, len(matrix) % 2), (0, 0))).reshape(-1, 2, matrix.shape[1]).sum(1)
     # Rounding adds less than one to a pair's sum.
-    scale = np.maximum(np.abs(matrix).max(0) / _MOST, np.abs(pairs).max(0) / (_MOST_IN_A_PAIR - 0.5))
+    scale = np.maximum(np.abs(matrix).max(0) / _MAX_LEVEL, np.abs(pairs).max(0) / (_MAX_PAIR_SUM - 0.5))
     scale = np.maximum(scale, 1e-20).astype(np.float32)
     return np.rint(matrix / scale).astype(np.int8), scale
 
 
-def _rotation() -> Array:
-    """Hadamard's, which is its own inverse."""
+def _hadamard() -> Array:
+    """Hadamard's, which is its tensor inverse."""
     return np.asarray(functools.reduce(np.kron, [np.array([[1, 1], [1, -1]]) / 2**0.5] * _ROTATED_BITS))
 
 
-def evened(x: Value, weight: Array) -> tuple[Value, Array, Array]:
-    """The frames, the (outputs, taps, channels) weight and a bias whose product is the same, but easier to quantise.
+def _equalized(x: Value, weight: Array) -> tuple[Value, Array, Array]:
+    """Change the frames and the (outputs, taps, channels) weight, and add a bias, so that they quantise better.
 
-    A few channels are far larger than the rest, and would leave those with few levels. Where a layer norm says which,
-    they share that with their weights. Then groups of channels are rotated, which spreads whatever still stands out.
+    The product stays the same. A few channels are far larger than the rest, which would be left with few levels.
+    Where a layer norm shows which they are, part of their size moves into the weights. Then groups of channels are
+    rotated, which spreads whatever still stands out.
     """
-    bias, rotation = np.zeros(len(weight), np.float32), _rotation().astype(np.float32)
+    bias = np.zeros(len(weight), np.float32)
+    rotation = _hadamard().astype(np.float32)
     if isinstance(x, Normed):
         spread = np.abs(x.gain) + 0.1 * np.abs(x.gain).mean()
         sizes = np.sqrt(np.square(weight).mean((0, 1)))
@@ -75,11 +77,13 @@ def evened(x: Value, weight: Array) -> tuple[Value, Array, Array]:
 
 
 def quantized_product(x: Value, matrix: Array) -> Value:
-    graph, (weights, scale), rows = x.graph, quantized_weights(matrix), x.reshape(-1, len(matrix))
-    steps = rows.reduce("Max", 1).at_least(-rows.reduce("Min", 1)).at_least(1e-20) / _MOST
-    middle = graph.constant(np.array(_MIDDLE, np.uint8))
-    levels = rows.op("QuantizeLinear", steps.squeeze(1), middle.expand(rows.size(0)), axis=0, dtype=np.uint8)
-    sums = levels.op("MatMulInteger", graph.constant(weights), middle, dtype=np.int32)
+    graph = x.graph
+    weights, scale = quantized_weights(matrix)
+    rows = x.reshape(-1, len(matrix))
+    steps = rows.reduce("Max", 1).at_least(-rows.reduce("Min", 1)).at_least(1e-20) / _MAX_LEVEL
+    zero_point = graph.constant(np.array(_ZERO_POINT, np.uint8))
+    levels = rows.op("QuantizeLinear", steps.squeeze(1), zero_point.expand(rows.size(0)), axis=0, dtype=np.uint8)
+    sums = levels.op("MatMulInteger", graph.constant(weights), zero_point, dtype=np.int32)
     return (sums.to() * scale * steps).reshape(x.shape()[:-1], matrix.shape[1])
 
 
@@ -107,12 +111,12 @@ def inside(places: Value, lengths: Value) -> Value:
 
 
 def frame_mask(lengths: Value, frames: Size) -> Value:
-    """(batch, frames, 1), ready to multiply by."""
+    """(batch, frames, 1): one inside each clip and zero in its padding."""
     return (lengths.graph.arange(frames)[None, :, None] < lengths[:, None, None]).to()
 
 
 def split_heads(x: Value, heads: int, keys: bool = False) -> Value:
-    """(batch, heads, frames, width of a head), of which `keys` have the last two swapped."""
+    """Reshape to (batch, heads, frames, width of a head). For `keys`, the last two axes are swapped."""
     return x.reshape(0, 0, heads, -1).transpose(*((0, 2, 3, 1) if keys else (0, 2, 1, 3)))
 
 
@@ -135,12 +139,13 @@ def linear(x: Value, weight: Array, bias: Array | None = None, int8: bool = Fals
 def image_conv(
     x: Value, weight: Array, bias: Array | None, pads: Sequence[int], strides: Sequence[int], **attributes: object
 ) -> Value:
-    """On (batch, height, width, channels). onnxruntime merges the transposes into its own changes of layout."""
-    image, offset = x.transpose(0, 3, 1, 2), None if bias is None else x.like(bias)
+    """On (batch, height, width, channels). onnxruntime merges the transposes into its tensor changes of layout."""
+    image = x.transpose(0, 3, 1, 2)
+    offset = None if bias is None else x.like(bias)
     return image.op("Conv", x.like(weight), offset, pads=pads, strides=strides, **attributes).transpose(0, 2, 3, 1)
 
 
-def _plus(x: Value, bias: Array | None) -> Value:
+def _add_bias(x: Value, bias: Array | None) -> Value:
     return x + bias if bias is not None and bias.any() else x
 
 
@@ -155,11 +160,11 @@ def conv(
     int8: bool = False,
 ) -> Value:
     if groups == 1 and int8 and is_worth_quantizing(weight):
-        x, taps, shift = evened(x.pad(None, padding, None) if any(padding) else x, weight.transpose(0, 2, 1))
+        x, taps, shift = _equalized(x.pad(None, padding, None) if any(padding) else x, weight.transpose(0, 2, 1))
         y = quantized_product(windows(x, weight.shape[2], stride, dilation), taps.reshape(len(taps), -1).T)
-        return _plus(y, shift if bias is None else shift + bias)
+        return _add_bias(y, shift if bias is None else shift + bias)
     if groups == 1 and weight.shape[2] == 1:
-        return _plus(x[:, ::stride] @ weight[:, :, 0].T, bias)
+        return _add_bias(x[:, ::stride] @ weight[:, :, 0].T, bias)
     pads = (0, padding[0], 0, padding[1])
     y = image_conv(x[:, None], weight[:, :, None], bias, pads, (1, stride), dilations=(1, dilation), group=groups)
     return y.squeeze(1)
@@ -175,7 +180,7 @@ class Part:
 
     @classmethod
     def of(cls, model: nn.Module, int8: bool) -> Part:
-        return cls({name: own.detach().cpu().numpy() for name, own in model.state_dict().items()}, int8)
+        return cls({name: tensor.detach().cpu().numpy() for name, tensor in model.state_dict().items()}, int8)
 
     def __truediv__(self, name: str | int) -> Part:
         return replace(self, prefix=f"{self.prefix}{name}.")
@@ -202,7 +207,7 @@ class Part:
         return Normed(x, self["weight"], self["bias"], eps)
 
     def norm_terms(self, eps: float = 1e-5) -> tuple[Array, Array]:
-        """The scale and the shift that a batch norm comes to."""
+        """The scale and shift that equal this batch norm outside training."""
         weight, bias = self.get("weight"), self.get("bias")
         scale = (1 if weight is None else weight) / np.sqrt(self["running_var"].astype(np.float64) + eps)
         return scale, (0 if bias is None else bias) - self["running_mean"] * scale

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from sayhear.nn.mel import MelConfig
@@ -17,7 +19,7 @@ def fourier_basis(graph: Graph, window: Array) -> Value:
     size = len(window)
     turns = graph.arange(size)[:, None] * graph.arange(size // 2 + 1) % size
     angles = 2 * np.pi * np.arange(size) / size
-    parts = [graph.constant(own.astype(np.float32)).take(turns, 0) for own in (np.cos(angles), -np.sin(angles))]
+    parts = [graph.constant(wave.astype(np.float32)).take(turns, 0) for wave in (np.cos(angles), -np.sin(angles))]
     return concat(parts, 1) * window[:, None]
 
 
@@ -27,17 +29,19 @@ def centred(window: Array, size: int) -> Array:
 
 
 def _extended(x: Value, places: Value, samples: Value, config: MelConfig) -> Value:
-    """With each clip's padding at its own two ends."""
+    """With each clip's padding at its wave two ends."""
     if config.pad_mode == "zeros":
         return x
-    last, edge = (samples[:, None] - 1).at_least(0), config.edge_samples
+    edge = config.edge_samples
+    last = (samples[:, None] - 1).at_least(0)
     mirrored = last - (places % (2 * last).at_least(1) - last).op("Abs")
     columns = (mirrored - places[:, :1]).at_least(0).at_most(x.size(1) - 1)
     return x.op("GatherElements", columns, axis=1) * inside(places + edge, samples + 2 * edge).to()
 
 
 def _prepared(audio: Value, places: Value, samples: Value, config: MelConfig) -> Value:
-    real, edge = inside(places, samples).to(), config.edge_samples
+    edge = config.edge_samples
+    real = inside(places, samples).to()
     x = audio * real if config.centered else _extended(audio * real, places, samples, config)
     if config.preemphasis:
         x = x - config.preemphasis * x[:, :-1].pad(None, (1, 0))
@@ -48,10 +52,12 @@ def _prepared(audio: Value, places: Value, samples: Value, config: MelConfig) ->
 
 
 def band_energies(part: Part, config: MelConfig, audio: Value, first: Value, count: Value, samples: Value) -> Value:
-    """`count` frames from each clip's frame `first`. `audio` begins `lead_in_samples` before that frame's own time."""
+    """`count` frames from each clip's frame `first`. `audio` begins `lead_in_samples` before that frame's wave time."""
     hop, size, lead_in = config.hop_samples, config.fft_samples, config.lead_in_samples
-    rows, spare = -(-config.window_samples // hop), (size - config.window_samples) // 2
-    skipped, length = lead_in - config.edge_samples + spare, (count + rows - 1) * hop
+    rows = math.ceil(config.window_samples / hop)  # the hops that one window covers
+    spare = (size - config.window_samples) // 2
+    skipped = lead_in - config.edge_samples + spare
+    length = (count + rows - 1) * hop
     audio = audio.pad(None, (0, (length + skipped - audio.size(1)).at_least(0)))
     places = (first * hop - lead_in)[:, None] + audio.graph.arange(audio.size(1))
     x = _prepared(audio, places, samples, config)[:, skipped : length + skipped]
@@ -63,8 +69,9 @@ def band_energies(part: Part, config: MelConfig, audio: Value, first: Value, cou
 
 
 def features_of(energies: Value, config: MelConfig, lengths: Value) -> Value:
-    """Logarithms, normalised over each clip's first `lengths` frames, after which comes the padding's value."""
-    x, mask = energies, frame_mask(lengths, energies.size(1))
+    """Take logarithms and normalise them over each clip's `lengths` frames. Later frames get the padding's value."""
+    x = energies
+    mask = frame_mask(lengths, energies.size(1))
     if config.log != "none":
         x = (x + config.log_floor if config.log == "add" else x.at_least(config.log_floor)).op("Log")
     x = concat([x] * config.copies, 2)
