@@ -154,7 +154,8 @@ def beam_search(
 ) -> Iterator[Hypothesis]:
     """Decode one clip's (frames, classes) log-probabilities, which may come in `parts`; best first.
 
-    At most `width` prefixes are followed, and `spare` more that end like one of them, all within `threshold` of the best.
+    At most `width` prefixes are followed, and `spare` more that end like one of them. All are within `threshold` of
+    the best.
     """
     prefixes = [_Prefix(0, (blank,), scorer.start, 0.0, 0.0, _LOG_ZERO, None, None)]
     step, gain = scorer.step, scorer.max_gain

@@ -210,11 +210,11 @@ def read_grams(path: Path) -> tuple[list[str], list[Grams]]:
     orders: list[Grams] = []
     for length, count in enumerate(counts, 1):
         if heading == f"\\{length}-grams:":
-            heading_number = number
+            first_line = number
             grams, number, heading = _read_section(path, lines, length, ids, number)
             if len(grams.words) != count:
                 raise SayhearError(
-                    f"{path}:{heading_number}: {len(grams.words):,} {length}-grams follow, but the header says {count:,}; "
+                    f"{path}:{first_line}: {len(grams.words):,} {length}-grams follow, but the header says {count:,}; "
                     f"if the file is whole, write `ngram {length}={len(grams.words)}` there"
                 )
             orders.append(_without_repeats(grams) if length == 1 else grams)

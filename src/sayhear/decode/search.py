@@ -139,7 +139,8 @@ def _phrases(given: Iterable[tuple[str, str]], speller: Speller) -> list[list[st
             raise SayhearError(f"{place}: {phrase!r:.60} holds no word; give a word or a phrase")
         if unwritable := [letter for letter in phrase if not speller.can_spell("".join(phrase_words(letter)))]:
             raise SayhearError(
-                f"{place}: the model cannot write the {unwritable[0]!r} of {phrase!r:.60}; spell it in the model's letters"
+                f"{place}: the model cannot write the {unwritable[0]!r} of {phrase!r:.60}; "
+                "spell it in the model's letters"
             )
         phrases.append(list("".join(words)) if speller.tokens_are_words else words)
     return phrases

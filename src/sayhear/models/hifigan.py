@@ -16,7 +16,9 @@ from sayhear.nn.conv import KernelSize
 from sayhear.nn.spectrogram import SpectrogramConfig
 
 _Size = Annotated[int, Field(gt=0, le=1024)]
-_SLOPE, _LAST_SLOPE, _OUTER_KERNEL, _EDGE_FRAMES = 0.1, 0.01, 7, 5
+_SLOPE, _LAST_SLOPE = 0.1, 0.01
+_OUTER_KERNEL = 7
+_EDGE_FRAMES = 5
 
 
 class HifiGanConfig(Config):
@@ -86,16 +88,18 @@ class HifiGan(nn.Module):
 
     def forward(self, mel: Tensor) -> Tensor:
         """(batch, frames, bands) to (batch, samples)."""
-        x, side_by_side = self.first(mel.contiguous().unsqueeze(1).permute(0, 3, 1, 2)), len(self.config.block_kernels)
+        blocks_per_stage = len(self.config.block_kernels)
+        x = self.first(mel.contiguous().unsqueeze(1).permute(0, 3, 1, 2))
         for stage, upsampler in enumerate(self.upsamplers):
             x = upsampler(F.leaky_relu(x, _SLOPE))
-            blocks = (self.blocks[stage * side_by_side + index] for index in range(side_by_side))
-            x = sum(block(x) for block in blocks) / side_by_side
+            blocks = (self.blocks[stage * blocks_per_stage + index] for index in range(blocks_per_stage))
+            x = sum(block(x) for block in blocks) / blocks_per_stage
         return torch.tanh(self.last(F.leaky_relu(x, _LAST_SLOPE))).flatten(1)
 
     @torch.no_grad()
     def sound(self, mel: Tensor) -> Tensor:
-        """A hop of samples for each frame of one mel. Its edges are repeated, so that it starts without a click."""
-        hop, padded = self.config.audio.hop_samples, F.pad(mel[None], (0, 0, _EDGE_FRAMES, _EDGE_FRAMES), "replicate")
+        """Turn one mel into audio, a hop for each frame. The edge frames are repeated, to avoid a click."""
+        hop = self.config.audio.hop_samples
+        padded = F.pad(mel[None], (0, 0, _EDGE_FRAMES, _EDGE_FRAMES), "replicate")
         samples: Tensor = self(padded)[0, _EDGE_FRAMES * hop :][: len(mel) * hop]
         return samples

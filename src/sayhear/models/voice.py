@@ -50,7 +50,9 @@ def speaker_vector(table: Tensor | None, names: tuple[str, ...], speaker: Speake
             "this voice needs a speaker's vector and holds none; put its file of d-vectors beside the "
             "checkpoint, or give a vector as `speaker` in Python"
         )
-    listed = ", ".join(names[:_SPEAKERS_NAMED]) + ", ..." * (len(names) > _SPEAKERS_NAMED)
+    listed = ", ".join(names[:_SPEAKERS_NAMED])
+    if len(names) > _SPEAKERS_NAMED:
+        listed += ", ..."
     if speaker is None:
         raise SayhearError(f"this voice has {len(names)} speakers; choose one with --speaker: {listed}")
     near = suggest(speaker, names)

@@ -194,6 +194,6 @@ def compile_layers(model: nn.Module) -> int:
     layers = [layer for layer in model.modules() if isinstance(layer, Compilable)]
     torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, _MAX_VARIANTS)
     for layer in layers:
-        layer.forward = _compiled_in_training(layer)  # type: ignore[method-assign]
+        layer.forward = _compiled_in_training(layer)
         layer.compiled = True
     return len(layers)

@@ -1,8 +1,6 @@
-"""Conformer and FastConformer. The same layers take a whole clip, or a live stream one step at a time.
+"""Conformer (Gulati et al., 2020) and FastConformer: subsampling, then feed-forward, attention and convolution.
 
-A Conformer's settings, and what follows from them for streaming.
-
-The Conformer (Gulati et al., 2020): subsampling, then layers of feed-forward, attention and convolution.
+The same layers take a whole clip, or a live stream one step at a time.
 """
 
 from __future__ import annotations
@@ -47,13 +45,13 @@ class ConformerConfig(EncoderConfig):
     heads: PositiveInt = 4
     bias: bool = True
 
-    input_norm: bool = False  # a batch norm of the features, for those that are not normalised over their clip
+    input_norm: bool = False  # a batch norm, for features that are not normalised over their clip
     subsampling: Literal["striding", "dw_striding"] = "striding"
     stride: Literal[2, 4, 8, 16] = 4
     subsampling_channels: int | None = Field(None, gt=0, le=4096)  # None: the width
     causal_subsampling: bool = False
     mask_padding: bool = True  # false lets the subsampling read a clip's own `pad_to` frames
-    scale_input: bool = True  # by the root of the width
+    scale_input: bool = True  # multiplies the subsampled frames by the square root of the width
 
     contexts: tuple[tuple[Reach, Reach], ...] = Field(((None, None),), min_length=1)  # the first is the usual one
     context_shares: tuple[NonNegativeFloat, ...] | None = None  # how often each is trained; None: alike
@@ -76,7 +74,7 @@ class ConformerConfig(EncoderConfig):
     @field_validator("contexts", mode="before")
     @classmethod
     def _from_one_pair(cls, value: Any) -> Any:
-        """-1 also means no limit."""
+        """Accept one (left, right) pair as well as a list of them, and -1 for no limit."""
         if not isinstance(value, list | tuple):
             return value
         pairs = value if any(isinstance(pair, list | tuple) for pair in value) or not value else [value]
@@ -87,7 +85,8 @@ class ConformerConfig(EncoderConfig):
     def _one_for_each_context(cls, shares: tuple[float, ...] | None, info: ValidationInfo) -> tuple[float, ...] | None:
         if shares is None or "contexts" not in info.data:
             return shares
-        if len(shares) != (count := len(info.data["contexts"])):
+        count = len(info.data["contexts"])
+        if len(shares) != count:
             raise ValueError(
                 f"is {list(shares)}, but there {'is 1 context' if count == 1 else f'are {count} contexts'}; "
                 "set it to one share for each, or to null to train them alike"
@@ -102,11 +101,13 @@ class ConformerConfig(EncoderConfig):
             raise ValueError(f"{self.heads} heads do not divide a width of {self.width}; change one of them")
         if self.conv_right >= self.kernel:
             raise ValueError(f"a kernel of {self.kernel} cannot look {self.conv_right} frames ahead; lower that")
-        for own in map(self.context, range(len(self.contexts))):
-            if (own.left or 0) % own.chunk:
+        for index in range(len(self.contexts)):
+            context = self.context(index)
+            left = context.left or 0
+            if left % context.chunk:
                 raise ValueError(
-                    f"a left context of {own.left} is no whole number of chunks of {own.right} + 1 frames; "
-                    f"use {(own.left or 0) // own.chunk * own.chunk or own.chunk}"
+                    f"a left context of {left} is no whole number of chunks of {context.right} + 1 frames; "
+                    f"use {left // context.chunk * context.chunk or context.chunk}"
                 )
         return self
 
@@ -161,10 +162,8 @@ class ConformerConfig(EncoderConfig):
     def cache_aware(self, context: Context) -> dict[str, int | list[int]]:
         """NeMo's `CacheAwareStreamingConfig`. A pair is for the first step and the later ones."""
         assert context.right is not None
-        stride, ahead = (
-            self.stride,
-            context.right if context.chunked else self.layers * (context.right + self.conv_right),
-        )
+        stride = self.stride
+        ahead = context.right if context.chunked else self.layers * (context.right + self.conv_right)
         dropped = 0 if context.chunked else ahead
         return {
             "chunk_size": [1 + stride * ahead, stride + stride * ahead],
@@ -219,7 +218,8 @@ class _FeedForward(Compilable):
 class _Convolution(nn.Module):
     def __init__(self, config: ConformerConfig) -> None:
         super().__init__()
-        width, self._reach = config.width, (config.kernel - 1 - config.conv_right, config.conv_right)
+        width = config.width
+        self._reach = (config.kernel - 1 - config.conv_right, config.conv_right)
         self.norm = nn.LayerNorm(width)
         self.expand, self.contract = Pointwise(width, 2 * width, config.bias), Pointwise(width, width, config.bias)
         self.depthwise = nn.Conv1d(width, width, config.kernel, groups=width, bias=config.bias)
@@ -227,8 +227,8 @@ class _Convolution(nn.Module):
         self.dropout = Dropout(config.dropout)
 
     def forward(self, x: Tensor, timeline: Timeline) -> Tensor:
-        gated, weight, bias = F.glu(self.expand(self.norm(x))), self.depthwise.weight, self.depthwise.bias
-        gated = gated * timeline.real(x.shape[1])[:, :, None]
+        weight, bias = self.depthwise.weight, self.depthwise.bias
+        gated = F.glu(self.expand(self.norm(x))) * timeline.real(x.shape[1])[:, :, None]
         if isinstance(timeline, Step):
             mixed = along_width(timeline.joined(gated, sum(self._reach)), weight, 0, groups=len(weight))
             x = timeline.delayed(x, self._reach[1])
@@ -240,8 +240,10 @@ class _Convolution(nn.Module):
 class _Layer(nn.Module):
     def __init__(self, config: ConformerConfig) -> None:
         super().__init__()
-        self.first, self.attention = _FeedForward(config), Attention(config)
-        self.convolution, self.second = _Convolution(config), _FeedForward(config)
+        self.first = _FeedForward(config)
+        self.attention = Attention(config)
+        self.convolution = _Convolution(config)
+        self.second = _FeedForward(config)
         self.norm = nn.LayerNorm(config.width)
 
     def forward(self, x: Tensor, context: Context, timeline: Timeline) -> Tensor:
@@ -257,11 +259,12 @@ class ConformerEncoder(Encoder):
         super().__init__(config.output_width or config.width)
         self.config = config
         self.input_norm = BatchNorm(bands, affine=False) if config.input_norm else None
-        self.subsampling, self.input_dropout = Subsampling(bands, config), Dropout(config.input_dropout)
+        self.subsampling = Subsampling(bands, config)
+        self.input_dropout = Dropout(config.input_dropout)
         self.layers = nn.ModuleList(_Layer(config) for _ in range(config.layers))
         self.output = Pointwise(config.width, self.width) if self.width != config.width else nn.Identity()
 
-    def _chance_to_skip(self, layer: int) -> float:
+    def _drop_probability(self, layer: int) -> float:
         config = self.config
         if not self.training or layer < config.layer_drop_from:
             return 0.0
@@ -269,18 +272,20 @@ class ConformerEncoder(Encoder):
         return config.layer_drop * (risen if config.layer_drop_rises else 1.0)
 
     def _encode(self, features: Tensor, first: Tensor, read: Tensor, context: Context, timeline: Timeline) -> Tensor:
+        """The features begin at each clip's frame `first`, and nothing from its frame `read` on is used."""
         x = self.subsampling(features, first, read, timeline)
         x = self.input_dropout(x * self.config.width**0.5 if self.config.scale_input else x)
         for number, layer in enumerate(self.layers):
-            if not (chance := self._chance_to_skip(number)):
+            probability = self._drop_probability(number)
+            if not probability:
                 x = layer(x, context, timeline)
-            elif torch.rand((), generator=BATCH_DRAWS) >= chance:
-                x = x + (layer(x, context, timeline) - x) / (1 - chance)
+            elif torch.rand((), generator=BATCH_DRAWS) >= probability:
+                x = x + (layer(x, context, timeline) - x) / (1 - probability)
         encoded: Tensor = self.output(x)
         return encoded
 
     def forward(self, features: Tensor, lengths: Tensor, extents: Tensor, context: int | None = None) -> Tensor:
-        """(batch, frames, bands) to (batch, about frames / stride, width). Training draws its `context`."""
+        """Without a `context`, training draws one at random, and otherwise the first is used."""
         config = self.config
         if context is None and self.training and len(config.contexts) > 1:
             shares = torch.tensor(config.context_shares or [1.0] * len(config.contexts))
@@ -290,7 +295,8 @@ class ConformerEncoder(Encoder):
             features = features.masked_scatter(real, self.input_norm(features[real[:, :, 0]]))
         elif self.input_norm is not None:
             features = self.input_norm(features)
-        read, timeline = lengths if config.mask_padding else extents, Timeline(config.output_lengths(lengths))
+        read = lengths if config.mask_padding else extents
+        timeline = Timeline(config.output_lengths(lengths))
         return self._encode(features, torch.zeros_like(lengths), read, config.context(context or 0), timeline)
 
     def step(
@@ -306,6 +312,7 @@ class ConformerEncoder(Encoder):
         config = self.config
         timeline = Step(config.output_lengths(lengths), start, caches, constants)
         features = features if self.input_norm is None else self.input_norm(features)
-        first, read = start * config.stride - config.lead_features, lengths if config.mask_padding else extents
+        first = start * config.stride - config.lead_features
+        read = lengths if config.mask_padding else extents
         encoded = self._encode(features, first, read, config.context(context), timeline)
         return EncoderStep(encoded, timeline.kept, timeline.growing)

@@ -1,4 +1,4 @@
-"""The Conformer, over whole clips or over one step of some streams."""
+"""The Conformer's ONNX graph, over whole clips or over one step of some streams."""
 
 from __future__ import annotations
 
@@ -15,17 +15,21 @@ if TYPE_CHECKING:
     from sayhear.models.conformer import ConformerConfig
     from sayhear.models.conformer.layers import Context
 
-_MOST_FIXED_DISTANCES = 256  # up to so many are projected once, when the graph loads
+_MAX_FIXED_DISTANCES = 256  # up to so many are projected once, when the graph loads
 
 
 class EncoderGraph:
-    """One pass. With `caches` it is a step, which follows `start` frames and leaves the next caches in `kept`."""
+    """Writes one pass. With `caches` it is a step after `start` frames, which leaves the next caches in `kept`."""
 
     def __init__(
         self, part: Part, config: ConformerConfig, context: Context, start: Value, caches: CacheSource | None = None
     ) -> None:
-        self._part, self._config, self._context, self._start, self._caches = part, config, context, start, caches
-        self._graph, self._delay, self._known = start.graph, 0, dict[Hashable, Value]()
+        self._part, self._config, self._context = part, config, context
+        self._graph = start.graph
+        self._start = start
+        self._caches = caches
+        self._delay = 0  # how far the current layer's input lags behind `start`
+        self._known: dict[Hashable, Value] = {}  # what the layers share
         self.kept: list[Value] = []
 
     def _once(self, key: Hashable, make: Callable[[], Value]) -> Value:
@@ -49,18 +53,22 @@ class EncoderGraph:
         return self._joined(x, frames, self._config.width)[:, :-frames] if frames else x
 
     def _subsampled(self, features: Value, bands: int, read: Value) -> Value:
-        part, config, x = self._part / "subsampling", self._config, features[:, :, :, None]
-        before, channels = 1 + config.causal_subsampling, 1
-        first = self._start * config.stride - (config.stride - 1) * (config.causal_subsampling and bool(self._caches))
-        for stage in range(config.stride.bit_length() - 1):
+        part, config = self._part / "subsampling", self._config
+        before = 2 if config.causal_subsampling else 1
+        pads = (0, before, 0, 1) if self._caches else (before, before, 1, 1)
+        x = features[:, :, :, None]
+        channels = 1
+        first = self._start * config.stride - (config.lead_features if self._caches else 0)
+        for stage in range(config.subsampling_stages):
             x = x * inside(first[:, None] + self._graph.arange(x.size(1)), read).to()[:, :, None, None]
             x = self._joined(x, 1, bands, channels) if self._caches else x
-            own, pads = part / "convs" / stage, (0, before, 0, 1) if self._caches else (before, before, 1, 1)
-            x = image_conv(x, own["weight"], own["bias"], pads, (2, 2), group=channels // own["weight"].shape[1])
+            weight, bias = part[f"convs.{stage}.weight"], part[f"convs.{stage}.bias"]
+            x = image_conv(x, weight, bias, pads, (2, 2), group=channels // weight.shape[1])
             if stage and config.subsampling == "dw_striding":
                 x = (part / "mixers" / (stage - 1)).linear(x)
-            x, first, read = relu(x), (first + 1) // 2, config.halved(read)
-            bands, channels = config.halved(bands), len(own["weight"])
+            x = relu(x)
+            first, read = (first + 1) // 2, config.halved(read)
+            bands, channels = config.halved(bands), len(weight)
         scale = config.width**0.5 if config.scale_input else 1
         return (part / "project").linear(x.transpose(0, 1, 3, 2).reshape(0, 0, -1), scale)
 
@@ -68,7 +76,7 @@ class EncoderGraph:
         """The sinusoids of all distances that a query can see, from the farthest key before it, and that distance."""
         left, right, width = self._context.left, self._context.right, self._config.width
         farthest: Size
-        if left is not None and right is not None and left + 2 * right < _MOST_FIXED_DISTANCES:
+        if left is not None and right is not None and left + 2 * right < _MAX_FIXED_DISTANCES:
             farthest = left + self._context.chunk - 1
             distances = farthest - self._graph.arange(farthest + right + 1)
         else:
@@ -77,11 +85,12 @@ class EncoderGraph:
         angles = distances.to()[:, None, None] * (10_000 ** (torch.arange(0.0, width, 2) / -width)).numpy()[:, None]
         return concat([angles.op("Sin"), angles.op("Cos")], 2).reshape(1, -1, width), farthest
 
-    def _sight(self, x: Value, count: Value, wait: int) -> tuple[Value, Value, Value]:
-        """The distances' sinusoids, the place among those of each query and key, and the score that hides a key."""
+    def _positions_and_mask(self, x: Value, count: Value, wait: int) -> tuple[Value, Value, Value]:
+        """The distances' sinusoids, the index into them for each query and key, and the scores that hide keys."""
         context, frames = self._context, x.size(1)
         if ("places", wait) not in self._known:
-            query, key = self._graph.arange(frames)[:, None], self._graph.arange(count) - (count - frames - wait)
+            query = self._graph.arange(frames)[:, None]
+            key = self._graph.arange(count) - (count - frames - wait)
             sinusoids, farthest = self._distances(frames, key)
             places = (farthest - (query - key)).at_least(0).at_most(sinusoids.size(1) - 1)
             ahead = key - (query - query % context.chunk)
@@ -101,8 +110,10 @@ class EncoderGraph:
         return self._known["sinusoids", wait], self._known["places", wait], scores
 
     def _attention(self, part: Part, x: Value) -> Value:
-        context, width, heads, wait = self._context, self._config.width, self._config.heads, 0
-        normed, scale = (part / "norm").layer_norm(x), (width // heads) ** -0.5
+        context, width, heads = self._context, self._config.width, self._config.heads
+        scale = (width // heads) ** -0.5
+        wait = 0
+        normed = (part / "norm").layer_norm(x)
         key, value = (part / "key").linear(normed), (part / "value").linear(normed)
         if self._caches:
             wait = -self._delay % context.chunk if context.chunked else context.right or 0
@@ -110,7 +121,8 @@ class EncoderGraph:
             key, value = self._joined(concat([key, value], 2), earlier, 2 * width).split(2)
             x = self._delayed(x, wait)
             normed = (part / "norm").layer_norm(x) if wait else normed
-        query, (sinusoids, places, hidden) = (part / "query").linear(normed, scale), self._sight(x, key.size(1), wait)
+        query = (part / "query").linear(normed, scale)
+        sinusoids, places, hidden = self._positions_and_mask(x, key.size(1), wait)
         distances = split_heads((part.in_float / "position").linear(sinusoids), heads, keys=True)
         by_distance = split_heads(query + part["position_bias"] * scale, heads) @ distances
         scores = split_heads(query + part["content_bias"] * scale, heads) @ split_heads(key, heads, keys=True)
@@ -123,12 +135,14 @@ class EncoderGraph:
         gated = glu((part / "expand").linear((part / "norm").layer_norm(x))) * mask
         padding = (config.kernel - 1 - config.conv_right, config.conv_right)
         if self._caches:
-            gated, padding = self._joined(gated, config.kernel - 1, config.width), (0, 0)
+            gated = self._joined(gated, config.kernel - 1, config.width)
+            padding = (0, 0)
             x = self._delayed(x, config.conv_right)
         weight, bias = part["depthwise.weight"], part.get("depthwise.bias")
         if config.conv_norm == "batch":
             scale, shift = (part / "inner_norm").norm_terms()
-            weight, bias = weight * scale[:, None, None], shift if bias is None else bias * scale + shift
+            weight = weight * scale[:, None, None]
+            bias = shift if bias is None else bias * scale + shift
         mixed = conv(gated, weight, bias, padding, groups=config.width)
         mixed = (part / "inner_norm").layer_norm(mixed) if config.conv_norm == "layer" else mixed
         return x + (part / "contract").linear(silu(mixed))

@@ -1,7 +1,4 @@
-"""A small encoder for a CPU.
-
-A small encoder for a CPU: two 2-D convolutions, then residual blocks of gated depthwise convolution.
-"""
+"""A small encoder for a CPU: two 2-D convolutions, then residual blocks of gated depthwise convolution."""
 
 from __future__ import annotations
 
@@ -57,7 +54,7 @@ class GatedConvConfig(EncoderConfig):
 
 
 class _Stem(nn.Module):
-    """Sharing weights across bands lets one filter find a formant wherever a speaker puts it."""
+    """Two 2-D convolutions. Sharing weights across bands lets one filter find a formant wherever a speaker puts it."""
 
     def __init__(self, bands: int, config: GatedConvConfig) -> None:
         super().__init__()
@@ -102,7 +99,6 @@ class GatedConvEncoder(Encoder):
         self.norm = nn.LayerNorm(config.width)
 
     def forward(self, features: Tensor, lengths: Tensor, extents: Tensor) -> Tensor:
-        """(batch, frames, bands) to (batch, frames / stride, width). Nothing past `lengths` is read."""
         x = self.stem(features, frame_mask(lengths, features.shape[1]))
         mask = frame_mask(self.config.output_lengths(lengths), x.shape[1])
         for block in self.blocks:

@@ -1,4 +1,4 @@
-"""The gated convolutional encoder."""
+"""The ONNX graph of the gated convolutional encoder."""
 
 from __future__ import annotations
 
@@ -12,11 +12,13 @@ if TYPE_CHECKING:
 
 
 def encode(part: Part, config: GatedConvConfig, features: Value, lengths: Value) -> Value:
-    stem, x = part / "stem", (features * frame_mask(lengths, features.size(1)))[:, :, :, None]
+    stem = part / "stem"
+    x = (features * frame_mask(lengths, features.size(1)))[:, :, :, None]
     x = relu(image_conv(x, stem["first.weight"], stem["first.bias"], (2, 2, 2, 2), (1, 2)))
     x = relu(image_conv(x, stem["second.weight"], stem["second.bias"], (0, 1, 0, 1), (config.stride, 2)))
     x = (stem / "norm").layer_norm((stem / "project").linear(x.reshape(0, 0, -1)))
-    mask, reach = frame_mask((lengths + config.stride - 1) // config.stride, x.size(1)), config.kernel // 2
+    mask = frame_mask(config.output_lengths(lengths), x.size(1))
+    reach = config.kernel // 2
     for block in (part / "blocks" / index for index in range(config.layers)):
         value, gate = (block / "expand").linear((block / "norm").layer_norm(x)).split(2)
         mixed = conv(value * mask, block["conv.weight"], None, (reach, reach), groups=config.inner_width)

@@ -1,6 +1,6 @@
-"""Glow-TTS (Kim et al., 2020): a text encoder that gives a prior, and a flow from it to mel frames.
+"""Glow-TTS (Kim et al., 2020): a text encoder that gives a prior, and a flow from the prior to mel frames.
 
-The whole network: the likelihood of a recording under its best alignment, and a mel for a text.
+The model gives the likelihood of a recording under its best alignment, and makes a mel for a text.
 """
 
 from __future__ import annotations
@@ -20,8 +20,8 @@ from sayhear.models.encoders import require_buildable
 from sayhear.models.glow_tts.encoder import (
     DurationPredictor,
     DurationsConfig,
-    EncoderConfig,
     TextEncoder,
+    TextEncoderConfig,
     TransformerConfig,
 )
 from sayhear.models.glow_tts.flow import Flow, FlowConfig
@@ -43,7 +43,7 @@ class SpeechConfig(Config):
 
 class GlowConfig(Config):
     audio: SpectrogramConfig = SpectrogramConfig()
-    encoder: EncoderConfig = TransformerConfig()
+    encoder: TextEncoderConfig = TransformerConfig()
     durations: DurationsConfig = DurationsConfig()
     decoder: FlowConfig = FlowConfig()
     mean_only: bool = True  # the prior's deviation is 1, and not learned
@@ -75,19 +75,21 @@ class Likelihood:
     durations: Tensor  # (batch, tokens): frames under the best alignment
 
 
-def _spread(per_token: Tensor, path: Tensor) -> Tensor:
+def _expand_to_frames(per_token: Tensor, path: Tensor) -> Tensor:
+    """Give each frame the values of its token in `path`."""
     return per_token.gather(1, path[:, :, None].expand(-1, -1, per_token.shape[2]))
 
 
 class GlowTts(nn.Module):
-    """`speaker` arguments are (batch, speaker width) vectors, such as rows of `speakers`, or None without any."""
+    """A `speaker` argument is (batch, speaker width), such as rows of `speakers`, or None if there are none."""
 
     speakers: Tensor | None
     initialized: Tensor  # the flow's scales have been fitted to data, or learned
 
     def __init__(self, config: GlowConfig, symbols: int, speakers: int) -> None:
         super().__init__()
-        self.config, width, bands = config, config.encoder.width, config.audio.bands
+        self.config = config
+        width, bands = config.encoder.width, config.audio.bands
         speaker_width = config.speaker_vector_width or (width if speakers else 0)
         self.features = Spectrogram(config.audio)
         self.encoder = TextEncoder(config.encoder, symbols)
@@ -140,7 +142,7 @@ class GlowTts(nn.Module):
 
     @torch.no_grad()
     def initialize(self, mel: Tensor, frames: Tensor, speaker: Tensor | None) -> None:
-        """Fit the flow's scales so that each block's input has no mean and unit variance on this batch."""
+        """Fit the flow's scales so that each block's input has zero mean and unit variance on this batch."""
         self.decoder(mel, frames, self._direction(speaker), standardize=True)
         self.initialized.fill_(True)
 
@@ -167,15 +169,17 @@ class GlowTts(nn.Module):
         guide: Tensor | None = None,
     ) -> Likelihood:
         """`guide` is added to the (batch, frames, tokens) log-likelihoods from which the alignment is chosen."""
-        prior, (z, log_determinant) = self.prior(ids, tokens, speaker), self.to_noise(mel, frames, speaker)
+        prior = self.prior(ids, tokens, speaker)
+        z, log_determinant = self.to_noise(mel, frames, speaker)
         kept = frames // self.config.decoder.squeeze * self.config.decoder.squeeze
-        path, mask = self._align(z, prior, tokens, kept, guide), frame_mask(kept, z.shape[1])
+        path = self._align(z, prior, tokens, kept, guide)
+        mask = frame_mask(kept, z.shape[1])
 
-        error = z - _spread(prior.mean, path)
+        error = z - _expand_to_frames(prior.mean, path)
         if prior.log_deviation is None:
             terms = 0.5 * error.square()
         else:
-            log_deviation = _spread(prior.log_deviation, path)
+            log_deviation = _expand_to_frames(prior.log_deviation, path)
             terms = 0.5 * (error * (-log_deviation).exp()).square() + log_deviation
         constant = 0.5 * math.log(2 * math.pi) * frames.sum()
         negative_log = ((terms * mask).sum() - log_determinant.sum()) / z.shape[2] + constant
@@ -189,15 +193,16 @@ class GlowTts(nn.Module):
         self, ids: Tensor, speaker: Tensor | None, temperature: float, speed: float, noise: torch.Generator
     ) -> tuple[Tensor, Tensor]:
         """A (frames, bands) mel for one text's (tokens,) ids, and each token's count of frames."""
-        prior, squeeze = self.prior(ids[None], ids.new_tensor([len(ids)]), speaker), self.config.decoder.squeeze
+        squeeze = self.config.decoder.squeeze
+        prior = self.prior(ids[None], ids.new_tensor([len(ids)]), speaker)
         frames = prior.log_durations[0].expm1().clamp(max=_LONGEST_TOKEN_SECONDS / self.config.audio.frame_seconds)
         durations = (frames * self.config.speech.length_scale).ceil().clamp(min=1).long()
         # Rounding the ends, and not each duration, gives exactly the speed that is asked for.
         durations = (durations.cumsum(0).double() / speed).round().long().diff(prepend=durations.new_zeros(1))
         durations[-1] += (squeeze - durations.sum()).clamp(min=0)
         path = torch.repeat_interleave(durations)[None]
-        z = _spread(prior.mean, path)
+        z = _expand_to_frames(prior.mean, path)
         if temperature:
-            deviation = 1 if prior.log_deviation is None else _spread(prior.log_deviation, path).exp()
+            deviation = 1 if prior.log_deviation is None else _expand_to_frames(prior.log_deviation, path).exp()
             z = z + temperature * deviation * torch.randn(z.shape, generator=noise).to(z.device)
         return self.decoder.inverse(z, durations.sum()[None], self._direction(speaker))[0], durations

@@ -1,8 +1,6 @@
-"""From tokens to the prior of each one's frames, and to how many frames it lasts.
+"""Glow-TTS's text encoder and duration predictor.
 
-The paper's text encoder: self-attention with relative positions, and convolutions as the feed-forward part.
-
-Text encoders made of convolutions alone.
+The encoder's body is the paper's transformer with relative positions, or one of three stacks of convolutions.
 """
 
 from __future__ import annotations
@@ -19,7 +17,7 @@ from sayhear.models.glow_tts.layers import Conv, Depth, Kernel, MaskedBatchNorm,
 from sayhear.nn.conv import KernelSize
 from sayhear.nn.layers import Dropout, Rate, frame_mask
 
-_OUT_OF_SIGHT = -1e4
+_MASKED_SCORE = -1e4
 
 
 class TransformerConfig(Config):
@@ -31,8 +29,8 @@ class TransformerConfig(Config):
     inner_width: Width = 768
     kernel: Kernel = 3
     dropout: Rate = 0.1
-    window: int | None = Field(4, ge=0, le=1024)  # tokens to each side whose distance attention knows
-    reach: NonNegativeInt | None = None  # tokens to each side that it sees at all
+    window: int | None = Field(4, ge=0, le=1024)  # relative positions are learned for so many tokens to each side
+    reach: NonNegativeInt | None = None  # attention sees only so many tokens to each side
     norm_eps: PositiveFloat = 1e-4
 
     @model_validator(mode="after")
@@ -50,7 +48,8 @@ class _Attention(nn.Module):
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
         self.dropout = Dropout(config.dropout)
-        self.config, width = config, config.width
+        self.config = config
+        width = config.width
         self.query, self.key, self.value, self.out = (Conv(width, width) for _ in range(4))
         for projection in (self.query, self.key, self.value):
             nn.init.xavier_uniform_(projection.weight)
@@ -60,7 +59,8 @@ class _Attention(nn.Module):
             self.distance_values = nn.Parameter(torch.randn(shape) * shape[1] ** -0.5)
 
     def forward(self, x: Tensor, bias: Tensor) -> Tensor:
-        config, tokens = self.config, x.shape[1]
+        config = self.config
+        tokens = x.shape[1]
         query, key, value = (
             projection(x).unflatten(2, (config.heads, -1)).transpose(1, 2)
             for projection in (self.query, self.key, self.value)
@@ -68,7 +68,7 @@ class _Attention(nn.Module):
         query = query * query.shape[3] ** -0.5
         scores = query @ key.mT
         if config.window is not None:
-            # For each token, where its neighbours are. Those beyond an end add and receive nothing.
+            # `places` has each token's neighbours. A neighbour beyond an end of the text is masked by `exist`.
             distances = torch.arange(-config.window, config.window + 1, device=x.device)
             places = torch.arange(tokens, device=x.device)[:, None] + distances
             exist = (places >= 0) & (places < tokens)
@@ -98,7 +98,7 @@ class _Layer(nn.Module):
         return out
 
 
-class Transformer(nn.Module):
+class _Transformer(nn.Module):
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
         self.reach = config.reach
@@ -108,7 +108,7 @@ class Transformer(nn.Module):
         seen = mask.mT[:, None]  # (batch, 1, 1, tokens)
         if self.reach is not None:
             seen = seen * x.new_ones(x.shape[1], x.shape[1]).triu(-self.reach).tril(self.reach)
-        bias = (1 - seen) * _OUT_OF_SIGHT
+        bias = (1 - seen) * _MASKED_SCORE
         for layer in self.layers:
             x = layer(x, mask, bias)
         return x * mask
@@ -162,7 +162,7 @@ class _SeparableLayer(nn.Module):
         return x + self.out_norm.over(self.out(inner), mask)
 
 
-class Stack(nn.Module):
+class _ConvStack(nn.Module):
     def __init__(self, config: GatedConfig | SeparableConfig) -> None:
         super().__init__()
         self.layers = nn.ModuleList(
@@ -202,7 +202,7 @@ class _Unpadded(nn.Module):
         return self.norm.over(F.relu(self.conv(x) * covered), mask)
 
 
-class Residual(nn.Module):
+class _ResidualStack(nn.Module):
     def __init__(self, config: ResidualConfig) -> None:
         super().__init__()
         self.blocks = nn.ModuleList(
@@ -220,11 +220,11 @@ class Residual(nn.Module):
         return self.out_norm.over(self.out(x), mask)
 
 
-EncoderConfig = Annotated[
+TextEncoderConfig = Annotated[
     TransformerConfig | GatedConfig | ResidualConfig | SeparableConfig, Field(discriminator="kind")
 ]
 
-_PRENET_LAYERS, _PRENET_KERNEL, _PRENET_DROPOUT = 3, 5, 0.5
+PRENET_LAYERS, _PRENET_KERNEL, _PRENET_DROPOUT = 3, 5, 0.5
 
 
 class DurationsConfig(Config):
@@ -236,8 +236,8 @@ class _Prenet(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.dropout = Dropout(_PRENET_DROPOUT)
-        self.convs = nn.ModuleList(Conv(width, width, _PRENET_KERNEL) for _ in range(_PRENET_LAYERS))
-        self.norms = nn.ModuleList(channel_norm(width) for _ in range(_PRENET_LAYERS))
+        self.convs = nn.ModuleList(Conv(width, width, _PRENET_KERNEL) for _ in range(PRENET_LAYERS))
+        self.norms = nn.ModuleList(channel_norm(width) for _ in range(PRENET_LAYERS))
         self.out = Conv(width, width, zero=True)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
@@ -249,7 +249,7 @@ class _Prenet(nn.Module):
 
 
 class TextEncoder(nn.Module):
-    def __init__(self, config: EncoderConfig, symbols: int) -> None:
+    def __init__(self, config: TextEncoderConfig, symbols: int) -> None:
         super().__init__()
         self.scale = config.width**0.5
         self.embedding = nn.Embedding(symbols, config.width)
@@ -258,9 +258,9 @@ class TextEncoder(nn.Module):
         self.prenet = _Prenet(config.width) if has_prenet else None
         self.body: nn.Module
         if isinstance(config, TransformerConfig):
-            self.body = Transformer(config)
+            self.body = _Transformer(config)
         else:
-            self.body = Residual(config) if isinstance(config, ResidualConfig) else Stack(config)
+            self.body = _ResidualStack(config) if isinstance(config, ResidualConfig) else _ConvStack(config)
 
     def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
         x = self.embedding(ids) * self.scale * mask
@@ -269,7 +269,7 @@ class TextEncoder(nn.Module):
 
 
 class DurationPredictor(nn.Module):
-    """log(1 + frames) for each token. It does not train the encoder that it reads."""
+    """Predicts log(1 + frames) for each token. Its gradient does not reach the encoder."""
 
     def __init__(self, config: DurationsConfig, inputs: int) -> None:
         super().__init__()

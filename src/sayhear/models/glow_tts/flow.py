@@ -39,12 +39,13 @@ class FlowConfig(Config):
 
 
 class _Coupling(Compilable):
-    """From half of the channels, a shift and a log-scale for the other half, by gated convolutions."""
+    """Gated convolutions that compute, from half of the channels, a shift and a log-scale for the other half."""
 
     def __init__(self, config: FlowConfig, channels: int, speaker_width: int) -> None:
         super().__init__()
         self.dropout = Dropout(config.dropout)
-        self.config, width, normed = config, config.width, config.weight_norm
+        self.config = config
+        width, normed = config.width, config.weight_norm
         self.start = Conv(channels // 2, width, weight_norm=normed)
         self.gates = nn.ModuleList(
             Conv(width, 2 * width, config.kernel, dilation=config.dilation**index, weight_norm=normed)
@@ -59,11 +60,12 @@ class _Coupling(Compilable):
 
     def forward(self, x: Tensor, mask: Tensor, speaker: Tensor | None) -> tuple[Tensor, Tensor]:
         config = self.config
-        voicing = self.speaker(speaker).chunk(config.layers, 2) if self.speaker else None
-        x, skips = self.start(x), None
+        speaker_bias = self.speaker(speaker).chunk(config.layers, 2) if self.speaker else None
+        x = self.start(x)
+        skips = None
         for index, (gate, output) in enumerate(zip(self.gates, self.outputs, strict=True)):
             inner = self.dropout(gate(x * mask))
-            skip = output(gated(inner + voicing[index] if voicing else inner))
+            skip = output(gated(inner + speaker_bias[index] if speaker_bias else inner))
             if index < config.layers - 1:
                 residual, skip = skip.chunk(2, 2)
                 x = x + residual
@@ -87,7 +89,10 @@ class _Block(nn.Module):
         self.coupling = _Coupling(config, channels, speaker_width)
 
     def _over_all_channels(self, mixing: Tensor) -> Tensor:
-        """A group takes its members equally from the two halves. One dense product is quicker than regrouping."""
+        """Expand a group's mixing matrix to all channels, as one dense product is quicker than regrouping them.
+
+        A group takes its members equally from the two halves of the channels.
+        """
         half = len(mixing) // 2
         same_group = torch.eye(self.groups, device=mixing.device, dtype=mixing.dtype)
         dense = mixing.reshape(2, 1, half, 2, 1, half) * same_group[None, :, None, None, :, None]
@@ -124,7 +129,8 @@ class Flow(nn.Module):
 
     def __init__(self, config: FlowConfig, bands: int, speaker_width: int) -> None:
         super().__init__()
-        self.squeeze, self.bands = config.squeeze, bands
+        self.squeeze = config.squeeze
+        self.bands = bands
         self.blocks = nn.ModuleList(_Block(config, bands * config.squeeze, speaker_width) for _ in range(config.blocks))
 
     def _stacked(self, x: Tensor, frames: Tensor) -> tuple[Tensor, Tensor]:
@@ -142,8 +148,8 @@ class Flow(nn.Module):
             assert isinstance(block, _Block)
             if standardize:
                 block.standardize(x, mask)
-            x, own = block(x, mask, speaker)
-            log_determinant = log_determinant + own
+            x, block_log_determinant = block(x, mask, speaker)
+            log_determinant = log_determinant + block_log_determinant
         return (x * mask).view(len(x), -1, self.bands), log_determinant
 
     def inverse(self, z: Tensor, frames: Tensor, speaker: Tensor | None) -> Tensor:

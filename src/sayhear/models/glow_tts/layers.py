@@ -33,7 +33,8 @@ class Conv(nn.Module):
         zero: bool = False,
     ) -> None:
         super().__init__()
-        self.dilation, self.groups, self.reach = dilation, groups, dilation * (kernel - 1)
+        self.dilation, self.groups = dilation, groups
+        self.reach = dilation * (kernel - 1)
         bound = 0.0 if zero else (inputs // groups * kernel) ** -0.5
         self.weight = nn.Parameter(torch.empty(outputs, inputs // groups, kernel).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(outputs).uniform_(-bound, bound))

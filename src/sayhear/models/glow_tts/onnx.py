@@ -1,14 +1,15 @@
-"""A voice's text encoders, for one text, which needs no mask."""
+"""The ONNX graphs of Glow-TTS's text encoders. They take one text, so they need no mask."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from sayhear.models.glow_tts.encoder import (
-    EncoderConfig,
+    PRENET_LAYERS,
     GatedConfig,
     ResidualConfig,
     SeparableConfig,
+    TextEncoderConfig,
     TransformerConfig,
 )
 from sayhear.nn.onnx.graph import Value
@@ -30,31 +31,32 @@ def _normed_conv(part: Part, name: str, x: Value, groups: int = 1) -> Value:
 
 
 def _transformer(part: Part, config: TransformerConfig, x: Value) -> Value:
-    tokens, heads, window = x.graph.arange(x.size(1)), config.heads, config.window or 0
+    heads, window = config.heads, config.window or 0
+    tokens = x.graph.arange(x.size(1))
     distances = tokens - tokens[:, None]
-    # For each query, which distance each key has, or a spare place; and which key lies at each distance, if any.
+    # `places` has the index of each key's distance from each query, and `neighbours` the key at each distance.
+    # Where there is none, both point at a column of zeros that is padded on.
     places = (distances + window).where(distances.op("Abs") <= window, 2 * window + 1).expand(1, heads, 1, 1)
     neighbours = tokens[:, None] + np.arange(-window, window + 1)
     neighbours = neighbours.where((neighbours >= 0) & (neighbours < x.size(1)), x.size(1)).expand(1, heads, 1, 1)
     for layer in (part / "layers" / index for index in range(config.layers)):
-        own = layer / "attention"
-        query, key, value = (same_length(own / name, x) for name in ("query", "key", "value"))
+        attention = layer / "attention"
+        query, key, value = (same_length(attention / name, x) for name in ("query", "key", "value"))
         query = split_heads(query, heads) * (config.width // heads) ** -0.5
         scores = query @ split_heads(key, heads, keys=True)
         if config.window is not None:
-            scores = scores + (query @ own["distance_keys"].T).pad(None, None, None, (0, 1)).op(
-                "GatherElements", places, axis=3
-            )
+            by_distance = (query @ attention["distance_keys"].T).pad(None, None, None, (0, 1))
+            scores = scores + by_distance.op("GatherElements", places, axis=3)
         if config.reach is not None:
             scores = scores + (distances.op("Abs") > config.reach).to() * HIDDEN
-        mixed = (weights := scores.op("Softmax")) @ split_heads(value, heads)
+        weights = scores.op("Softmax")
+        mixed = weights @ split_heads(value, heads)
         if config.window is not None:
-            mixed = (
-                mixed
-                + weights.pad(None, None, None, (0, 1)).op("GatherElements", neighbours, axis=3)
-                @ own["distance_values"]
-            )
-        x = (layer / "attention_norm").layer_norm(x + same_length(own / "out", join_heads(mixed)), config.norm_eps)
+            nearby = weights.pad(None, None, None, (0, 1)).op("GatherElements", neighbours, axis=3)
+            mixed = mixed + nearby @ attention["distance_values"]
+        x = (layer / "attention_norm").layer_norm(
+            x + same_length(attention / "out", join_heads(mixed)), config.norm_eps
+        )
         inner = same_length(layer / "reduce", relu(same_length(layer / "expand", x)))
         x = (layer / "final_norm").layer_norm(x + inner, config.norm_eps)
     return x
@@ -63,21 +65,23 @@ def _transformer(part: Part, config: TransformerConfig, x: Value) -> Value:
 def _residual(part: Part, config: ResidualConfig, x: Value) -> Value:
     tokens = x.graph.arange(x.size(1))[:, None]
     for index, dilation in enumerate(config.dilations):
-        inner, reach = x, dilation * (config.kernel - 1)
+        inner = x
+        reach = dilation * (config.kernel - 1)
         covered = ((tokens >= reach // 2) & (tokens < x.size(1) - (reach - reach // 2))).to()
-        for own in (part / "blocks" / index / number for number in range(config.convs)):
-            inner = (own / "norm").batch_norm(relu(same_length(own / "conv", inner, dilation) * covered))
+        for layer in (part / "blocks" / index / number for number in range(config.convs)):
+            inner = (layer / "norm").batch_norm(relu(same_length(layer / "conv", inner, dilation) * covered))
         x = x + inner
     return _normed_conv(part, "out", x)
 
 
-def encode_text(part: Part, config: EncoderConfig, ids: Value) -> Value:
-    """(tokens,) to (1, tokens, width)."""
+def encode_text(part: Part, config: TextEncoderConfig, ids: Value) -> Value:
+    """Encode (tokens,) ids as (1, tokens, width)."""
     x: Value = ids.graph.constant(part["embedding.weight"]).take(ids[None], 0) * config.width**0.5
-    if (prenet := part / "prenet").exists:
-        inner, index = x, 0
-        while (own := prenet / "convs" / index).exists:
-            inner, index = relu((prenet / "norms" / index).layer_norm(same_length(own, inner), _EPS)), index + 1
+    prenet = part / "prenet"
+    if prenet.exists:
+        inner = x
+        for index in range(PRENET_LAYERS):
+            inner = relu((prenet / "norms" / index).layer_norm(same_length(prenet / "convs" / index, inner), _EPS))
         x = x + same_length(prenet / "out", inner)
     match config:
         case TransformerConfig():

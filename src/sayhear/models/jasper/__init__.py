@@ -1,7 +1,4 @@
-"""The Jasper family.
-
-The Jasper family: Jasper (Li et al., 2019), QuartzNet (Kriman et al., 2020), Citrinet (Majumdar et al., 2021).
-"""
+"""The Jasper family: Jasper (Li et al., 2019), QuartzNet (Kriman et al., 2020), Citrinet (Majumdar et al., 2021)."""
 
 from __future__ import annotations
 
@@ -109,7 +106,10 @@ class JasperConfig(EncoderConfig):
 
     @property
     def approximate_parameters(self) -> int:
-        return sum(b.repeat * b.channels**2 * (1 if b.separable else b.kernel) // b.groups for b in self.blocks)
+        return sum(
+            block.repeat * block.channels**2 * (1 if block.separable else block.kernel) // block.groups
+            for block in self.blocks
+        )
 
     def check_feature_width(self, width: int) -> None:
         inputs = width
@@ -120,7 +120,8 @@ class JasperConfig(EncoderConfig):
                 ("shared kernels", block.shared_kernels, widths if block.repeat > 1 else {inputs}),
                 ("norm groups", self.norm_groups if self.norm == "group" else None, {block.channels}),
             ):
-                if parts and (uneven := [size for size in sizes if size % parts]):
+                uneven = [size for size in sizes if parts and size % parts]
+                if uneven:
                     raise ValueError(f"block {index}: {parts} {what} do not divide {uneven[0]} channels; change one")
             inputs = block.channels
 
@@ -137,15 +138,15 @@ class _Frames:
     """Where the clips lie at one frame rate. The masks are (batch, frames, 1)."""
 
     lengths: Tensor
-    extents: Tensor  # the frames that a clip would have alone, its own padding included
-    valid: Tensor
-    own: Tensor
-    visible: Tensor  # what convolutions may read
+    extents: Tensor  # the frames that a clip would have alone, with its padding
+    valid: Tensor  # the mask of `lengths`
+    padded: Tensor  # the mask of `extents`
+    visible: Tensor  # what convolutions may read: one of the two masks above
 
     @classmethod
     def of(cls, lengths: Tensor, extents: Tensor, frames: int, mask_padding: bool) -> _Frames:
-        valid, own = frame_mask(lengths, frames), frame_mask(extents, frames)
-        return cls(lengths, extents, valid, own, valid if mask_padding else own)
+        valid, padded = frame_mask(lengths, frames), frame_mask(extents, frames)
+        return cls(lengths, extents, valid, padded, valid if mask_padding else padded)
 
     def strided(self, stride: int) -> _Frames:
         if stride == 1:
@@ -161,10 +162,10 @@ class _BatchNorm(BatchNorm):
 
 class _GroupNorm(nn.GroupNorm):
     def over(self, x: Tensor, frames: _Frames) -> Tensor:
-        own = frames.own[..., None]
+        padded = frames.padded[..., None]
         grouped = x.unflatten(2, (self.num_groups, -1))
-        count = own.sum(1, keepdim=True) * grouped.shape[3]
-        grouped = (grouped - (grouped * own).sum((1, 3), keepdim=True) / count) * own
+        count = padded.sum(1, keepdim=True) * grouped.shape[3]
+        grouped = (grouped - (grouped * padded).sum((1, 3), keepdim=True) / count) * padded
         grouped = grouped * (grouped.square().sum((1, 3), keepdim=True) / count + self.eps).rsqrt()
         return torch.addcmul(self.bias, grouped.flatten(2), self.weight)
 
@@ -174,7 +175,8 @@ class _Layer(nn.Module):
 
     def __init__(self, inputs: int, block: BlockConfig, stride: int, config: JasperConfig) -> None:
         super().__init__()
-        self.groups, outputs = block.groups, block.channels
+        self.groups = block.groups
+        outputs = block.channels
         over_time = TimeConv(
             inputs,
             inputs if block.separable else outputs,
@@ -265,7 +267,9 @@ class JasperEncoder(Encoder):
         self.config = config
         self.blocks = nn.ModuleList()
         self.sources: list[list[int]] = []  # for each block, the blocks whose inputs are its shortcuts
-        widths, rates, oldest = [inputs], [1], 0
+        widths = [inputs]  # of each block's input
+        rates = [1]  # the stride up to each block's input
+        oldest = 0  # the first block of the current run of dense ones
         for index, block in enumerate(config.blocks):
             if index and config.blocks[index - 1].residual != "dense":
                 oldest = index
@@ -280,7 +284,6 @@ class JasperEncoder(Encoder):
                 initialize(module.weight, config.init)
 
     def forward(self, features: Tensor, lengths: Tensor, extents: Tensor) -> Tensor:
-        """(batch, frames, features) to (batch, frames / stride, width)."""
         frames = _Frames.of(lengths, extents, features.shape[1], self.config.mask_padding)
         x = features * frames.visible
         inputs: dict[int, Tensor] = {}

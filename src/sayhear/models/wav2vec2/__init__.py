@@ -1,8 +1,6 @@
 """wav2vec 2.0 (Baevski et al., 2020): learned features, a transformer, and the quantiser that pre-trains them.
 
-The Gumbel product quantiser, which turns frames into the targets of pre-training.
-
-wav2vec 2.0 without an output layer: what pre-training makes and fine-tuning starts from.
+`PretrainedModel` has all three and no output layer. Pre-training makes one, and fine-tuning starts from it.
 """
 
 from __future__ import annotations
@@ -38,7 +36,7 @@ class QuantizerConfig(Config):
     groups: int = Field(2, gt=0, le=64)
     codes: int = Field(320, gt=1, le=16384)  # in each group
     code_width: int = Field(256, gt=0, le=16384)  # of one code from every group, joined
-    width: int = Field(256, gt=0, le=16384)  # in which targets and predictions are compared
+    width: int = Field(256, gt=0, le=16384)  # the width at which targets and predictions are compared
 
     @model_validator(mode="after")
     def _divisible(self) -> Self:
@@ -56,6 +54,8 @@ class Quantized:
 
 
 class Quantizer(nn.Module):
+    """The Gumbel product quantiser, which turns frames into the targets of pre-training."""
+
     def __init__(self, config: QuantizerConfig, channels: int, encoder_width: int) -> None:
         super().__init__()
         self.config = config
@@ -64,7 +64,7 @@ class Quantizer(nn.Module):
         nn.init.zeros_(self.scores.bias)
         self.codebook = nn.Parameter(torch.rand(1, config.groups * config.codes, config.code_width // config.groups))
         self.target = nn.Linear(config.code_width, config.width)
-        self.prediction = nn.Linear(encoder_width, config.width)  # of a target, from the encoder's frame
+        self.prediction = nn.Linear(encoder_width, config.width)  # predicts a target from an encoded frame
 
     def forward(self, frames: Tensor, temperature: float) -> Quantized:
         """Choose a code in each group for (frames, channels). In training the choice is drawn, and its gradient

@@ -34,11 +34,11 @@ class WaveformConfig(Config):
     conv_norm: Literal["group", "layer"] = "group"
     width: int = Field(768, gt=0, le=16384)
     project: bool = True  # from the last convolution's channels to `width`
-    output_norm: Literal["before", "after", "none"] = "before"  # the projection
+    output_norm: Literal["before", "after", "none"] = "before"  # before or after the projection
     norm_eps: PositiveFloat = 1e-5
     learned_mask: bool = True  # a masked frame becomes a learned vector, and otherwise zero
     dropout: Rate = 0.0
-    gradient_scale: NonNegativeFloat = 1.0  # into the convolutions; 0 freezes them
+    gradient_scale: NonNegativeFloat = 1.0  # scales the gradient into the convolutions; 0 freezes them
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -103,7 +103,8 @@ class WaveformFeatures(nn.Module):
         self.convs = nn.ModuleList()
         widths = itertools.pairwise((1, *config.channels))
         for (inputs, outputs), kernel, stride in zip(widths, config.kernels, config.strides, strict=True):
-            self.convs.append(conv := nn.Conv1d(inputs, outputs, kernel, stride, bias=config.bias))
+            conv = nn.Conv1d(inputs, outputs, kernel, stride, bias=config.bias)
+            self.convs.append(conv)
             nn.init.kaiming_normal_(conv.weight)
             if config.init == "filterbank":
                 _as_filterbank(conv, len(self.convs) == 1, config.sample_rate)
@@ -140,7 +141,7 @@ class WaveformFeatures(nn.Module):
         return x
 
     def normed(self, convolved: Tensor) -> Tensor:
-        """What is projected, and what pre-training quantises."""
+        """The frames that are projected, and that pre-training quantises."""
         x: Tensor = self.norm(convolved) if self.config.output_norm == "before" else convolved
         return x
 
@@ -149,12 +150,13 @@ class WaveformFeatures(nn.Module):
         return self.dropout(self.norm(x) if self.config.output_norm == "after" else x)
 
     def _in_parts(self, audio: Tensor, samples: Tensor) -> Tensor:
-        """A few clips at a time, each part cut to its own longest."""
+        """Run the layers on a few clips at a time, each group cut to its longest clip."""
         config = self.config
         clips = max(_CPU_VALUES_AT_ONCE // (audio.shape[1] // config.strides[0] * config.channels[0]), 1)
-        frames, parts = (audio.shape[1] - config.reach_samples) // config.hop_samples + 1, []
-        for own, lengths in zip(audio.split(clips), samples.split(clips), strict=True):
-            x = self._layers(own[:, : int(lengths.max())], lengths)
+        frames = (audio.shape[1] - config.reach_samples) // config.hop_samples + 1
+        parts = []
+        for group_audio, lengths in zip(audio.split(clips), samples.split(clips), strict=True):
+            x = self._layers(group_audio[:, : int(lengths.max())], lengths)
             parts.append(F.pad(x, (0, 0, 0, frames - x.shape[1])))
         return torch.cat(parts)
 
@@ -179,13 +181,15 @@ class WaveformFeatures(nn.Module):
         The layer is linear in a few samples, so each channel's mean and variance over a clip follow from those
         of the valid windows. The norm then folds into the weights, and its pass over the largest tensor is saved.
         """
-        windows, weight = audio.unfold(1, conv.kernel_size[0], conv.stride[0]), conv.weight[:, 0]
+        windows = audio.unfold(1, conv.kernel_size[0], conv.stride[0])
+        weight = conv.weight[:, 0]
         if self.config.conv_norm == "layer":
             return F.linear(windows, weight, conv.bias)
         norm = self.conv_norms[0]
         assert isinstance(norm, nn.LayerNorm)
         counts = (samples - conv.kernel_size[0]) // conv.stride[0] + 1
-        inside, counts = frame_mask(counts, windows.shape[1]), counts[:, None, None]
+        inside = frame_mask(counts, windows.shape[1])
+        counts = counts[:, None, None]
         centred = (windows - (windows * inside).sum(1, keepdim=True) / counts) * inside
         # A high-pass filter's variance is a small difference of large covariances, which float32 would lose.
         exact, filters = centred.double(), weight.double()

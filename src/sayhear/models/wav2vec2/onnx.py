@@ -1,4 +1,4 @@
-"""wav2vec 2.0's extractor and transformer."""
+"""The ONNX graphs of wav2vec 2.0's feature extractor and transformer."""
 
 from __future__ import annotations
 
@@ -14,29 +14,35 @@ if TYPE_CHECKING:
 
 # The first layer's output is a hundred times the audio's size. In blocks of so many frames it stays in the cache.
 _FRAMES_AT_ONCE = 24
-_NEVER = -1e30  # a padded frame's score. Real ones can lie far below zero
+_PADDING_SCORE = -1e30  # a padded frame's score. Real ones can lie far below zero
 
 
 def _with_group_norm(part: Part, config: WaveformConfig, pieces: Value, samples: Value) -> tuple[Value, Value]:
     """The first layer's centred windows, and each clip's filters with its norm folded in."""
     counts = (samples.at_least(config.reach_samples) - config.kernels[0]) // config.strides[0] + 1
-    real, counts = frame_mask(counts, pieces.size(1)).to(np.float64), counts[:, None, None].to(np.float64)
-    filters, exact = part["convs.0.weight"][:, 0].T, pieces.to(np.float64)
+    real = frame_mask(counts, pieces.size(1)).to(np.float64)
+    counts = counts[:, None, None].to(np.float64)
+    filters = part["convs.0.weight"][:, 0].T
+    exact = pieces.to(np.float64)
     exact = (exact - (real.transpose(0, 2, 1) @ exact) / counts) * real
     variance = (((exact.transpose(0, 2, 1) @ exact / counts) @ filters) * filters).reduce("Sum", 1).to().at_least(0)
     return exact.to(), filters * (part["conv_norms.0.weight"] / (variance + 1e-5).op("Sqrt"))
 
 
 def extract(part: Part, config: WaveformConfig, audio: Value, samples: Value) -> Value:
-    graph, audio = audio.graph, audio.pad(None, (0, (config.reach_samples - audio.size(1)).at_least(0)))[:, :, None]
-    audio = audio * (real := frame_mask(samples, audio.size(1)))
+    graph = audio.graph
+    audio = audio.pad(None, (0, (config.reach_samples - audio.size(1)).at_least(0)))[:, :, None]
+    real = frame_mask(samples, audio.size(1))
+    audio = audio * real
     if config.normalize:
-        exact, count = audio.to(np.float64), samples[:, None, None].at_least(1).to(np.float64)
+        exact = audio.to(np.float64)
+        count = samples[:, None, None].at_least(1).to(np.float64)
         exact = (exact - exact.reduce("Sum", 1) / count) * real.to(np.float64)
         audio = (exact / ((exact * exact).reduce("Sum", 1) / count + config.normalize_eps).op("Sqrt")).to()
     pieces = windows(audio, config.kernels[0], config.strides[0])
     if config.conv_norm == "group":
-        (pieces, filters), bias = _with_group_norm(part, config, pieces, samples), part.get("conv_norms.0.bias")
+        pieces, filters = _with_group_norm(part, config, pieces, samples)
+        bias = part.get("conv_norms.0.bias")
     else:
         filters, bias = audio.like(part["convs.0.weight"][:, 0].T), part.get("convs.0.bias")
     hop = config.hop_samples // config.strides[0]
@@ -49,8 +55,8 @@ def extract(part: Part, config: WaveformConfig, audio: Value, samples: Value) ->
         for index, stride in enumerate(config.strides):
             if index:
                 # The last two layers are a hundredth of the work, and lose the most in eight bits.
-                own = (part if index < len(config.strides) - 2 else part.in_float) / "convs" / index
-                x = conv(x, own["weight"], own.get("bias"), stride=stride, int8=own.int8)
+                layer = (part if index < len(config.strides) - 2 else part.in_float) / "convs" / index
+                x = conv(x, layer["weight"], layer.get("bias"), stride=stride, int8=layer.int8)
             x = gelu((part / "conv_norms" / index).layer_norm(x) if config.conv_norm == "layer" else x)
         return [concat([given[1], x], 1)]
 
@@ -76,12 +82,15 @@ def encode(part: Part, config: TransformerConfig, features: Value, lengths: Valu
     def normed(norm: Part, x: Value, applies: bool) -> Value:
         return norm.layer_norm(x, config.norm_eps) if applies else x
 
-    mask, first, kernel = frame_mask(lengths, features.size(1)), config.norm_first, config.position_kernel
+    first, kernel = config.norm_first, config.position_kernel
+    mask = frame_mask(lengths, features.size(1))
     direction = part["positions.direction"].astype(np.float64)
     weight = direction * (part["positions.length"] / np.sqrt(np.square(direction).sum((0, 1), keepdims=True)))
-    x, padding = features * mask, (kernel // 2, (kernel - 1) // 2)
+    padding = (kernel // 2, (kernel - 1) // 2)
+    x = features * mask
     x = x + gelu(conv(x, weight, part["positions.bias"], padding, groups=config.position_groups))
-    x, hidden = normed(part / "norm", x, not first), ((1 - mask) * _NEVER).reshape(0, 1, 1, -1)
+    x = normed(part / "norm", x, not first)
+    hidden = ((1 - mask) * _PADDING_SCORE).reshape(0, 1, 1, -1)
     for layer in (part / "layers" / index for index in range(config.layers)):
         x = x + _attend(layer, config, normed(layer / "attention_norm", x, first), hidden)
         x = normed(layer / "attention_norm", x, not first)

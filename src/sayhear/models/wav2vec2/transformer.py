@@ -35,7 +35,7 @@ class TransformerConfig(EncoderConfig):
     position_kernel: int = Field(128, gt=0, le=4096)
     position_groups: PositiveInt = 16
 
-    dropout: Rate = 0.0  # on what each part adds to the frames; the next two replace it for theirs
+    dropout: Rate = 0.0  # on each sublayer's output, unless one of the next two is set for it
     position_dropout: Rate | None = None
     feed_forward_dropout: Rate | None = None
     attention_dropout: Rate = 0.0  # on the attention weights
@@ -90,8 +90,8 @@ def _linear(inputs: int, outputs: int) -> nn.Linear:
 
 
 def _attention(query: Tensor, key: Tensor, value: Tensor, visible: Tensor | None, rate: float) -> Tensor:
-    """On (batch, frames, heads, width of a head)."""
-    query, key, value = (own.transpose(1, 2) for own in (query, key, value))
+    """Attention on tensors of (batch, frames, heads, width of a head)."""
+    query, key, value = (x.transpose(1, 2) for x in (query, key, value))
     if query.device.type != "cpu":
         return F.scaled_dot_product_attention(query, key, value, visible, rate).transpose(1, 2)
     with torch.autocast("cpu", enabled=False):  # the fused kernel is slower there in half precision
@@ -120,21 +120,24 @@ class _Layer(Compilable):
         self.dropout = Dropout(config.dropout)
         self.attention_dropout = Dropout(config.attention_dropout)
         self.activation_dropout = Dropout(config.activation_dropout)
-        self.feed_forward_dropout = Dropout(config.dropout if (rate := config.feed_forward_dropout) is None else rate)
-        self.config, width = config, config.width
+        rate = config.feed_forward_dropout
+        self.feed_forward_dropout = Dropout(config.dropout if rate is None else rate)
+        self.config = config
+        width = config.width
         self.query, self.key, self.value, self.attended = (_linear(width, width) for _ in range(4))
         self.attention_norm = nn.LayerNorm(width, config.norm_eps)
         self.expand, self.contract = _linear(width, config.inner_width), _linear(config.inner_width, width)
         self.feed_norm = nn.LayerNorm(width, config.norm_eps)
 
     def _attend(self, x: Tensor, clips: _Clips) -> Tensor:
-        rate = self.attention_dropout.rate * self.training
-        query, key, value = (own(x).unflatten(2, (self.config.heads, -1)) for own in (self.query, self.key, self.value))
+        rate = self.attention_dropout.rate if self.training else 0.0
+        heads = (self.config.heads, -1)
+        query, key, value = (project(x).unflatten(2, heads) for project in (self.query, self.key, self.value))
         if isinstance(clips, Tensor):
             mixed = _attention(query, key, value, clips, rate)
         else:
             each = zip(query.split(clips, 1), key.split(clips, 1), value.split(clips, 1), strict=True)
-            mixed = torch.cat([_attention(*own, None, rate) for own in each], 1)
+            mixed = torch.cat([_attention(*clip, None, rate) for clip in each], 1)
         return self.dropout(self.attended(mixed.flatten(2)))
 
     def _feed_forward(self, x: Tensor) -> Tensor:
@@ -153,22 +156,24 @@ class _Layer(Compilable):
 class TransformerEncoder(Encoder):
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__(config.width)
-        self.position_dropout = Dropout(config.dropout if (rate := config.position_dropout) is None else rate)
+        self.position_dropout = Dropout(config.dropout if config.position_dropout is None else config.position_dropout)
         self.config = config
         self.positions = _Positions(config)
         self.norm = nn.LayerNorm(config.width, config.norm_eps)  # last under `norm_first`, and otherwise first
         self.layers = nn.ModuleList(_Layer(config) for _ in range(config.layers))
 
     def forward(self, features: Tensor, lengths: Tensor, extents: Tensor) -> Tensor:
-        """(batch, frames, width) to the same. Nothing past `lengths` is read."""
-        config, inside = self.config, frame_mask(lengths, features.shape[1])
+        config = self.config
+        inside = frame_mask(lengths, features.shape[1])
         x = features * inside
         x = x + self.positions(x)
         x = self.position_dropout(x if config.norm_first else self.norm(x))
         real = inside.bool()
         clips: _Clips = real.mT[:, None]
-        # A CPU computes on no padding. A GPU would have to wait for the lengths, and a compiler to start anew for each.
-        if packed := x.device.type == "cpu" and len(x) > 1 and not self.layers[0].compiled:
+        # On a CPU the clips are packed end to end, so that no padding is computed. A GPU would have to wait for
+        # the lengths, and a compiler would start anew for each set of them.
+        packed = x.device.type == "cpu" and len(x) > 1 and not self.layers[0].compiled
+        if packed:
             x, clips = x[real[:, :, 0]][None], lengths.tolist()
         for layer in self.layers:
             if self.training and config.layer_drop and torch.rand((), generator=BATCH_DRAWS) < config.layer_drop:

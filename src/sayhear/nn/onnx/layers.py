@@ -51,7 +51,7 @@ def quantized_weights(matrix: Array) -> tuple[Array, Array]:
 
 
 def _hadamard() -> Array:
-    """Hadamard's, which is its tensor inverse."""
+    """Hadamard's rotation, which is its own inverse."""
     return np.asarray(functools.reduce(np.kron, [np.array([[1, 1], [1, -1]]) / 2**0.5] * _ROTATED_BITS))
 
 
@@ -139,7 +139,7 @@ def linear(x: Value, weight: Array, bias: Array | None = None, int8: bool = Fals
 def image_conv(
     x: Value, weight: Array, bias: Array | None, pads: Sequence[int], strides: Sequence[int], **attributes: object
 ) -> Value:
-    """On (batch, height, width, channels). onnxruntime merges the transposes into its tensor changes of layout."""
+    """Convolve (batch, height, width, channels). onnxruntime merges the transposes into its changes of layout."""
     image = x.transpose(0, 3, 1, 2)
     offset = None if bias is None else x.like(bias)
     return image.op("Conv", x.like(weight), offset, pads=pads, strides=strides, **attributes).transpose(0, 2, 3, 1)

@@ -29,7 +29,7 @@ def centred(window: Array, size: int) -> Array:
 
 
 def _extended(x: Value, places: Value, samples: Value, config: MelConfig) -> Value:
-    """With each clip's padding at its wave two ends."""
+    """Pad each clip at both of its ends."""
     if config.pad_mode == "zeros":
         return x
     edge = config.edge_samples
@@ -52,7 +52,7 @@ def _prepared(audio: Value, places: Value, samples: Value, config: MelConfig) ->
 
 
 def band_energies(part: Part, config: MelConfig, audio: Value, first: Value, count: Value, samples: Value) -> Value:
-    """`count` frames from each clip's frame `first`. `audio` begins `lead_in_samples` before that frame's wave time."""
+    """The mel energies of `count` frames from each clip's frame `first`. `audio` begins `lead_in_samples` earlier."""
     hop, size, lead_in = config.hop_samples, config.fft_samples, config.lead_in_samples
     rows = math.ceil(config.window_samples / hop)  # the hops that one window covers
     spare = (size - config.window_samples) // 2
