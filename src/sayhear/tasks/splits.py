@@ -1,4 +1,7 @@
-"""Which clips train a run and which score it. No audio does both, nor scores a model that has trained on it before."""
+"""Splitting a run's clips into training, validation and test sets.
+
+No audio is in two sets, and no model is scored on audio that it was trained on in an earlier run.
+"""
 
 from __future__ import annotations
 
@@ -36,16 +39,20 @@ def _as_validation(recipe: ClipRecipe) -> DataConfig:
 
 
 class Splitter:
+    """Splits the data as a recipe says, and adds what the user should know to `warnings`."""
+
     def __init__(self, recipe: ClipRecipe, warnings: list[str]) -> None:
-        self._recipe, self._warnings = recipe, warnings
-        self.history, self.fingerprinter = read_history(recipe.init), Fingerprinter()
+        self._recipe = recipe
+        self._warnings = warnings
+        self.history = read_history(recipe.init)
+        self.fingerprinter = Fingerprinter()
         if recipe.init and Path(recipe.init, "run.json").is_file() and not history_file(recipe.init):
             warnings.append(
                 f"{recipe.init}: has no record of the clips that it was trained on, so validation may use some of "
                 "them; give --valid clips that it has never heard"
             )
 
-    def _copied(self, dataset: Dataset, other: Dataset) -> Mask:
+    def _also_in(self, dataset: Dataset, other: Dataset) -> Mask:
         copied = np.zeros(len(dataset), bool)
         copied[CopyFinder(dataset.corpus, self.fingerprinter).copies_of(other.corpus)] = True
         return copied
@@ -58,20 +65,21 @@ class Splitter:
         self._warnings.append(f"{dataset.corpus.name}: {outcome}: {clips}, the first at {first.file}:{first.line}")
         return dataset.select(~unwanted)
 
-    def _unheard(self, scored: Dataset) -> Dataset:
+    def _without_history(self, scored: Dataset) -> Dataset:
         heard = self.history.trained_on(scored.corpus)
         return self._without(scored, heard, "not scored, as the model of --init was trained on the same audio")
 
-    def _apart(self, train: Dataset, scored: Dataset) -> tuple[Dataset, Dataset]:
-        """Audio that both have leaves training, unless that would leave nothing or the training clips are fixed."""
-        if not (shared := self._copied(train, scored)).any():
+    def _separate(self, train: Dataset, scored: Dataset) -> tuple[Dataset, Dataset]:
+        """Take shared audio out of `train`; or out of `scored`, if training would be empty or its clips are fixed."""
+        shared = self._also_in(train, scored)
+        if not shared.any():
             return train, scored
         if shared.all() or self._recipe.hold_out.rule == "shuffled":
-            trained = self._copied(scored, train.select(shared))
+            trained = self._also_in(scored, train.select(shared))
             return train, self._without(scored, trained, "not scored, as the same audio is trained on")
         return self._without(train, shared, f"not trained on, as {scored.corpus.name} has the same audio"), scored
 
-    def _held_out(self, dataset: Dataset) -> tuple[Dataset, Dataset]:
+    def _hold_out(self, dataset: Dataset) -> tuple[Dataset, Dataset]:
         config = self._recipe.hold_out
         if config.rule == "shuffled":
             return config.shuffled(dataset, self._recipe.seed)
@@ -89,32 +97,36 @@ class Splitter:
         if recipe.valid.sources:
             return recipe.valid
         has_dev = "dev" in dataset.corpus.splits and recipe.hold_out.rule == "stable" and recipe.hold_out.share > 0
-        if not has_dev or len(recipe.data.sources) > 1 or (source := recipe.data.sources[0]).split in ("all", "dev"):
+        if not has_dev or len(recipe.data.sources) > 1:
             return None
-        if not isinstance(source.path, str) or source.tars:
+        source = recipe.data.sources[0]
+        if source.split in ("all", "dev") or not isinstance(source.path, str) or source.tars:
             return None
         dev = source.model_copy(update={"split": "dev", "repeat": 1.0})
         return _as_validation(recipe).model_copy(update={"sources": (dev,), "parse_line": recipe.data.parse_line})
 
     def split(self, train: Dataset, open_scored: OpenScored | None) -> Splits:
-        """Without `open_scored`, no other corpus is read."""
-        recipe, valid, test, chosen = self._recipe, None, None, None
+        """`open_scored` opens a validation or test corpus. Without it, no other corpus is read."""
+        recipe = self._recipe
+        valid = test = chosen = None
         if open_scored and recipe.test.sources:
-            train, test = self._apart(train, self._unheard(open_scored(recipe.test, "test")))
-        if (given := self._given_valid(train)) and open_scored:
+            train, test = self._separate(train, self._without_history(open_scored(recipe.test, "test")))
+        given = self._given_valid(train)
+        if given and open_scored:
             chosen = open_scored(given, "dev")
-            train, valid = self._apart(train, self._unheard(chosen))
+            train, valid = self._separate(train, self._without_history(chosen))
 
         wanted = recipe.hold_out.share > 0 and recipe.trainer.valid_batches != 0
-        given_is_spent = valid is not None and not len(valid) and recipe.hold_out.rule == "stable"
-        if held_out := wanted and (given is None or given_is_spent):
-            train, chosen = self._held_out(train)
+        given_is_used_up = valid is not None and not len(valid) and recipe.hold_out.rule == "stable"
+        held_out = wanted and (given is None or given_is_used_up)
+        if held_out:
+            train, chosen = self._hold_out(train)
             if len(chosen):
                 chosen = Dataset.of(chosen.corpus, _as_validation(recipe))
                 self._warnings += chosen.warnings
             valid = chosen
             if recipe.hold_out.rule == "shuffled":
-                train, valid = self._apart(train, self._unheard(valid))
+                train, valid = self._separate(train, self._without_history(valid))
             if len(valid) > len(train):
                 self._warnings.append(
                     f"{len(valid):,} of {len(valid) + len(train):,} clips are held out to validate; hold out fewer"

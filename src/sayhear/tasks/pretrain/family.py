@@ -18,7 +18,7 @@ from sayhear.models.ctc import CtcModel
 from sayhear.models.wav2vec2 import PretrainedConfig, PretrainedModel, QuantizerConfig, pretrainable
 from sayhear.runtime.folder import building, read_network, write_network
 from sayhear.tasks.ctc.family import CtcFamily
-from sayhear.tasks.ctc.initial_model import carry_network, config_after_init, open_encoder
+from sayhear.tasks.ctc.initial_model import config_after_init, copy_encoder, open_encoder
 from sayhear.tasks.ctc.recipe import CtcRecipe
 from sayhear.tasks.family import RECOGNIZER, Export, Exporter, Family
 from sayhear.tasks.prepare import ClipPreparation
@@ -29,9 +29,10 @@ _ENOUGH_SECONDS = 3600
 _FEWEST_FRAMES = 4  # in a clip
 
 
-def model_to_pretrain(loaded: LoadedRecipe[CtcRecipe]) -> tuple[PretrainedModel, list[str]]:
-    """A new model, or that of `--init` with its quantiser if it has the one asked for; and notes on it."""
-    recipe, notes = loaded.recipe, list[str]()
+def _initial_model(loaded: LoadedRecipe[CtcRecipe]) -> tuple[PretrainedModel, list[str]]:
+    """A new model, or that of `--init` with its quantiser if that has the right shape; and notes for the user."""
+    recipe = loaded.recipe
+    notes: list[str] = []
     old = None if recipe.init is None else open_encoder(recipe.init)[0]
     if old is not None:
         pretrainable(old.config.features, old.config.encoder, recipe.init)
@@ -47,7 +48,7 @@ def model_to_pretrain(loaded: LoadedRecipe[CtcRecipe]) -> tuple[PretrainedModel,
     with building(loaded.source, recipe.seed):
         model = PretrainedModel(network)
     if old is not None:
-        carry_network(old, model, loaded)
+        copy_encoder(old, model, loaded)
         if model.quantizer and trained and trained.config == quantizer:
             model.quantizer.load_state_dict(trained.state_dict())
         else:
@@ -62,7 +63,7 @@ class PretrainPreparation(ClipPreparation[CtcRecipe, ContrastiveTask]):
     needs_text = False
 
     def build_task(self, dataset: Dataset) -> tuple[ContrastiveTask, Dataset]:
-        model, notes = model_to_pretrain(self.loaded)
+        model, notes = _initial_model(self.loaded)
         self.warnings += notes
         features, corpus = model.config.features, dataset.corpus
         least_seconds = (features.reach_samples + (_FEWEST_FRAMES - 1) * features.hop_samples) / model.sample_rate
