@@ -1,4 +1,4 @@
-"""Reading a wav2vec 2.0 checkpoint or state dict of fairseq's. Its shape is read off the tensors."""
+"""Reading fairseq's wav2vec 2.0 checkpoints and state dicts. The network's sizes are taken from the tensors."""
 
 from __future__ import annotations
 
@@ -22,23 +22,24 @@ from sayhear.models.wav2vec2 import PretrainedConfig, WaveformConfig
 from sayhear.text.tokenizers import Tokenizer
 
 _DICTIONARY = "dict.ltr.txt"
-# Fairseq's first class, <s>, is the blank. Its second is never a target, and is named so as to stay unwritten.
+# Fairseq's first class is the blank. Its second is never a target, and is named as a tag so that it is not written.
 _SPECIAL = ("<pad>", "<s>", "</s>", "<unk>")
-# Where a checkpoint keeps its settings. A fine-tuned one has those of pre-training, which fix the network, inside.
-_PLACES = (
+# Where a checkpoint keeps its settings. A fine-tuned one nests the pre-training settings, which come first.
+_SETTINGS_KEYS = (
     *(f"{outer}.w2v_args{inner}" for outer in ("cfg.model", "args") for inner in (".model", ".task", "")),
     *("cfg.model", "cfg.task", "args"),
 )
-_HEAD_WIDTH, _MOST_LAYERS = 64, 32
+_HEAD_WIDTH = 64
+_MAX_LAYERS = 32
 
 
 def _layer_list(node: ast.expr) -> list[Any]:
-    """The value of an expression such as `[(512,10,5)] + [(512,3,2)] * 4`, which is not run."""
+    """The value of an expression such as `[(512,10,5)] + [(512,3,2)] * 4`, computed without running it."""
     match node:
         case ast.BinOp(left, ast.Add(), right):
             return _layer_list(left) + _layer_list(right)
-        case ast.BinOp(left, ast.Mult(), ast.Constant(int(count))) if count <= _MOST_LAYERS:
-            return (_layer_list(left) * count)[: _MOST_LAYERS + 1]
+        case ast.BinOp(left, ast.Mult(), ast.Constant(int(count))) if count <= _MAX_LAYERS:
+            return (_layer_list(left) * count)[: _MAX_LAYERS + 1]
     return list(ast.literal_eval(node))
 
 
@@ -56,7 +57,9 @@ class _Reader:
         return next(index for index in itertools.count() if pattern.format(index) not in self._weights)
 
     def _setting(self, key: str, default: Any, *, matters: bool = True) -> Any:
-        found = [value for place in _PLACES if (value := setting(self._content, f"{place}.{key}")) is not None]
+        found = [
+            value for section in _SETTINGS_KEYS if (value := setting(self._content, f"{section}.{key}")) is not None
+        ]
         if not found and matters:
             self.assumed.append(f"{key}={default}")
         return found[0] if found else default
@@ -64,10 +67,11 @@ class _Reader:
     def features(self, layer_norms: bool) -> dict[str, Any]:
         pattern = "feature_extractor.conv_layers.{}.0.weight"
         shapes = [self._shape(pattern.format(index), 3) for index in range(max(self._count(pattern), 1))]
-        usual = [
+        default_layers = [
             (shape[0], shape[2], 2 if index else WaveformConfig().strides[0]) for index, shape in enumerate(shapes)
         ]
-        layers, strides = self._setting("conv_feature_layers", usual), None
+        layers = self._setting("conv_feature_layers", default_layers)
+        strides = None
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             strides = [stride for _, _, stride in _layer_list(ast.parse(str(layers).strip(), mode="eval").body)]
         if strides is None:
@@ -114,13 +118,14 @@ class _Reader:
         return {"groups": groups, "codes": codes // groups, "code_width": code_width, "width": width}
 
     def tokenizer(self, warnings: list[str]) -> Tokenizer:
-        classes, beside = self._shape("proj.weight", 2)[0], self._path.with_name(_DICTIONARY)
+        classes = self._shape("proj.weight", 2)[0]
+        dictionary = self._path.with_name(_DICTIONARY)
         stored = setting(self._content, "task_state.target_dictionary.symbols")
         letters: list[str | None]
         if isinstance(stored, list):
             letters = [str(symbol) for symbol in stored[len(_SPECIAL) :]]
-        elif beside.is_file():
-            letters = [line.split()[0] for line in yaml_config.read_text(beside).splitlines() if line.split()]
+        elif dictionary.is_file():
+            letters = [line.split()[0] for line in yaml_config.read_text(dictionary).splitlines() if line.split()]
         else:
             letters = [None] * (classes - len(_SPECIAL))
             warnings.append(f"its letters are written as numbers; put the {_DICTIONARY} of its training beside it")
@@ -142,10 +147,12 @@ def load_fairseq(path: Path, content: Any) -> tuple[Stored, list[str]]:
         raise SayhearError(
             f"{path}: holds no wav2vec 2.0 weights under fairseq's names; give a model's folder, or its checkpoint"
         )
-    reader, findings = _Reader(path, content, weights), Findings()
+    reader = _Reader(path, content, weights)
+    findings = Findings()
     layer_norms = "feature_extractor.conv_layers.0.2.1.weight" in weights
     parts = {"features": {"kind": "waveform"} | reader.features(layer_norms), "encoder": reader.encoder(layer_norms)}
-    section, tokenizer = Section({}, "", findings), None
+    section = Section({}, "", findings)
+    tokenizer = None
     config: CtcConfig | PretrainedConfig | None
     if "proj.weight" in weights:
         tokenizer = reader.tokenizer(findings.warnings)

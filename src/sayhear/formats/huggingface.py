@@ -1,12 +1,6 @@
-"""Writing a folder that transformers loads.
+"""Hugging Face's wav2vec2 models, without transformers: reading a folder, fetching one from the Hub, and writing one.
 
-Fetching a model from the Hugging Face Hub by its name, into the cache that other tools share.
-
-Reading a folder that transformers saved.
-
-The folder `language_model/`, in which pyctcdecode keeps a model's n-grams and their weights.
-
-A wav2vec2 `config.json` and its feature extractor's settings, to our configs and back.
+A folder's `language_model/` is where pyctcdecode keeps the model's n-grams and their weights.
 """
 
 from __future__ import annotations
@@ -37,10 +31,19 @@ from sayhear.text.spelling import lower
 from sayhear.text.tokenizers import Tokenizer
 from sayhear.text.tokenizers.kinds import is_tag
 
-CONFIG = "config.json"
+_CONFIG = "config.json"
+_VOCABULARY, _TOKENIZER, _AUDIO = "vocab.json", "tokenizer_config.json", "preprocessor_config.json"
+_ADDED, _SPECIAL, _PROCESSOR = "added_tokens.json", "special_tokens_map.json", "processor_config.json"
+_SETTINGS_FILES = (_CONFIG, _VOCABULARY, _TOKENIZER, _AUDIO, _ADDED, _SPECIAL, _PROCESSOR)
+_WEIGHTS_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
 
 # Our field: their key.
-FEATURE_KEYS = {
+_FEATURE_KEYS = {
     "channels": "conv_dim",
     "kernels": "conv_kernel",
     "strides": "conv_stride",
@@ -50,7 +53,7 @@ FEATURE_KEYS = {
     "norm_eps": "layer_norm_eps",
     "dropout": "feat_proj_dropout",
 }
-ENCODER_KEYS = {
+_ENCODER_KEYS = {
     "width": "hidden_size",
     "inner_width": "intermediate_size",
     "layers": "num_hidden_layers",
@@ -65,20 +68,20 @@ ENCODER_KEYS = {
     "activation_dropout": "activation_dropout",
     "layer_drop": "layerdrop",
 }
-QUANTIZER_KEYS = {
+_QUANTIZER_KEYS = {
     "groups": "num_codevector_groups",
     "codes": "num_codevectors_per_group",
     "code_width": "codevector_dim",
     "width": "proj_codevector_dim",
 }
-AUDIO_KEYS = {"sample_rate": "sampling_rate", "normalize": "do_normalize"}
-# Where their default is not ours.
-DEFAULTS = dict.fromkeys(
+_AUDIO_KEYS = {"sample_rate": "sampling_rate", "normalize": "do_normalize"}
+# Transformers' defaults, where they differ from ours.
+_DEFAULTS = dict.fromkeys(
     ("hidden_dropout", "attention_dropout", "activation_dropout", "layerdrop", "final_dropout"), 0.1
 )
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def _read_json(path: Path) -> dict[str, Any]:
     """The object in a file; an empty one if there is no file."""
     if not path.is_file():
         return {}
@@ -91,33 +94,28 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def require_wav2vec2(config: Mapping[str, Any], source: object) -> None:
+def _require_wav2vec2(config: Mapping[str, Any], source: object) -> None:
     if (kind := config.get("model_type")) != "wav2vec2":
         raise SayhearError(f"{source}: its model_type is {kind!r:.40}; of Hugging Face's models, give a wav2vec2 one")
 
 
-def read_network(config: Section, learned_mask: bool) -> tuple[WaveformConfig | None, TransformerConfig | None]:
-    """`config` has the feature extractor's keys too. Its other keys are for training with transformers, or for
-    heads that are not read."""
+def _read_network(config: Section, learned_mask: bool) -> tuple[WaveformConfig | None, TransformerConfig | None]:
+    """`config` also holds the feature extractor's keys. Leftover keys only concern training or other heads."""
     config.only("feat_extract_activation", ("gelu",), "give a model whose convolutions use gelu")
     config.only("add_adapter", (False,), "give a model without an adapter")
     config.only("adapter_attn_dim", (), "give a model without language adapters")
-    features = config.build(WaveformConfig, FEATURE_KEYS | AUDIO_KEYS, {"learned_mask": learned_mask})
-    return features, config.build(TransformerConfig, ENCODER_KEYS)
+    features = config.build(WaveformConfig, _FEATURE_KEYS | _AUDIO_KEYS, {"learned_mask": learned_mask})
+    return features, config.build(TransformerConfig, _ENCODER_KEYS)
 
 
-def written(config: WaveformConfig | TransformerConfig | QuantizerConfig, keys: Mapping[str, str]) -> dict[str, Any]:
+def _foreign_settings(
+    config: WaveformConfig | TransformerConfig | QuantizerConfig, keys: Mapping[str, str]
+) -> dict[str, Any]:
     return {theirs: getattr(config, ours) for ours, theirs in keys.items()}
 
 
-VOCABULARY, TOKENIZER, AUDIO = "vocab.json", "tokenizer_config.json", "preprocessor_config.json"
-_ADDED, _SPECIAL, _PROCESSOR = "added_tokens.json", "special_tokens_map.json", "processor_config.json"
-SETTINGS_FILES = (CONFIG, VOCABULARY, TOKENIZER, AUDIO, _ADDED, _SPECIAL, _PROCESSOR)
-_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
-
-
 def weights_file(folder: Path) -> Path | None:
-    return next((folder / name for name in _WEIGHTS if (folder / name).is_file()), None)
+    return next((folder / name for name in _WEIGHTS_FILES if (folder / name).is_file()), None)
 
 
 def _read_weights(path: Path) -> dict[str, Tensor]:
@@ -125,56 +123,11 @@ def _read_weights(path: Path) -> dict[str, Tensor]:
         return read_tensors(path)[0]
     if path.suffix == ".bin":
         return read_state_dict(path, f"{path}:", "download it again, or save the model as safetensors")
-    shards = read_json(path).get("weight_map")
+    shards = _read_json(path).get("weight_map")
     names = sorted({Path(str(name)).name for name in shards.values()}) if isinstance(shards, dict) else []
     if not names or not all(name.endswith((".safetensors", ".bin")) for name in names):
         raise SayhearError(f"{path}: its weight_map names no files of weights; download it again")
     return {key: tensor for name in names for key, tensor in _read_weights(path.with_name(name)).items()}
-
-
-_ATTRIBUTES, _ARPA_FILES, _BINARY_FILES = "attrs.json", ("*.arpa", "*.arpa.gz"), ("*.bin", "*.binary")
-HUB_PATTERNS = tuple(f"{SEARCH_FOLDER}/{pattern}" for pattern in (_ATTRIBUTES, *_ARPA_FILES))
-_SEARCH_KEYS = {
-    "lm_weight": ("alpha", Annotated[float, Field(ge=0, le=1000)]),
-    "word_bonus": ("beta", Annotated[float, Field(ge=-1000, le=1000)]),
-}
-
-
-def _files(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
-    return sorted(path for pattern in patterns for path in folder.glob(pattern) if not path.name.startswith("."))
-
-
-def read_language_model(model_folder: Path, warnings: list[str]) -> dict[str, Any] | None:
-    """The search that the model keeps, if it has an ARPA file."""
-    if not (folder := model_folder / SEARCH_FOLDER).is_dir():
-        return None
-    if not (found := _files(folder, _ARPA_FILES)):
-        binary = _files(folder, _BINARY_FILES)  # the Hub is not asked for one
-        what = f"{SEARCH_FOLDER}/{binary[0].name} is" if binary else f"{SEARCH_FOLDER}/ has no ARPA file, so it may be"
-        warnings.append(
-            f"its own language model is not used: {what} in KenLM's binary form, which cannot be read; "
-            "give --lm the ARPA file that it was built from, or one from `sayhear lm`"
-        )
-        return None
-    if len(found) > 1:
-        raise SayhearError(f"{folder}: holds both {found[0].name} and {found[1].name}; leave one ARPA file there")
-    attributes = Section(read_json(folder / _ATTRIBUTES), "", findings := Findings())
-    weights = {name: attributes.take(key, kind) for name, (key, kind) in _SEARCH_KEYS.items()}
-    if findings.errors:
-        raise error_list(folder / _ATTRIBUTES, findings.errors)
-    return {"lm": str(found[0].absolute())} | {name: value for name, value in weights.items() if value is not None}
-
-
-def write_language_model(model_folder: Path, config: CtcConfig) -> list[str]:
-    """Returns a warning if the model's search has settings that have no place there."""
-    decoding = config.decoding or {}
-    alone = config.model_copy(update={"decoding": {"lm": decoding.get("lm")}})
-    if decoding.get("lm") and write_search_files(model_folder, alone).decoding:
-        weights = {key: decoding.get(name, getattr(SearchConfig(), name)) for name, (key, _) in _SEARCH_KEYS.items()}
-        attributes = weights | {"unk_score_offset": -10.0, "score_boundary": True}  # pyctcdecode's defaults
-        (model_folder / SEARCH_FOLDER / _ATTRIBUTES).write_text(json.dumps(attributes) + "\n", encoding="utf-8")
-    lost = [name for name in decoding if name not in ("lm", *_SEARCH_KEYS)]
-    return [f"these settings of the beam search that it keeps are not exported: {', '.join(lost)}"] if lost else []
 
 
 def _token(value: Any) -> str | None:
@@ -195,17 +148,18 @@ def _blank(symbols: list[str | None], pad: str | None, config: Section) -> int:
         config.warn(
             "pad_token_id",
             f"is {trained}, but the tokenizer's {pad} is class {symbols.index(pad)} and is taken as the blank; "
-            f"if the transcripts are garbled, correct pad_token in {TOKENIZER}",
+            f"if the transcripts are garbled, correct pad_token in {_TOKENIZER}",
         )
     return symbols.index(pad)
 
 
 def _read_tokenizer(folder: Path, classes: int, config: Section) -> tuple[Tokenizer, int]:
     """The tokenizer, and the blank's class."""
-    options, warnings = read_json(folder / _SPECIAL) | read_json(folder / TOKENIZER), config.findings.warnings
+    options = _read_json(folder / _SPECIAL) | _read_json(folder / _TOKENIZER)
+    warnings = config.findings.warnings
     names: dict[int, str | None] = {}
-    for file in (VOCABULARY, _ADDED):
-        ids = read_json(folder / file)
+    for file in (_VOCABULARY, _ADDED):
+        ids = _read_json(folder / file)
         if wrong := [symbol for symbol, number in ids.items() if type(number) is not int]:
             raise SayhearError(f"{folder / file}: {wrong[0]!r:.40} has no id; give one vocabulary of symbols and ids")
         names |= {number: symbol for symbol, number in ids.items()}
@@ -217,7 +171,7 @@ def _read_tokenizer(folder: Path, classes: int, config: Section) -> tuple[Tokeni
 
     if nameless := symbols.count(None):
         warnings.append(
-            f"{VOCABULARY} names {classes - nameless} of {classes} classes; the rest are written as numbers"
+            f"{_VOCABULARY} names {classes - nameless} of {classes} classes; the rest are written as numbers"
         )
     if "Phoneme" in str(options.get("tokenizer_class")):
         warnings.append("its phonemes are written without spaces between them")
@@ -226,47 +180,95 @@ def _read_tokenizer(folder: Path, classes: int, config: Section) -> tuple[Tokeni
 
 
 def _audio_settings(folder: Path, warnings: list[str]) -> dict[str, Any]:
-    audio = read_json(folder / _PROCESSOR).get("feature_extractor") or read_json(folder / AUDIO)
+    audio = _read_json(folder / _PROCESSOR).get("feature_extractor") or _read_json(folder / _AUDIO)
     if not audio or not isinstance(audio, dict):
-        warnings.append(f"has no {AUDIO}, so audio is taken at 16 kHz and normalised, as transformers does by default")
+        warnings.append(f"has no {_AUDIO}, so audio is taken at 16 kHz and normalised, as transformers does by default")
         return {}
-    return {key: audio[key] for key in AUDIO_KEYS.values() if key in audio}
+    return {key: audio[key] for key in _AUDIO_KEYS.values() if key in audio}
+
+
+_ATTRIBUTES = "attrs.json"
+_ARPA_FILES, _BINARY_FILES = ("*.arpa", "*.arpa.gz"), ("*.bin", "*.binary")
+_LANGUAGE_MODEL_PATTERNS = tuple(f"{SEARCH_FOLDER}/{pattern}" for pattern in (_ATTRIBUTES, *_ARPA_FILES))
+_SEARCH_KEYS = {
+    "lm_weight": ("alpha", Annotated[float, Field(ge=0, le=1000)]),
+    "word_bonus": ("beta", Annotated[float, Field(ge=-1000, le=1000)]),
+}
+
+
+def _matching_files(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
+    return sorted(path for pattern in patterns for path in folder.glob(pattern) if not path.name.startswith("."))
+
+
+def _read_language_model(model_folder: Path, warnings: list[str]) -> dict[str, Any] | None:
+    """The settings of the model's beam search, if it has an ARPA file."""
+    if not (folder := model_folder / SEARCH_FOLDER).is_dir():
+        return None
+    if not (found := _matching_files(folder, _ARPA_FILES)):
+        binary = _matching_files(folder, _BINARY_FILES)  # the Hub is not asked for one
+        what = f"{SEARCH_FOLDER}/{binary[0].name} is" if binary else f"{SEARCH_FOLDER}/ has no ARPA file, so it may be"
+        warnings.append(
+            f"its own language model is not used: {what} in KenLM's binary form, which cannot be read; "
+            "give --lm the ARPA file that it was built from, or one from `sayhear lm`"
+        )
+        return None
+    if len(found) > 1:
+        raise SayhearError(f"{folder}: holds both {found[0].name} and {found[1].name}; leave one ARPA file there")
+    findings = Findings()
+    attributes = Section(_read_json(folder / _ATTRIBUTES), "", findings)
+    weights = {name: attributes.take(key, kind) for name, (key, kind) in _SEARCH_KEYS.items()}
+    if findings.errors:
+        raise error_list(folder / _ATTRIBUTES, findings.errors)
+    return {"lm": str(found[0].absolute())} | {name: value for name, value in weights.items() if value is not None}
+
+
+def _write_language_model(model_folder: Path, config: CtcConfig) -> list[str]:
+    """Write `language_model/`. Returns a warning if the model's search has settings that pyctcdecode lacks."""
+    decoding = config.decoding or {}
+    lm_only = config.model_copy(update={"decoding": {"lm": decoding.get("lm")}})
+    if decoding.get("lm") and write_search_files(model_folder, lm_only).decoding:
+        weights = {key: decoding.get(name, getattr(SearchConfig(), name)) for name, (key, _) in _SEARCH_KEYS.items()}
+        attributes = weights | {"unk_score_offset": -10.0, "score_boundary": True}  # pyctcdecode's defaults
+        (model_folder / SEARCH_FOLDER / _ATTRIBUTES).write_text(json.dumps(attributes) + "\n", encoding="utf-8")
+    lost = [name for name in decoding if name not in ("lm", *_SEARCH_KEYS)]
+    return [f"these settings of the beam search that it keeps are not exported: {', '.join(lost)}"] if lost else []
 
 
 def load_huggingface(folder: Path) -> tuple[Stored, list[str]]:
     """A recogniser if the weights have a CTC head, and otherwise a pre-trained model; with any warnings."""
-    values, findings = read_json(folder / CONFIG), Findings()
-    require_wav2vec2(values, folder / CONFIG)
+    values = _read_json(folder / _CONFIG)
+    findings = Findings()
+    _require_wav2vec2(values, folder / _CONFIG)
     if (path := weights_file(folder)) is None:
-        raise SayhearError(f"{folder}: holds no {_WEIGHTS[0]} or {_WEIGHTS[2]}; add the model's weights")
+        raise SayhearError(f"{folder}: holds no {_WEIGHTS_FILES[0]} or {_WEIGHTS_FILES[2]}; add the model's weights")
     weights = wav2vec2.plain_names(_read_weights(path), "wav2vec2.")
-    section = Section(DEFAULTS | values | _audio_settings(folder, findings.warnings), "", findings)
-    features, encoder = read_network(section, learned_mask="masked_spec_embed" in weights)
+    section = Section(_DEFAULTS | values | _audio_settings(folder, findings.warnings), "", findings)
+    features, encoder = _read_network(section, learned_mask="masked_spec_embed" in weights)
 
     parts: dict[str, Any] = {"features": features, "encoder": encoder}
     config: CtcConfig | PretrainedConfig | None = None
     tokenizer = None
     if features and encoder and "lm_head.weight" in weights:
         tokenizer, blank = _read_tokenizer(folder, len(weights["lm_head.weight"]), section)
-        parts |= {"blank_position": blank, "decoding": read_language_model(folder, findings.warnings)}
+        parts |= {"blank_position": blank, "decoding": _read_language_model(folder, findings.warnings)}
         config = section.build(CtcConfig, {"head_dropout": "final_dropout"}, parts)
     elif features and encoder:
         if "quantizer.codevectors" in weights:
-            parts["quantizer"] = section.build(QuantizerConfig, QUANTIZER_KEYS)
+            parts["quantizer"] = section.build(QuantizerConfig, _QUANTIZER_KEYS)
         config = section.build(PretrainedConfig, {}, parts)
     if config is None or findings.errors:
-        raise error_list(folder / CONFIG, findings.errors)
-    model, stored = wav2vec2.blank_model(config, tokenizer, folder / CONFIG)
+        raise error_list(folder / _CONFIG, findings.errors)
+    model, stored = wav2vec2.blank_model(config, tokenizer, folder / _CONFIG)
     return stored, findings.warnings + wav2vec2.fill(model, weights, "huggingface", path)
 
 
-_NAME = re.compile(r"(\w[\w.-]*)/\w[\w.-]*(@[\w./-]+)?", re.ASCII)
+_HUB_NAME = re.compile(r"(\w[\w.-]*)/\w[\w.-]*(@[\w./-]+)?", re.ASCII)
 _FILE_ENDINGS = (".nemo", ".pt", ".pth", ".bin", ".ckpt", ".safetensors", ".json", ".yaml")
 
 
 def is_hub_name(source: str) -> bool:
-    """Whether this reads as OWNER/NAME or OWNER/NAME@REVISION, and not as a slip in a local path."""
-    match = _NAME.fullmatch(source)
+    """Whether this reads as OWNER/NAME or OWNER/NAME@REVISION, and not as a mistyped local path."""
+    match = _HUB_NAME.fullmatch(source)
     return match is not None and not Path(match[1]).exists() and not source.endswith(_FILE_ENDINGS)
 
 
@@ -284,7 +286,7 @@ def _fetch(source: str, patterns: list[str]) -> Path:
         fix = "accept its terms on its page, and set HF_TOKEN"
     except (RepositoryNotFoundError, RevisionNotFoundError):
         fix = "check the path or name, and set HF_TOKEN for a private model"
-    except Exception as error:  # each HTTP library that the client may use has errors of its own
+    except Exception as error:  # the errors depend on which HTTP library the client uses
         reason = (str(error).strip() or type(error).__name__).splitlines()[0]
         fix = f"check the path or name and the connection, or give a folder ({reason:.200})"
     raise SayhearError(f"{source}: no such model here, and the Hugging Face Hub did not give it; {fix}")
@@ -292,21 +294,21 @@ def _fetch(source: str, patterns: list[str]) -> Path:
 
 def download(source: str) -> Path:
     """The model's folder. Weights are fetched only for a model that can be read, and in one form only."""
-    folder = _fetch(source, list(SETTINGS_FILES))
-    if not (folder / CONFIG).is_file():
+    folder = _fetch(source, list(_SETTINGS_FILES))
+    if not (folder / _CONFIG).is_file():
         raise SayhearError(
-            f"{source}: has no {CONFIG}, so it is no transformers model; download its file and give that"
+            f"{source}: has no {_CONFIG}, so it is no transformers model; download its file and give that"
         )
-    require_wav2vec2(read_json(folder / CONFIG), source)
+    _require_wav2vec2(_read_json(folder / _CONFIG), source)
     for stem, ending in (("model", "safetensors"), ("pytorch_model", "bin")):
         weights = [f"{stem}.{ending}", f"{stem}.{ending}.index.json", f"{stem}-*-of-*.{ending}"]
-        folder = _fetch(source, [*weights, *HUB_PATTERNS])
+        folder = _fetch(source, [*weights, *_LANGUAGE_MODEL_PATTERNS])
         if weights_file(folder):
             break
     return folder
 
 
-FORMAT_VERSION = 1
+_FORMAT_VERSION = 1
 _THEIR_NORMALIZE_EPS = 1e-7
 _RENAMED = {" ": "|", "|": "¦"}  # transformers reads a bar as a space, whichever delimiter a folder names
 _OUTSIDE_THE_BASE_MODEL = ("lm_head.", "quantizer.", "project_q.", "project_hid.")
@@ -330,22 +332,22 @@ def _exportable(model: Model, tokenizer: Tokenizer | None, source: object) -> tu
     )
 
 
-def _unused(wanted: str, taken: Collection[str]) -> str:
-    return wanted if wanted not in taken else _unused(f"<{wanted}>", taken)
+def _unique_name(wanted: str, taken: Collection[str]) -> str:
+    return wanted if wanted not in taken else _unique_name(f"<{wanted}>", taken)
 
 
 def _tokenizer_files(model: CtcModel, tokenizer: Tokenizer) -> dict[str, Any]:
     symbols = tokenizer.symbols
-    pad = _unused("<pad>", symbols)
+    pad = _unique_name("<pad>", symbols)
     names = [*(_RENAMED.get(symbol, symbol) for symbol in symbols), pad]
     vocabulary: dict[str, int] = {}
     for number, row in enumerate(model.class_order):
-        vocabulary[_unused(names[row], vocabulary)] = number
+        vocabulary[_unique_name(names[row], vocabulary)] = number
     special = {"unk_token": tokenizer.unk_id, "bos_token": tokenizer.bos_id, "eos_token": tokenizer.eos_id}
     options = {key: None if row is None else symbols[row] for key, row in special.items()}
     return {
-        VOCABULARY: vocabulary,
-        TOKENIZER: options
+        _VOCABULARY: vocabulary,
+        _TOKENIZER: options
         | {
             "tokenizer_class": "Wav2Vec2CTCTokenizer",
             "unk_token": options["unk_token"] or "<unk>",
@@ -364,34 +366,40 @@ def _write_json(path: Path, content: Mapping[str, Any]) -> None:
 def save_huggingface(folder: Path, model: Model, tokenizer: Tokenizer | None, source: object) -> list[str]:
     """Write a `Wav2Vec2ForCTC`, a `Wav2Vec2ForPreTraining` or a bare `Wav2Vec2Model`. Returns any warnings."""
     features, encoder = _exportable(model, tokenizer, source)
-    weights, files = foreign_weights(model, "huggingface"), dict[str, Any]()
-    config = written(features, FEATURE_KEYS) | written(encoder, ENCODER_KEYS)
-    # Transformers has a mask vector exactly when it masks.
-    config |= {"num_feat_extract_layers": len(features.channels), "mask_time_prob": 0.05 * features.learned_mask}
+    weights = foreign_weights(model, "huggingface")
+    files: dict[str, Any] = {}
+    config = _foreign_settings(features, _FEATURE_KEYS) | _foreign_settings(encoder, _ENCODER_KEYS)
+    config["num_feat_extract_layers"] = len(features.channels)
+    config["mask_time_prob"] = 0.05 if features.learned_mask else 0.0  # transformers has a mask vector only if it masks
     if not features.project:
         weights["feature_projection.projection.weight"] = torch.eye(features.width)
         weights["feature_projection.projection.bias"] = torch.zeros(features.width)
 
     architecture = "Wav2Vec2Model"
     if isinstance(model, CtcModel) and tokenizer:
-        architecture, files, order = "Wav2Vec2ForCTC", _tokenizer_files(model, tokenizer), model.class_order
+        architecture = "Wav2Vec2ForCTC"
+        files = _tokenizer_files(model, tokenizer)
+        order = model.class_order
         ids = {"pad_token_id": model.blank, "bos_token_id": tokenizer.bos_id, "eos_token_id": tokenizer.eos_id}
         config |= {key: None if row is None else order.index(row) for key, row in ids.items()}
         config |= {"vocab_size": len(order), "final_dropout": model.config.head_dropout}
         weights |= {name: weights[name] / model.config.temperature for name in ("lm_head.weight", "lm_head.bias")}
     elif not isinstance(model, CtcModel) and model.config.quantizer:
         architecture = "Wav2Vec2ForPreTraining"
-        config |= written(model.config.quantizer, QUANTIZER_KEYS)
+        config |= _foreign_settings(model.config.quantizer, _QUANTIZER_KEYS)
     prefix = "" if architecture == "Wav2Vec2Model" else "wav2vec2."
-    weights = {(name if name.startswith(_OUTSIDE_THE_BASE_MODEL) else prefix + name): w for name, w in weights.items()}
+    weights = {
+        (name if name.startswith(_OUTSIDE_THE_BASE_MODEL) else prefix + name): tensor
+        for name, tensor in weights.items()
+    }
 
-    files[CONFIG] = {
+    files[_CONFIG] = {
         "model_type": "wav2vec2",
         "architectures": [architecture],
-        "sayhear_format_version": FORMAT_VERSION,
+        "sayhear_format_version": _FORMAT_VERSION,
         **config,
     }
-    files[AUDIO] = written(features, AUDIO_KEYS) | {
+    files[_AUDIO] = _foreign_settings(features, _AUDIO_KEYS) | {
         "feature_extractor_type": "Wav2Vec2FeatureExtractor",
         "feature_size": 1,
         "padding_value": 0.0,
@@ -400,7 +408,7 @@ def save_huggingface(folder: Path, model: Model, tokenizer: Tokenizer | None, so
     for name, content in files.items():
         _write_json(folder / name, content)
     write_weights(folder / "model.safetensors", weights, {"format": "pt"})
-    warnings = write_language_model(folder, model.config) if isinstance(model, CtcModel) else []
+    warnings = _write_language_model(folder, model.config) if isinstance(model, CtcModel) else []
     if tokenizer and "|" in tokenizer.symbols:
         warnings.append(f"its letter | is written as {_RENAMED['|']}, as transformers reads a bar as a space")
     if features.normalize and features.normalize_eps != _THEIR_NORMALIZE_EPS:

@@ -1,6 +1,6 @@
 """The tables of other tools' formats: models to read, configs to read as recipes, and formats to export to.
 
-Formats are recognised by content. Each reader imports its package on use, and returns None for what is not its own.
+Formats are recognised by content. Each reader imports its package on use, and returns None for other formats.
 """
 
 from __future__ import annotations
@@ -79,8 +79,7 @@ def _read_huggingface(candidate: _Candidate) -> ModelAndWarnings | None:
 
 
 def _read_nemo(candidate: _Candidate) -> ModelAndWarnings | None:
-    from sayhear.formats.nemo.checkpoint import load_nemo
-    from sayhear.formats.nemo.save import FILE_NAME
+    from sayhear.formats.nemo.checkpoint import FILE_NAME, load_nemo
     from sayhear.models.ctc import StoredCtc
 
     if candidate.holds(FILE_NAME):

@@ -1,7 +1,4 @@
-"""The names that other tools give the tensors of wav2vec 2.0, and moving weights between their layout and ours.
-
-The letter vocabularies of fairseq and Hugging Face, in which the blank has a place and a bar parts the words.
-"""
+"""What the wav2vec 2.0 formats share: the names that each tool gives the tensors, and their letter vocabularies."""
 
 from __future__ import annotations
 
@@ -20,15 +17,6 @@ from sayhear.models.wav2vec2 import PretrainedConfig, PretrainedModel, WaveformC
 from sayhear.nn.weights import misfits, require_finite
 from sayhear.runtime.folder import building
 from sayhear.text.tokenizers import CharacterTokenizer, Tokenizer
-
-
-def letter_tokenizer(classes: Sequence[str | None], blank: int, word_mark: str | None) -> CharacterTokenizer:
-    """The tokenizer for a head's `classes`. One whose name is not known is called by its number, as in <7>."""
-    symbols = [" " if name and name == word_mark else name or f"<{index}>" for index, name in enumerate(classes)]
-    tokenizer = CharacterTokenizer(symbols[:blank] + symbols[blank + 1 :])
-    tokenizer.tight_punctuation = False
-    return tokenizer
-
 
 Model = CtcModel | PretrainedModel
 Stored = StoredCtc | PretrainedModel
@@ -70,23 +58,24 @@ _NAMES = {
         ("feed_norm", "final_layer_norm", "final_layer_norm", "layer_norm_2"),
     )
 }
-_LEAVES = {"length": "weight_g", "direction": "weight_v"}
+_WEIGHT_NORM_NAMES = {"length": "weight_g", "direction": "weight_v"}
 _PARAMETRIZED = {"parametrizations.weight.original0": "weight_g", "parametrizations.weight.original1": "weight_v"}
-_NAMED = 4
+_MAX_NAMES_SHOWN = 4
 
 
 def foreign_names(model: Model, tool: Tool) -> dict[str, str]:
     """Each of the model's tensors with its name in `tool`, without the prefix of a wrapping model."""
-    features, column = model.config.features, _TOOLS.index(tool)
+    features = model.config.features
+    column = _TOOLS.index(tool)
     assert isinstance(features, WaveformConfig)
     names = {}
     for name in model.state_dict():
-        owner, _, leaf = (name, "", "") if name in _NAMES else name.rpartition(".")
-        number = "".join(re.findall(r"\d+", owner))
-        theirs = _NAMES[re.sub(r"\d+", "#", owner)][column].replace("#", number)
-        if owner.startswith("features.conv_norms") and features.conv_norm == "layer" and tool != "huggingface":
+        module, _, leaf = (name, "", "") if name in _NAMES else name.rpartition(".")
+        number = "".join(re.findall(r"\d+", module))
+        theirs = _NAMES[re.sub(r"\d+", "#", module)][column].replace("#", number)
+        if module.startswith("features.conv_norms") and features.conv_norm == "layer" and tool != "huggingface":
             theirs += ".1"  # it sits between two transposes
-        names[name] = f"{theirs}.{_LEAVES.get(leaf, leaf)}".rstrip(".")
+        names[name] = f"{theirs}.{_WEIGHT_NORM_NAMES.get(leaf, leaf)}".rstrip(".")
     return names
 
 
@@ -114,10 +103,10 @@ def fill(model: Model, weights: Mapping[str, Tensor], tool: Tool, source: Path) 
     """Put a tool's weights into `model`. Returns a warning that names the tensors that are no part of it."""
     names = foreign_names(model, tool)
     wanted = {names[name]: tensor for name, tensor in model.state_dict().items()}
-    # A tensor in the network proper that has no place means that the network is of another kind.
+    # An unknown tensor under these prefixes means that the network is of another kind, which is an error.
     network = ("feature_extractor.conv", "feature_projection.", "encoder.", "preprocessor.", "adapter.")
-    spare = [name for name in weights if name not in wanted and not name.startswith(network)]
-    found = {name: tensor for name, tensor in weights.items() if name not in spare}
+    unused = [name for name in weights if name not in wanted and not name.startswith(network)]
+    found = {name: tensor for name, tensor in weights.items() if name not in unused}
     if faults := misfits(found, wanted):
         raise SayhearError(
             f"{source}: the weights do not fit the model's settings: {faults}; use the files that were saved together"
@@ -129,7 +118,9 @@ def fill(model: Model, weights: Mapping[str, Tensor], tool: Tool, source: Path) 
         ours |= {name: ours[name][rows] for name in ("head.weight", "head.bias")}
     model.load_state_dict(ours)
     model.eval()
-    return [f"these tensors belong to another task and are not used: {some_of(spare, _NAMED)}"] * bool(spare)
+    if not unused:
+        return []
+    return [f"these tensors belong to another task and are not used: {some_of(unused, _MAX_NAMES_SHOWN)}"]
 
 
 def blank_model(
@@ -143,3 +134,11 @@ def blank_model(
         assert tokenizer is not None
         model = CtcModel(config, len(tokenizer.symbols))
         return model, StoredCtc(model, tokenizer)
+
+
+def letter_tokenizer(classes: Sequence[str | None], blank: int, word_mark: str | None) -> CharacterTokenizer:
+    """The tokenizer for a head's `classes`, without the blank. A class with no name gets its number, as in <7>."""
+    symbols = [" " if name and name == word_mark else name or f"<{index}>" for index, name in enumerate(classes)]
+    tokenizer = CharacterTokenizer(symbols[:blank] + symbols[blank + 1 :])
+    tokenizer.tight_punctuation = False
+    return tokenizer

@@ -1,6 +1,6 @@
-"""Coqui's checkpoints: a Glow-TTS voice or a HiFi-GAN vocoder, as a `.pth` file or as its run folder.
+"""Coqui's checkpoints, and the files about speakers that go with them.
 
-Coqui's files about speakers: names with their ids, and d-vectors of clips.
+A checkpoint is a Glow-TTS voice or a HiFi-GAN vocoder, given as a `.pth` file or as its run folder.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ def plain_name(speaker: str) -> str:
     return speaker.removeprefix("MCV_").removeprefix("VCTK_")
 
 
-def _mapping(path: Path) -> dict[str, Any]:
+def _read_speakers_file(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise SayhearError(f"{path}: no such file of speakers; correct the path")
     with path.open("rb") as file:
@@ -51,9 +51,9 @@ def _mapping(path: Path) -> dict[str, Any]:
     return content
 
 
-def read_names(path: Path) -> tuple[str, ...] | None:
+def _read_speaker_ids(path: Path) -> tuple[str, ...] | None:
     """The speakers in the order of their ids, or None if this file gives no ids."""
-    ids = _mapping(path)
+    ids = _read_speakers_file(path)
     numbered = all(isinstance(number, int) for number in ids.values()) and set(ids.values()) == set(range(len(ids)))
     return tuple(sorted(ids, key=ids.__getitem__)) if numbered else None
 
@@ -71,13 +71,14 @@ def _means(named: Iterable[tuple[str, Tensor]]) -> dict[str, Tensor]:
 
 
 class ClipVectors:
-    """Entries are keyed by a file's name, or by `dataset#path` from the corpus's root."""
+    """The d-vectors of clips. Entries are keyed by a file's name, or by `dataset#path` from the corpus's root."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
-        self.source, self.width = ", ".join(map(str, paths)), 0
+        self.source = ", ".join(map(str, paths))
+        self.width = 0
         self._entries: dict[tuple[str, ...], tuple[str, Tensor]] = {}
         for path in paths:
-            for key, entry in _mapping(path).items():
+            for key, entry in _read_speakers_file(path).items():
                 try:
                     name = str(entry["name"])
                     vector = torch.as_tensor(entry["embedding"], dtype=torch.float32).flatten()
@@ -96,11 +97,13 @@ class ClipVectors:
         return next((self._entries[key] for key in keys if key in self._entries), None)
 
     def of(self, clip: Clip) -> Tensor | None:
-        return entry[1] if (entry := self._entry(clip)) else None
+        entry = self._entry(clip)
+        return entry[1] if entry else None
 
     def speaker(self, clip: Clip) -> str | None:
-        """As the corpus names it, or else as the file does. None for a clip without a vector."""
-        return (clip.speaker or entry[0]) if (entry := self._entry(clip)) else None
+        """The clip's speaker in the corpus, or else in the file. None for a clip without a vector."""
+        entry = self._entry(clip)
+        return (clip.speaker or entry[0]) if entry else None
 
     def means(self, clips: Iterable[Clip]) -> dict[str, Tensor]:
         """The mean vector of each speaker of `clips`."""
@@ -111,24 +114,20 @@ class ClipVectors:
         return _means(self._entries.values())
 
 
-CONFIG = "config.json"
+_CONFIG = "config.json"
 Loaded = tuple[StoredVoice | HifiGan, list[str]]
 Weights = Mapping[str, Tensor]
 
-_GENERATOR = {"width": "upsample_initial_channel", "factors": "upsample_factors"}
-_GENERATOR |= {"upsample_kernels": "upsample_kernel_sizes", "block_kernels": "resblock_kernel_sizes"}
-_GENERATOR |= {"block_dilations": "resblock_dilation_sizes"}
+_GENERATOR_KEYS = {"width": "upsample_initial_channel", "factors": "upsample_factors"}
+_GENERATOR_KEYS |= {"upsample_kernels": "upsample_kernel_sizes", "block_kernels": "resblock_kernel_sizes"}
+_GENERATOR_KEYS |= {"block_dilations": "resblock_dilation_sizes"}
 _VOCODER_NAMES = {"conv_pre": "first", "conv_post": "last", "ups": "upsamplers", "resblocks": "blocks"}
 _VOCODER_NAMES |= {"convs": "dilated", "convs1": "dilated", "convs2": "plain"}
-# What a person edits in config.json to change how a finished voice sounds.
-_SPOKEN_BY: tuple[str, ...] = (
-    "length_scale",
-    "inference_noise_scale",
-    "text_cleaner",
-    "phonemizer",
-    "phoneme_language",
+# The keys that users edit in config.json to change how a finished voice sounds.
+_SYNTHESIS_KEYS = (
+    *("length_scale", "inference_noise_scale", "text_cleaner", "phonemizer", "phoneme_language"),
+    *("audio.power", "audio.griffin_lim_iters", "audio.sample_rate"),
 )
-_SPOKEN_BY += ("audio.power", "audio.griffin_lim_iters", "audio.sample_rate")
 
 
 def is_coqui_config(content: Any) -> bool:
@@ -148,7 +147,7 @@ def is_coqui_checkpoint(content: Any) -> bool:
 
 
 def is_coqui_folder(folder: Path) -> bool:
-    return any(folder.glob("*.pth*")) and is_coqui_config(read_json(folder / CONFIG))
+    return any(folder.glob("*.pth*")) and is_coqui_config(read_json(folder / _CONFIG))
 
 
 def _require_fit(path: Path, source: object, weights: Weights, wanted: Weights) -> None:
@@ -157,14 +156,16 @@ def _require_fit(path: Path, source: object, weights: Weights, wanted: Weights) 
     require_finite(weights, path)
 
 
-def _speaker_names(root: Section, folder: Path, count: int, notes: list[str]) -> tuple[str, ...]:
+def _speaker_names(root: Section, folder: Path, count: int, warnings: list[str]) -> tuple[str, ...]:
     names = tuple(sorted(root.take("speakers", list[str], [])))
     for written in (root.take("speakers_file", str, ""), "speakers.pth", "speakers.json"):
         if len(names) != count and (path := find_file(written, folder) if written else None):
-            names = read_names(path) or ()
+            names = _read_speaker_ids(path) or ()
     if len(set(names)) == len(names) == count:
         return names
-    notes.append(f"no speakers.pth or speakers.json beside it names its {count} speakers, so they are 0 to {count - 1}")
+    warnings.append(
+        f"no speakers.pth or speakers.json beside it names its {count} speakers, so they are 0 to {count - 1}"
+    )
     return tuple(map(str, range(count)))
 
 
@@ -173,17 +174,17 @@ def d_vector_files(root: Section) -> list[str]:
     return [written] if isinstance(written, str) else written
 
 
-def _speaker_vectors(root: Section, folder: Path, notes: list[str]) -> dict[str, Tensor]:
+def _speaker_vectors(root: Section, folder: Path, warnings: list[str]) -> dict[str, Tensor]:
     named = [path for written in d_vector_files(root) if (path := find_file(written, folder))]
     beside = [path for path in (folder / "speakers.pth", folder / "speakers.json") if path.is_file()]
-    if paths := named or [path for path in beside if read_names(path) is None][:1]:
+    if paths := named or [path for path in beside if _read_speaker_ids(path) is None][:1]:
         return ClipVectors(paths).listed_means()
-    notes.append("its d_vector_file is not there, so it has no speakers by name; put that file beside it")
+    warnings.append("its d_vector_file is not there, so it has no speakers by name; put that file beside it")
     return {}
 
 
 def _voice(path: Path, root: Section, source: object, weights: Weights) -> Loaded:
-    notes: list[str] = []
+    warnings: list[str] = []
     config = read_network(root, read_audio(root.section("audio"), path.parent))
     text = read_text(root, trained=True)
     rows = len(weights.get("encoder.emb.weight", ()))
@@ -193,9 +194,9 @@ def _voice(path: Path, root: Section, source: object, weights: Weights) -> Loade
     if config is None or reading is None:
         raise error_list(source, root.findings.errors)
 
-    vectors = _speaker_vectors(root, path.parent, notes) if config.speaker_vector_width else {}
+    vectors = _speaker_vectors(root, path.parent, warnings) if config.speaker_vector_width else {}
     table = weights.get("emb_g.weight")
-    speakers = tuple(vectors) if table is None else _speaker_names(root, path.parent, len(table), notes)
+    speakers = tuple(vectors) if table is None else _speaker_names(root, path.parent, len(table), warnings)
     voice = blank_voice(config, reading, speakers, source)
     fresh = voice.model.state_dict()
     computed = {name: tensor for name, tensor in fresh.items() if name.startswith("features.")}
@@ -205,11 +206,11 @@ def _voice(path: Path, root: Section, source: object, weights: Weights) -> Loade
     _require_fit(path, source, tensors, fresh)
     voice.model.load_state_dict(tensors)
     voice.model.eval()
-    return voice, notes
+    return voice, warnings
 
 
 def _generator_weights(weights: Weights) -> dict[str, Tensor]:
-    """Under our names, with weight normalisation worked out. The discriminator only serves training."""
+    """The generator's weights under our names, with weight normalisation applied and no discriminator."""
     found = {}
     for name, tensor in weights.items():
         name = name.replace("parametrizations.weight.original0", "weight_g")
@@ -224,18 +225,21 @@ def _generator_weights(weights: Weights) -> dict[str, Tensor]:
 
 
 def _vocoder(path: Path, root: Section, source: object, weights: Weights) -> Loaded:
-    audio, params = read_audio(root.section("audio"), path.parent), root.section("generator_model_params")
+    audio = read_audio(root.section("audio"), path.parent)
+    params = root.section("generator_model_params")
     root.only("use_pqmf", (False,), "give a full-band HiFi-GAN")
     paired = str(params.take("resblock_type", Any, "1")) == "1"
     # Coqui's blocks have three layers, or two, however many dilations are listed.
-    dilations = [own[: 2 + paired] for own in params.take("resblock_dilation_sizes", list[list[Any]], [[1, 3, 5]] * 3)]
+    listed = params.take("resblock_dilation_sizes", list[list[Any]], [[1, 3, 5]] * 3)
+    dilations = [block[: 3 if paired else 2] for block in listed]
     values = {"audio": audio and audio.spectrogram, "paired": paired, "block_dilations": dilations}
-    config = params.build(HifiGanConfig, _GENERATOR, values) if audio else None
+    config = params.build(HifiGanConfig, _GENERATOR_KEYS, values) if audio else None
     if config is None or root.findings.errors:
         raise error_list(source, root.findings.errors)
     with building(source):
         vocoder = HifiGan(config)
-    _require_fit(path, source, tensors := _generator_weights(weights), vocoder.state_dict())
+    tensors = _generator_weights(weights)
+    _require_fit(path, source, tensors, vocoder.state_dict())
     vocoder.load_state_dict(tensors)
     return vocoder.eval(), []
 
@@ -249,30 +253,32 @@ def _load(path: Path, content: Any, config: dict[str, Any], source: object) -> L
     return (_voice if kind == "glow_tts" else _vocoder)(path, Section(config, "", Findings()), source, weights)
 
 
-def _edited(beside: Path, inside: dict[str, Any]) -> list[str]:
+def _edited_keys(beside: Path, inside: dict[str, Any]) -> list[str]:
     try:
         config = read_json(beside)
     except (OSError, SayhearError):  # it is not used, so it need not be there or be whole
         return []
-    keys = _SPOKEN_BY if is_coqui_config(config) else ()
+    keys = _SYNTHESIS_KEYS if is_coqui_config(config) else ()
     return [key for key in keys if setting(config, key) != setting(inside, key)]
 
 
 def load_coqui(path: Path, content: Any) -> Loaded:
-    """The config inside the file is sure to be that of its weights, so the one beside it comes second."""
-    inside, beside = content.get("config"), path.with_name(CONFIG)
+    """Load a checkpoint. The config inside it matches its weights, so it wins over the one beside it."""
+    inside = content.get("config")
+    beside = path.with_name(_CONFIG)
     if not is_coqui_config(inside):
-        if not beside.is_file() or not is_coqui_config(config := read_json(beside)):
-            raise SayhearError(f"{path}: holds no config; put the {CONFIG} that it was trained with beside it")
+        config = read_json(beside) if beside.is_file() else {}
+        if not is_coqui_config(config):
+            raise SayhearError(f"{path}: holds no config; put the {_CONFIG} that it was trained with beside it")
         return _load(path, content, config, beside)
     try:
-        model, notes = _load(path, content, inside, f"the config in {path}")
+        model, warnings = _load(path, content, inside, f"the config in {path}")
     except SayhearError as error:
-        hint = f". To use the {CONFIG} beside it instead, give the folder" if beside.is_file() else ""
+        hint = f". To use the {_CONFIG} beside it instead, give the folder" if beside.is_file() else ""
         raise SayhearError(f"{error}{hint}") from None
-    if isinstance(model, StoredVoice) and (edited := _edited(beside, inside)):
-        notes.append(f"the {CONFIG} beside it has another {' and '.join(edited)}; to use that, give the folder")
-    return model, notes
+    if isinstance(model, StoredVoice) and (edited := _edited_keys(beside, inside)):
+        warnings.append(f"the {_CONFIG} beside it has another {' and '.join(edited)}; to use that, give the folder")
+    return model, warnings
 
 
 def load_coqui_folder(folder: Path) -> Loaded:
@@ -284,4 +290,4 @@ def load_coqui_folder(folder: Path) -> Loaded:
     if not choices and len(files) != 1:
         raise SayhearError(f"{folder}: holds no best_model.pth or checkpoint_N.pth; give the checkpoint's own path")
     path = (choices or files)[0]
-    return _load(path, read_checkpoint(path), read_json(folder / CONFIG), folder / CONFIG)
+    return _load(path, read_checkpoint(path), read_json(folder / _CONFIG), folder / _CONFIG)

@@ -7,7 +7,6 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -18,8 +17,6 @@ from sayhear.models.nnet3.descriptors import NodeGroup, Term
 from sayhear.models.nnet3.network import INPUT, IVECTOR, OUTPUT, Network
 from sayhear.nn.onnx.graph import Graph, Value, WeightsFile, concat
 from sayhear.nn.onnx.layers import linear, relu
-from sayhear.runtime.exported_folder import WEIGHTS_FILE, graph_file
-from sayhear.tasks.hybrid.exported import describe_hybrid
 
 _FUNCTIONS: dict[str, Callable[[Value], Value]] = {
     "RectifiedLinear": relu,
@@ -181,8 +178,9 @@ class _Writer:
         return self._at(OUTPUT, frames_from(first, self._network.context[1], step))
 
 
-def write_hybrid(folder: Path, model: HybridModel, int8: bool) -> None:
-    graph, network = Graph(WeightsFile(folder / WEIGHTS_FILE)), model.network
+def hybrid_graph(model: HybridModel, weights: WeightsFile, int8: bool) -> Graph:
+    graph = Graph(weights)
+    network = model.network
     features = graph.input("features", ("batch", "frames", network.inputs))
     ivector = graph.input("ivector", ("batch", network.ivector_width)) if network.ivector_width else None
     first = graph.input("extra_left", (1,), np.int64) + network.context[0]
@@ -190,5 +188,4 @@ def write_hybrid(folder: Path, model: HybridModel, int8: bool) -> None:
     shape = ("batch", "output_frames", network.outputs)
     graph.output("outputs", outputs, shape)
     graph.output("log_likelihoods", outputs + model.likelihoods(model.priors.new_zeros(1)).numpy(), shape)
-    graph.save(folder / graph_file("model"))
-    describe_hybrid(folder, model, int8)
+    return graph

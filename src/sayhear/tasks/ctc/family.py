@@ -89,8 +89,7 @@ def _to_sherpa(stored: StoredCtc, export: Export) -> None:
 
 
 def _to_nemo(stored: StoredCtc, export: Export) -> None:
-    from sayhear.formats.nemo.checkpoint import load_nemo
-    from sayhear.formats.nemo.save import FILE_NAME, save_nemo
+    from sayhear.formats.nemo.checkpoint import FILE_NAME, load_nemo, save_nemo
     from sayhear.tasks.export_checks import close, spoken_clips
 
     model = stored.model.eval()

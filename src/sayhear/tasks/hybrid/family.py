@@ -13,10 +13,11 @@ from sayhear.base.arguments import PathLike
 from sayhear.base.errors import SayhearError
 from sayhear.formats.kaldi.model import save_kaldi
 from sayhear.models.hybrid import HybridConfig, HybridModel
+from sayhear.runtime.exported_folder import WEIGHTS_FILE, graph_file
 from sayhear.runtime.folder import read_network, write_network
 from sayhear.tasks.family import RECOGNIZER, Export, Exporter, Family, LoadOptions
 from sayhear.tasks.hybrid.decoding import DecodingConfig
-from sayhear.tasks.hybrid.exported import ExportedHybrid
+from sayhear.tasks.hybrid.exported import ExportedHybrid, describe_hybrid
 from sayhear.tasks.hybrid.fingerprints import FINGERPRINTS, run_of
 from sayhear.tasks.hybrid.recipe import HybridRecipe
 from sayhear.tasks.hybrid.recognizer import HybridRecognizer, portable, recognizer_for
@@ -73,10 +74,14 @@ def _to_kaldi(model: HybridModel, export: Export) -> None:
 
 
 def _to_onnx(model: HybridModel, export: Export) -> None:
-    from sayhear.models.nnet3.onnx import write_hybrid
+    from sayhear.models.nnet3.onnx import hybrid_graph
+    from sayhear.nn.onnx.graph import WeightsFile
     from sayhear.tasks.export_checks import alike_scores
 
-    write_hybrid(export.folder, model.eval(), export.int8)
+    graph = hybrid_graph(model.eval(), WeightsFile(export.folder / WEIGHTS_FILE), export.int8)
+    graph.save(export.folder / graph_file("model"))
+    describe_hybrid(export.folder, model, export.int8)
+
     exported = ExportedHybrid(export.folder)
     noise = torch.Generator().manual_seed(0)
     ivector_width = model.network.ivector_width

@@ -1,4 +1,4 @@
-"""The sections that only a hybrid's recipe has. None means what Kaldi's script for that kind of network takes."""
+"""A hybrid's recipe. A setting of None means the default of Kaldi's script for that kind of network."""
 
 from __future__ import annotations
 
@@ -20,13 +20,15 @@ Frames = Annotated[int, Field(ge=0, le=10_000)]
 
 
 def batch_size(written: int | str, frames: int) -> int:
-    """The greatest of a list such as `128,64` or a range such as `64:128`.
+    """Read one of Kaldi's minibatch sizes. Of a list such as `128,64` or a range such as `64:128`, take the greatest.
 
-    Of rules such as `128=64/256=32`, the one holds whose first number is nearest to a chunk's `frames`.
+    Of rules such as `128=64/256=32`, take the one whose first number is nearest to a chunk's `frames`.
     """
-    sizes, rules = r"\d{1,7}(?:[,:]\d{1,7})*", {}
+    sizes = r"\d{1,7}(?:[,:]\d{1,7})*"
+    rules = {}
     for rule in str(written).replace(" ", "").split("/"):
-        if not (found := re.fullmatch(rf"(?:(\d{{1,7}})=)?({sizes})", rule)) or not found[2].strip("0,:"):
+        found = re.fullmatch(rf"(?:(\d{{1,7}})=)?({sizes})", rule)
+        if not found or not found[2].strip("0,:"):
             raise ValueError(f"'{str(written)[:40]}' is no batch size; give a number above 0, such as 256")
         rules[int(found[1] or frames)] = max(map(int, re.split("[,:]", found[2])))
     return rules[min(rules, key=lambda length: abs(length - frames))]
@@ -40,13 +42,13 @@ def _is_batch_size(written: int | str) -> int | str:
 class FeaturesConfig(Config):
     sources: tuple[Listing, ...] = ()  # one data folder
     alignments: str | None = None  # a folder with final.mdl and ali.N.gz
-    targets: str | None = None  # or, for a raw network, an .scp file
+    targets: str | None = None  # an .scp file, in place of alignments, for a raw network
     dense_targets: bool | None = None  # matrices, not posteriors; None: as the first one is
     lang: str | None = None
     ivectors: str | None = None
     transforms: str | None = None
     egs: str | None = None
-    feature_config: str | None = None  # compute features from audio, as this says
+    feature_config: str | None = None  # a file such as conf/mfcc.conf, to compute features from audio
     norm_means: bool | None = None
     norm_vars: bool | None = None
     projected: bool | None = None  # by the alignments' final.mat; None: if the network or the transforms need it
@@ -71,22 +73,22 @@ class FeaturesConfig(Config):
 
 
 class NetworkSource(Config):
-    xconfig: str | None = None  # its text,
-    configs: str | None = None  # or else its file, or the folder that holds it or layerN.config files
+    xconfig: str | None = None  # the text of an xconfig
+    configs: str | None = None  # an xconfig file, or a folder with one or with layerN.config files
     add_layers_every: PositiveInt | None = None  # rounds; None: 2 with layerN.config files, and else all at once
     raw: bool = False  # no transition model, though there are alignments
 
 
 class ChunksConfig(Config):
-    labels: int | None = Field(None, ge=1, le=10_000)  # 8, or for a recurrent network 20
+    labels: int | None = Field(None, ge=1, le=10_000)  # per chunk; None: 8, or 20 for a recurrent network
     stride: int | None = Field(None, ge=1, le=16)  # frames between labels; None: what shares most work
-    left_context: Frames | None = None  # warm-up frames: 0, or 40
+    left_context: Frames | None = None  # warm-up frames; None: 0, or 40 for a recurrent network
     right_context: Frames = 0
     left_context_initial: Frames | None = None  # the same at the ends of an utterance; None: as elsewhere
     right_context_final: Frames | None = None
-    per_archive: PositiveInt | None = None  # 400,000, or 20,000
-    batch_labels: Annotated[int | str, AfterValidator(_is_batch_size)] | None = None  # 512,
-    batch_chunks: Annotated[int | str, AfterValidator(_is_batch_size)] | None = None  # or for a recurrent network 100
+    per_archive: PositiveInt | None = None  # chunks; None: 400,000, or 20,000 for a recurrent network
+    batch_labels: Annotated[int | str, AfterValidator(_is_batch_size)] | None = None  # None: 512
+    batch_chunks: Annotated[int | str, AfterValidator(_is_batch_size)] | None = None  # None: 100 if recurrent
 
     @model_validator(mode="after")
     def _one_size(self) -> Self:
@@ -97,12 +99,12 @@ class ChunksConfig(Config):
 
 class HybridHoldOutConfig(Config):
     utterances: NonNegativeInt | None = None  # None: 4%, and at most 300
-    frames: PositiveInt | None = None  # that are scored; None: 10,000, and after short rounds fewer
+    frames: PositiveInt | None = None  # held-out frames to score; None: 10,000, and after short rounds fewer
 
 
 class CleanupConfig(Config):
-    enabled: bool = True  # remove each round's model once it is no longer needed,
-    keep_every: NonNegativeInt = 100  # unless its number is a multiple of this
+    enabled: bool = True  # remove each round's model once it is no longer needed
+    keep_every: NonNegativeInt = 100  # keep the models whose number is a multiple of this
 
 
 _PATH_KEYS = ("alignments", "targets", "lang", "ivectors", "transforms", "egs", "feature_config")
@@ -148,8 +150,9 @@ class HybridRecipe(BaseRecipe):
             raise ValueError("a hybrid's layers make their own gradients, and cannot be compiled; remove compile")
         if trainer.monitor not in (None, "loss"):
             raise ValueError(f"a hybrid has no {trainer.monitor} to monitor; remove trainer.monitor")
-        sized = {"averaging.steps": trainer.averaging.steps, "accumulate": trainer.accumulate > 1}
-        sized |= {
+        sized = {
+            "averaging.steps": trainer.averaging.steps,
+            "accumulate": trainer.accumulate > 1,
             "epoch_batches": trainer.epoch_batches is not None,
             "valid_batches": trainer.valid_batches is not None,
         }
