@@ -8,6 +8,7 @@ import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat, ValidationError, field_validator, model_validator
 from torch import Tensor, nn
 
+from sayhear.base.errors import SayhearError
 from sayhear.base.schema import Config, explain
 from sayhear.decode.search import SearchConfig
 from sayhear.models.encoders import AnyEncoderConfig, require_buildable
@@ -45,10 +46,11 @@ class CtcConfig(Config):
         return {"kind": "mel"} | value if isinstance(value, dict) else value
 
     @model_validator(mode="after")
-    def _widths_fit(self) -> Self:
+    def _buildable(self) -> Self:
         learned = self.features.approximate_parameters if isinstance(self.features, WaveformConfig) else 0
         require_buildable(learned + self.encoder.approximate_parameters)
         self.encoder.check_feature_width(self.features.width)
+        self.encoder.check_subsampling()
         return self
 
 
@@ -56,7 +58,8 @@ class CtcModel(nn.Module):
     def __init__(self, config: CtcConfig, symbols: int) -> None:
         super().__init__()
         self.head_dropout = Dropout(config.head_dropout)
-        self.config, self.blank = config, symbols
+        self.config = config
+        self.blank = symbols
         if (config.blank_position or 0) > symbols:
             raise RuntimeError(f"blank_position is beyond its {symbols + 1} classes")
         front = config.features
@@ -75,7 +78,8 @@ class CtcModel(nn.Module):
     @property
     def class_order(self) -> list[int]:
         """The head's rows in the order in which callers get the classes."""
-        order, position = list(range(self.blank)), self.config.blank_position
+        order = list(range(self.blank))
+        position = self.config.blank_position
         order.insert(self.blank if position is None else position, self.blank)
         return order
 
@@ -97,10 +101,16 @@ class CtcModel(nn.Module):
         lengths, extents = self.config.features.lengths(samples), self.config.features.extents(samples)
         arguments = (features, lengths, extents) if context is None else (features, lengths, extents, context)
         encoded: Tensor = self.encoder(*arguments)
+        expected = [len(features), self.config.encoder.output_lengths(features.shape[1]), self.encoder.width]
+        if list(encoded.shape) != expected:
+            raise SayhearError(
+                f"the encoder '{self.config.encoder.kind}' turned features of shape {list(features.shape)} into "
+                f"{list(encoded.shape)}, but its output_lengths and width promise {expected}; correct its forward"
+            )
         return encoded
 
     def classify(self, encoded: Tensor) -> Tensor:
-        """(batch, frames, classes) log-probabilities, in float32 under any precision."""
+        """The (batch, frames, classes) log-probabilities, in float32 under any precision."""
         with torch.autocast(encoded.device.type, enabled=False):
             logits = self.head(self.head_dropout(encoded.float()))
         if not self.training and self.config.temperature != 1:
@@ -108,8 +118,9 @@ class CtcModel(nn.Module):
         return torch.log_softmax(logits, dim=-1)
 
     def forward(self, audio: Tensor, samples: Tensor, context: int | None = None) -> tuple[Tensor, Tensor]:
-        """Zero-padded (batch, samples) audio to log-probabilities and their lengths."""
-        return self.classify(self.encode(self.features(audio, samples)[0], samples, context)), self.lengths(samples)
+        """The log-probabilities of zero-padded (batch, samples) audio, and their lengths."""
+        features, _ = self.features(audio, samples)
+        return self.classify(self.encode(features, samples, context)), self.lengths(samples)
 
 
 class StoredCtc(NamedTuple):

@@ -76,6 +76,8 @@ class Encoder(nn.Module, ABC):
     def forward(self, features: Tensor, lengths: Tensor, extents: Tensor) -> Tensor:
         """Encode (batch, frames, feature width) as (batch, output frames, width).
 
+        The output has exactly `output_lengths(frames)` frames.
+
         `lengths` counts each clip's real frames. `extents` also counts the padding that the features give a clip
         when it is alone; most encoders ignore it. A clip's output must not depend on any frame beyond that. An
         encoder with `stream_timings` takes the index of an attention context as a fourth, optional argument.
@@ -141,6 +143,16 @@ class EncoderConfig(Config, ABC):
         if self.required_feature_width not in (None, width):
             raise ValueError(
                 f"the features are {width} wide, but the encoder is {self.required_feature_width}; make them equal"
+            )
+
+    def check_subsampling(self) -> None:
+        """Raise ValueError if `subsampling_factor` contradicts `output_lengths`, which would misplace every word."""
+        factor = self.subsampling_factor
+        added = self.output_lengths(2000 * factor) - self.output_lengths(1000 * factor)
+        if added != 1000:
+            raise ValueError(
+                f"the encoder '{self.kind}' has a subsampling_factor of {factor}, but by its output_lengths "
+                f"{1000 * factor} more frames give {added} more outputs; correct one of the two"
             )
 
     @property
@@ -220,6 +232,21 @@ def register_encoder(config: type[C]) -> type[C]:
         )
     _table()[kind] = config
     return config
+
+
+def custom_encoders() -> list[str]:
+    """Where a worker process can import the registered encoders from, each as "module:class"."""
+    names = (f"{config.__module__}:{config.__qualname__}" for config in _table().values())
+    unimportable = ("__main__:", "<locals>")
+    return [
+        name for name in names if not name.startswith("sayhear.") and not any(part in name for part in unimportable)
+    ]
+
+
+def register_custom_encoders(names: Sequence[str]) -> None:
+    """Register what `custom_encoders` gave in the process that started this one. Never give it names from a file."""
+    for name in names:
+        register_encoder(pkgutil.resolve_name(name))
 
 
 @functools.cache
