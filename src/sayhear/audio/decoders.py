@@ -1,9 +1,4 @@
-"""Decoding with libsndfile: WAV, FLAC, MP3, Ogg Vorbis, Opus, SPHERE, AIFF and more.
-
-Audio files that were joined end to end, decoded as one.
-
-Choosing a decoder by content.
-"""
+"""Opening audio: the libsndfile decoder, the decoder of joined files, and the choice of a decoder by content."""
 
 from __future__ import annotations
 
@@ -49,67 +44,6 @@ from sayhear.audio.source import (
     no_such_track,
 )
 
-
-class MeasuredPart(NamedTuple):
-    part: Part
-    sample_rate: int
-    channels: int
-    samples: int
-
-
-def measure(part: Part, decoder: Decoder) -> MeasuredPart:
-    samples = sum(map(len, decoder.blocks())) if decoder.samples is None else decoder.samples
-    return MeasuredPart(part, decoder.sample_rate, decoder.channels, samples)
-
-
-class JoinedDecoder:
-    """It has the highest rate and the most channels of any part."""
-
-    suffix: str | None = None
-    tracks: Sequence[str] = ("",)
-    track = 0
-
-    def __init__(self, parts: Sequence[MeasuredPart], open_part: Callable[[Part], Decoder]) -> None:
-        self._parts, self._open_part = parts, open_part
-        self.sample_rate = max(part.sample_rate for part in parts)
-        self.channels = max(part.channels for part in parts)
-        self._lengths = [round(part.samples * self.sample_rate / part.sample_rate) for part in parts]
-        self.samples: int | None = sum(self._lengths)
-
-    def _resampled(self, decoder: Decoder, first_sample: int) -> Iterator[tuple[int, Samples]]:
-        """Blocks from somewhere before `first_sample`, each with its position."""
-        # Samples of both rates coincide at each whole second, and the filter needs a run-up.
-        second = max(first_sample // self.sample_rate - 1, 0)
-        position = second * self.sample_rate
-        resampler = soxr.ResampleStream(decoder.sample_rate, self.sample_rate, decoder.channels)
-        for block in decoder.blocks(second * decoder.sample_rate):
-            yield position, (resampled := resampler.resample_chunk(block))
-            position += len(resampled)
-        yield position, resampler.resample_chunk(np.zeros((0, decoder.channels), np.float32), last=True)
-
-    def _widened(self, block: Samples) -> Samples:
-        if block.shape[1] == 1:
-            return block.repeat(self.channels, axis=1)
-        return np.pad(block, ((0, 0), (0, self.channels - block.shape[1])))
-
-    def blocks(self, first_sample: int = 0, samples: int | None = None) -> Iterator[Samples]:
-        end, part_start = sum(self._lengths) if samples is None else first_sample + samples, 0
-        for measured, length in zip(self._parts, self._lengths, strict=True):
-            first, last = max(first_sample - part_start, 0), min(end - part_start, length)
-            part_start += length
-            if first >= last:
-                continue
-            with closing(self._open_part(measured.part)) as decoder:
-                if decoder.sample_rate == self.sample_rate:
-                    blocks = decoder.blocks(first, last - first)
-                else:
-                    blocks = cropped(self._resampled(decoder, first), first, last)
-                yield from map(self._widened, blocks)
-
-    def close(self) -> None:
-        """A part is open only while it is read."""
-
-
 _BLOCK_VALUES = 1 << 20
 _UNKNOWN_LENGTH = 1 << 62
 _SUFFIXES = {"WAV": ".wav", "WAVEX": ".wav", "FLAC": ".flac", "MP3": ".mp3", "OGG": ".ogg"}
@@ -124,7 +58,7 @@ _FLAC_READ_AHEAD_BYTES = 1 << 14
 _FLAC_START = b"fLaC\0\0\0\x22"
 
 
-class _Hush:
+class _StderrSilencer:
     """Points C's `stderr` at the null device while any thread is inside the MP3 decoder.
 
     That decoder prints notes that name no file. Python writes to the descriptor, so its output is untouched.
@@ -159,7 +93,7 @@ class _Hush:
             self._count(-1)
 
 
-_hush = _Hush()
+_silence_stderr = _StderrSilencer()
 
 
 class _Sequential(soundfile.SoundFile):  # type: ignore[misc]
@@ -176,6 +110,8 @@ def _require_unbroken_mp3(source: AudioSource, modified_ns: int) -> None:
 
 
 class SndfileDecoder:
+    """Decodes WAV, FLAC, MP3, Ogg Vorbis, Opus, SPHERE, AIFF and more with libsndfile."""
+
     tracks: Sequence[str] = ("",)
     track = 0
 
@@ -183,7 +119,7 @@ class SndfileDecoder:
         """Raises `soundfile.SoundFileError` for content that libsndfile does not know."""
         self._source, self._window = source, window
         magic = window.peek(0, 4)
-        self._quiet = nullcontext if magic in _CONTAINERS else _hush
+        self._quiet = nullcontext if magic in _CONTAINERS else _silence_stderr
         self._sphere_header = window.peek(0, _SPHERE_HEADER_BYTES) if magic == b"NIST" else b""
         # Through a descriptor libsndfile reads without calling back into Python.
         is_plain_file = source.size_bytes is None and not window.is_part and not window.corrections
@@ -236,8 +172,8 @@ class SndfileDecoder:
 
     def _require_single_flac(self) -> None:
         """The decoder stops at the length that the first of several joined files states."""
-        own_start = id3_bytes(self._window.peek(0, 10))
-        unread = max(self._window.last_read_end - _FLAC_READ_AHEAD_BYTES, own_start + 1)
+        first_start = id3_bytes(self._window.peek(0, 10))
+        unread = max(self._window.last_read_end - _FLAC_READ_AHEAD_BYTES, first_start + 1)
         if self._window.find(_FLAC_START, unread) is not None:
             raise AudioError(
                 f"{self._source}: is several FLAC files copied end to end, which FLAC does not allow; "
@@ -271,6 +207,69 @@ class SndfileDecoder:
 
 if TYPE_CHECKING:
     from sayhear.audio.media import MediaDecoder
+
+
+class MeasuredPart(NamedTuple):
+    part: Part
+    sample_rate: int
+    channels: int
+    samples: int
+
+
+def measure(part: Part, decoder: Decoder) -> MeasuredPart:
+    samples = sum(map(len, decoder.blocks())) if decoder.samples is None else decoder.samples
+    return MeasuredPart(part, decoder.sample_rate, decoder.channels, samples)
+
+
+class JoinedDecoder:
+    """Decodes files that were joined end to end as one, at the highest rate and the most channels of any part."""
+
+    suffix: str | None = None
+    tracks: Sequence[str] = ("",)
+    track = 0
+
+    def __init__(self, parts: Sequence[MeasuredPart], open_part: Callable[[Part], Decoder]) -> None:
+        self._parts, self._open_part = parts, open_part
+        self.sample_rate = max(part.sample_rate for part in parts)
+        self.channels = max(part.channels for part in parts)
+        self._lengths = [round(part.samples * self.sample_rate / part.sample_rate) for part in parts]
+        self.samples: int | None = sum(self._lengths)
+
+    def _resampled(self, decoder: Decoder, first_sample: int) -> Iterator[tuple[int, Samples]]:
+        """Blocks from somewhere before `first_sample`, each with its position."""
+        # Samples of both rates coincide at each whole second, and the filter needs a run-up.
+        second = max(first_sample // self.sample_rate - 1, 0)
+        position = second * self.sample_rate
+        resampler = soxr.ResampleStream(decoder.sample_rate, self.sample_rate, decoder.channels)
+        for block in decoder.blocks(second * decoder.sample_rate):
+            resampled = resampler.resample_chunk(block)
+            yield position, resampled
+            position += len(resampled)
+        yield position, resampler.resample_chunk(np.zeros((0, decoder.channels), np.float32), last=True)
+
+    def _widened(self, block: Samples) -> Samples:
+        if block.shape[1] == 1:
+            return block.repeat(self.channels, axis=1)
+        return np.pad(block, ((0, 0), (0, self.channels - block.shape[1])))
+
+    def blocks(self, first_sample: int = 0, samples: int | None = None) -> Iterator[Samples]:
+        end = sum(self._lengths) if samples is None else first_sample + samples
+        part_start = 0
+        for measured, length in zip(self._parts, self._lengths, strict=True):
+            first, last = max(first_sample - part_start, 0), min(end - part_start, length)
+            part_start += length
+            if first >= last:
+                continue
+            with closing(self._open_part(measured.part)) as decoder:
+                if decoder.sample_rate == self.sample_rate:
+                    blocks = decoder.blocks(first, last - first)
+                else:
+                    blocks = cropped(self._resampled(decoder, first), first, last)
+                yield from map(self._widened, blocks)
+
+    def close(self) -> None:
+        """A part is open only while it is read."""
+
 
 _LONG_RECORDING_BYTES = 1 << 20
 
@@ -344,7 +343,8 @@ def _require_usable(source: AudioSource, decoder: Decoder, track: int | None) ->
 
 def _find_parts(source: AudioSource, window: Window) -> list[Part]:
     """The files that were joined in this one, which is mostly just itself. Refuses one whose framing is broken."""
-    head, parts = window.peek(0, 12), []
+    head = window.peek(0, 12)
+    parts = []
     if head.startswith(b"RIFF") and head.endswith(b"WAVE"):
         parts = wav_parts(source, window)
     elif head.startswith(b"OggS"):
@@ -357,9 +357,10 @@ def _find_parts(source: AudioSource, window: Window) -> list[Part]:
 
 
 def _layout(source: AudioSource, window: Window) -> Part | list[MeasuredPart]:
-    parts, measured = _find_parts(source, window), []
+    parts = _find_parts(source, window)
     if len(parts) == 1:
         return parts[0]
+    measured = []
     for part in parts:
         with closing(_part_decoder(source, window, None, part)) as decoder:
             measured.append(measure(part, decoder))

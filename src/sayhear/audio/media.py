@@ -1,7 +1,4 @@
-"""Decoding with FFmpeg, through the optional `av` package: m4a, video and shorten-compressed SPHERE.
-
-Encoding AAC with FFmpeg, through the optional `av` package.
-"""
+"""FFmpeg, through the optional `av` package: decoding m4a, video and shorten-compressed SPHERE, and encoding AAC."""
 
 from __future__ import annotations
 
@@ -14,23 +11,6 @@ import av
 import numpy as np
 
 from sayhear.audio.source import AudioError, AudioSource, DamagedAudio, Samples, Window, cropped, no_such_track
-
-
-@contextmanager
-def aac_writer(path: Path, rate: int) -> Iterator[Callable[[Samples], None]]:
-    """Yield a function that appends mono samples, as ADTS frames."""
-    with path.open("wb") as file, av.open(file, "w", format="adts") as container:
-        stream = container.add_stream("aac", rate, layout="mono")
-
-        def write(samples: Samples) -> None:
-            if len(samples):
-                frame = av.AudioFrame.from_ndarray(np.clip(samples, -1, 1)[None], "fltp", "mono")
-                frame.sample_rate = rate
-                container.mux(stream.encode(frame))
-
-        yield write
-        container.mux(stream.encode(None))
-
 
 # Only containers that hold their own audio. Playlists and concat scripts would open other files or URLs.
 _FORMATS = (
@@ -166,7 +146,8 @@ class MediaDecoder:
         seeks = self._tick and self.format in _SEEKABLE and seek_to > self._track_start + _SEEK_FROM_SECONDS
         if seeks:
             self._container.seek(int(seek_to / self._tick), stream=self._stream)
-        position, is_first = first_sample if seeks else 0, True
+        position = first_sample if seeks else 0
+        is_first = True
         clock_may_jump = self.format in _BROADCASTS
         for timestamp, block in self._timed_blocks():
             gap = 0.0 if timestamp is None else timestamp - origin - position / rate
@@ -182,7 +163,8 @@ class MediaDecoder:
                     yield start, np.zeros((min(resumes - start, _SILENCE_SAMPLES), self.channels), np.float32)
                 position = max(position, resumes)
             yield position, block
-            position, is_first, self._lost_data = position + len(block), False, False
+            position += len(block)
+            is_first = self._lost_data = False
 
     def blocks(self, first_sample: int = 0, samples: int | None = None) -> Iterator[Samples]:
         end = 1 << 62 if samples is None else first_sample + samples
@@ -197,3 +179,19 @@ class MediaDecoder:
 
     def close(self) -> None:
         self._container.close()
+
+
+@contextmanager
+def aac_writer(path: Path, rate: int) -> Iterator[Callable[[Samples], None]]:
+    """Yield a function that appends mono samples, as ADTS frames."""
+    with path.open("wb") as file, av.open(file, "w", format="adts") as container:
+        stream = container.add_stream("aac", rate, layout="mono")
+
+        def write(samples: Samples) -> None:
+            if len(samples):
+                frame = av.AudioFrame.from_ndarray(np.clip(samples, -1, 1)[None], "fltp", "mono")
+                frame.sample_rate = rate
+                container.mux(stream.encode(frame))
+
+        yield write
+        container.mux(stream.encode(None))

@@ -18,7 +18,10 @@ ENCODINGS = {"s16": ("PCM_16", 2), "s24": ("PCM_24", 3), "s32": ("PCM_32", 4), "
 ENCODINGS |= {"f32": ("FLOAT", 4), "f64": ("DOUBLE", 8), "alaw": ("ALAW", 1), "mulaw": ("ULAW", 1)}
 _IN_WAV = {(1, 8): "u8", (1, 16): "s16", (1, 24): "s24", (1, 32): "s32", (3, 32): "f32", (3, 64): "f64"}
 _IN_WAV |= {(6, 8): "alaw", (7, 8): "mulaw"}
-_EXTENSIBLE, _MOST_HEADER_BYTES, _MOST_CHANNELS, _BLOCK_BYTES = 0xFFFE, 1 << 24, 256, 1 << 16
+_EXTENSIBLE = 0xFFFE
+_MOST_HEADER_BYTES = 1 << 24
+_MOST_CHANNELS = 256
+_BLOCK_BYTES = 1 << 16
 _OTHER_FORMATS = (
     b"fLaC",
     b"OggS",
@@ -52,7 +55,7 @@ class RawFormat:
 
     @property
     def frame_bytes(self) -> int:
-        """Of one sample in every channel."""
+        """The size of one sample in every channel."""
         return ENCODINGS[self.encoding][1] * self.channels
 
     def decode(self, content: bytes) -> Samples:
@@ -97,11 +100,13 @@ def has_header(start: bytes) -> bool:
 class Pipe:
     def __init__(self, stream: io.BufferedIOBase, name: str, raw: RawFormat) -> None:
         """`raw` holds unless the bytes begin with a WAV header."""
-        self._stream, self._name, self._left = stream, name, None
-        self._held, self.format = stream.read(12), raw
+        self._stream, self._name, self.format = stream, name, raw
+        self._left: int | None = None  # the bytes of samples still to come, if the header states them
+        self._held = stream.read(12)  # read, and not yet decoded
         self.is_wav = self._held[:4] in (b"RIFF", b"RF64") and self._held[8:] == b"WAVE"
         if self.is_wav:
-            self._held, (self.format, self._left) = b"", self._header()
+            self._held = b""
+            self.format, self._left = self._header()
         elif has_header(self._held):
             raise self._not_samples()
         rate, channels = self.format.sample_rate, self.format.channels
@@ -112,13 +117,14 @@ class Pipe:
         return AudioError(f"{self._name}: is neither WAV nor raw samples; {_CONVERT}")
 
     def _header(self) -> tuple[RawFormat, int | None]:
-        """With the bytes of samples, unless the writer could not know them."""
+        """Read a WAV header: the format, and the bytes of samples unless the writer could not know them."""
         found, read = None, 0
         while len(head := self._stream.read(8)) == 8:
             name, size = struct.unpack("<4sI", head)
             if name == b"data" and found:
                 return found, None if is_placeholder(size) else size
-            if (read := read + size + 8) > _MOST_HEADER_BYTES:
+            read += size + 8
+            if read > _MOST_HEADER_BYTES:
                 break
             content = self._stream.read(size + size % 2)
             if name == b"fmt " and len(content) >= 16:
@@ -134,9 +140,13 @@ class Pipe:
         start = self._held
         while self._left != 0 and (more := self._stream.read1(min(self._left or _BLOCK_BYTES, _BLOCK_BYTES))):
             # Samples are not held up until enough have come to tell them from frames.
-            if not self.is_wav and len(start) < _SEARCHED_BYTES and _holds_coded_frames(start := start + more):
-                raise self._not_samples()
-            self._held, self._left = self._held + more, self._left and self._left - len(more)
+            if not self.is_wav and len(start) < _SEARCHED_BYTES:
+                start += more
+                if _holds_coded_frames(start):
+                    raise self._not_samples()
+            self._held += more
+            if self._left is not None:
+                self._left -= len(more)
             yield from self._whole_samples()
         yield from self._whole_samples()
 
@@ -146,7 +156,7 @@ class Pipe:
             yield self.format.decode(content)
 
     def require_whole(self) -> None:
-        """To be called once the blocks have ended."""
+        """Refuse a stream that was cut short. Call this once the blocks have ended."""
         if self._left and is_cut_short(self._left, 0):
             seconds = self._left / self.format.frame_bytes / self.format.sample_rate
             raise AudioError(f"{self._name}: is cut short, {seconds:.2f} s before its header's end; send it again")

@@ -1,11 +1,4 @@
-"""Reading a stretch of audio as samples.
-
-From several channels to one.
-
-Mono audio of any length at a wanted rate, in blocks of bounded size.
-
-Audio kept in memory for the length of a run.
-"""
+"""Reading audio as mono samples at a wanted rate: a stretch at once, or any length in blocks."""
 
 from __future__ import annotations
 
@@ -19,28 +12,6 @@ import soxr
 
 from sayhear.audio.decoders import as_source, open_audio
 from sayhear.audio.source import DEFAULT_SELECTION, AudioError, AudioSource, Samples, Selection
-
-
-class AudioCache:
-    """Keeps what comes first until its budget is spent. Access is random, so evicting would gain nothing."""
-
-    def __init__(self, budget_bytes: int) -> None:
-        self._free_bytes = budget_bytes
-        self._kept: dict[Hashable, Samples] = {}
-        self._lock = threading.Lock()
-
-    def get(self, key: Hashable, make: Callable[[], Samples]) -> Samples:
-        """What `make` gives, or gave before. The result is shared, so it is read-only."""
-        if (samples := self._kept.get(key)) is not None:
-            return samples
-        samples = make()
-        samples.flags.writeable = False
-        with self._lock:
-            if samples.nbytes <= self._free_bytes and key not in self._kept:
-                self._kept[key] = samples
-                self._free_bytes -= samples.nbytes
-        return samples
-
 
 _WINDOW_SAMPLES = 1 << 14  # a second at 16 kHz
 _LEAST_SAMPLES = 256
@@ -96,15 +67,18 @@ def to_mono(samples: Samples, channel: int | None, source: object) -> Samples:
 
 
 def mono_blocks(blocks: Iterable[Samples], channel: int | None, source: object) -> Iterator[Samples]:
-    """Joined, they are what `to_mono` gives for the whole."""
-    downmix, held, held_samples = Downmix(), [], 0
+    """`to_mono` block by block, with the same result as for the whole."""
+    downmix = Downmix()
+    held, held_samples = [], 0
     for block in blocks:
         if channel is not None or block.shape[1] == 1:
             yield to_mono(block, channel, source)
             continue
         held.append(block)
-        if (held_samples := held_samples + len(block)) >= _WINDOW_SAMPLES:
-            joined, held_samples = np.concatenate(held), held_samples % _WINDOW_SAMPLES
+        held_samples += len(block)
+        if held_samples >= _WINDOW_SAMPLES:
+            joined = np.concatenate(held)
+            held_samples %= _WINDOW_SAMPLES
             whole_windows = len(joined) - held_samples
             held = [joined[whole_windows:]]
             yield downmix(joined[:whole_windows])
@@ -146,7 +120,8 @@ def read_channels(
         rate = decoder.sample_rate
         for block in decoder.blocks(round(offset * rate), None if seconds is None else round(seconds * rate)):
             blocks.append(block)
-            if (values := values + block.size) > MAX_VALUES_IN_MEMORY:
+            values += block.size
+            if values > MAX_VALUES_IN_MEMORY:
                 raise AudioError(f"{source}: is too long to hold in memory (over 4 GiB decoded); cut it up")
     if not blocks and offset:
         raise AudioError(f"{source}: ends before {offset:g} s; correct the offset", "out-of-range")
@@ -184,11 +159,13 @@ BLOCK_SAMPLES = 1 << 16
 
 
 def resampled_blocks(blocks: Iterable[Samples], from_rate: float, to_rate: float) -> Iterator[Samples]:
-    """Joined, they are what `resample` gives for the whole."""
+    """`resample` block by block, with the same result as for the whole."""
     if from_rate == to_rate:
         yield from blocks
         return
-    resampler, first, given = soxr.ResampleStream(from_rate, to_rate, 1), np.zeros(0, np.float32), 0
+    resampler = soxr.ResampleStream(from_rate, to_rate, 1)
+    first = np.zeros(0, np.float32)  # the first sample, which stands for audio that is too short to resample
+    given = 0
     for block in blocks:
         first = first if len(first) else block[:1].copy()
         for start in range(0, len(block), BLOCK_SAMPLES):
@@ -202,7 +179,7 @@ def resampled_blocks(blocks: Iterable[Samples], from_rate: float, to_rate: float
 def read_blocks(
     path: Path | AudioSource, sample_rate: int, selection: Selection = DEFAULT_SELECTION
 ) -> Generator[Samples]:
-    """Joined, they are what `read_audio` gives."""
+    """The samples of `read_audio` in blocks of bounded size."""
     source = as_source(path)
 
     def checked(blocks: Iterable[Samples]) -> Iterator[Samples]:
@@ -218,3 +195,24 @@ def read_blocks(
     with open_audio(source, selection.track) as decoder:
         mono = mono_blocks(checked(decoder.blocks()), selection.channel, source)
         yield from resampled_blocks(mono, decoder.sample_rate, sample_rate)
+
+
+class AudioCache:
+    """Keeps the first clips in memory until its budget is spent. Access is random, so evicting would gain nothing."""
+
+    def __init__(self, budget_bytes: int) -> None:
+        self._free_bytes = budget_bytes
+        self._kept: dict[Hashable, Samples] = {}
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable, make: Callable[[], Samples]) -> Samples:
+        """What `make` gives, or gave before. The result is shared, so it is read-only."""
+        if (samples := self._kept.get(key)) is not None:
+            return samples
+        samples = make()
+        samples.flags.writeable = False
+        with self._lock:
+            if samples.nbytes <= self._free_bytes and key not in self._kept:
+                self._kept[key] = samples
+                self._free_bytes -= samples.nbytes
+        return samples

@@ -72,7 +72,7 @@ class Part(NamedTuple):
     start_byte: int
     size_bytes: int
     counted_samples: int | None = None
-    """Those in the frames of an MP3 that does not state its length."""
+    """The samples in the frames of an MP3 that does not state its length."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -196,7 +196,7 @@ class Decoder(Protocol):
     tracks: Sequence[str]
     """The language and title of each sound track, as far as they are stated."""
     track: int
-    """The one that is decoded."""
+    """The sound track that is decoded."""
 
     def blocks(self, first_sample: int = 0, samples: int | None = None) -> Iterator[Samples]:
         """Decode a stretch, once, as arrays of (samples, channels)."""

@@ -53,7 +53,8 @@ class _CheckedFile:
     """A file for libsndfile, which passes over the failure of the writes that it makes while closing."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self._file, self._errors = file, list[OSError]()
+        self._file = file
+        self._errors: list[OSError] = []
         self.seek, self.tell, self.read = file.seek, file.tell, file.read
 
     def write(self, data: bytes) -> int:

@@ -25,13 +25,13 @@ def one_line(text: str) -> str:
 
 
 def discard_output(stream: TextIO) -> None:
-    """For a stream that has failed: what it still holds would fail again at exit, and change the exit status."""
+    """Point a failed stream at the null device, or its buffer would fail again at exit and change the exit status."""
     with suppress(OSError), open(os.devnull, "w") as nowhere:  # noqa: PTH123
         os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def say(message: str) -> None:
-    """A message that nobody can read is no reason to stop the work."""
+    """Print to standard error. If that is closed, the work goes on."""
     try:
         print(printable(message), file=sys.stderr, flush=True)
     except OSError:
@@ -43,7 +43,7 @@ def warn(message: str) -> None:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def some_of(names: Iterable[object], shown: int = 5, between: str = ", ") -> str:

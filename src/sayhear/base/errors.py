@@ -1,7 +1,4 @@
-"""The exception that users see, and helpers for wording it.
-
-Libraries that only some installations have.
-"""
+"""The exceptions that users see, helpers for wording them, and the error for a missing optional library."""
 
 from __future__ import annotations
 
@@ -16,7 +13,7 @@ class SayhearError(Exception):
 
 
 class OptionError(SayhearError):
-    """A wrong value for what Python calls `keyword` and the command line `flag`. Each is told its own name."""
+    """A wrong value for what Python calls `keyword` and the command line `flag`."""
 
     def __init__(self, keyword: str, flag: str, problem: str) -> None:
         super().__init__(keyword, flag, problem)
@@ -57,7 +54,7 @@ def suggest(word: object, choices: Iterable[str]) -> str:
 
 
 def install_command(extra: str) -> str:
-    """By path, as a package of this name in an index may be a stranger's."""
+    """How to install an extra. It goes by path, as a package of this name in an index may be a stranger's."""
     return f'run `pip install ".[{extra}]"` in sayhear\'s source folder'
 
 

@@ -1,17 +1,7 @@
 """Writing files and folders so that a crash leaves the old state and nobody's work is overwritten.
 
-Scratch files and folders. Each is named after its process, so that what a killed one leaves can be cleared.
-
-Telling a file that sayhear wrote, and that nobody has changed since, from every other file.
-
-The mark is a digest of the file. A writer whose format has room for a comment puts `BLANK_MARK` there, and `seal`
-fills it in. Other files carry the mark in an extended attribute, where the file system has those.
-
-A folder that the user names for a command's result. It must be new or empty, and is filled only on success.
-
-A file that the user names for a command's result. It may replace sayhear's own earlier one, and no other.
-
-Keeping the names of the user's folders, and so often the user's own, out of files that get passed on.
+Everything is written under a scratch name and then moved into place. An output file is marked with a digest of itself,
+so that a later command can tell sayhear's unchanged output, which it may replace, from a file of the user's.
 """
 
 from __future__ import annotations
@@ -31,24 +21,104 @@ from typing import BinaryIO
 
 from sayhear.base.errors import SayhearError
 
-_WORD_START = r"""(?<![^\s'"(\[{=,])"""
-_ROOT = r"(?:[A-Za-z]:[/\\]+|\\\\|file:///|(?:[a-z]+:)?/(?![/\s]))"  # a drive, a share, or / perhaps after `ark:`
-# A folder's name may hold spaces, so it runs to the next slash, unless a clause or a file's name ends first.
-_PATH_END = r"""(?:[:;'"]|\.\w{1,5}(?::\d+)?,?)\s"""
-_FOLDER = rf"""(?:(?!{_PATH_END})[^/\\\n]){{1,255}}(?<![\s'"(\[{{=,:])[/\\]+"""
-_LAST_NAME = r"""(?=[^\s:;,'")])"""
-_FOLDERS = re.compile(f"{_WORD_START}{_ROOT}(?:{_FOLDER})+{_LAST_NAME}")
+# Scratch files. Each is named after its process, so that what a killed one leaves can be cleared.
+
+_SCRATCH_NAME = re.compile(r"\.sayhear-(?P<host>[0-9a-f]{8})-(?P<pid>[0-9]{1,9})-[0-9a-f]{8}\.partial")
+# Whether a process on another host still runs cannot be asked, so its scratch is kept until it has lain this long.
+_ABANDONED_SECONDS = 7 * 24 * 3600
 
 
-def file_name_if_absolute(path: str) -> str:
-    """By the rules of Windows, which take in those of POSIX: a listing or a run may come from either."""
-    return PureWindowsPath(path).name if PureWindowsPath(path).root else path
+@functools.cache
+def _host() -> str:
+    """Tells apart the machines and containers that share a folder, as each numbers its processes by itself."""
+    namespace = os.path.realpath("/proc/self/ns/pid").rpartition("/")[2]
+    return hashlib.sha256(os.fsencode(f"{platform.node()} {namespace}")).hexdigest()[:8]
 
 
-def without_folders(message: str) -> str:
-    """`message` with each absolute path in it cut down to its last name."""
-    return _FOLDERS.sub("", message)
+def _is_running(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:  # another user's
+        pass
+    return True
 
+
+def _is_abandoned(path: Path) -> bool:
+    if not (name := _SCRATCH_NAME.fullmatch(path.name)):
+        return False
+    if name["host"] == _host() and os.name == "posix":
+        return not _is_running(int(name["pid"]))
+    return all(time.time() - item.lstat().st_mtime > _ABANDONED_SECONDS for item in (path, *path.rglob("*")))
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink()
+
+
+def is_scratch(path: Path) -> bool:
+    return _SCRATCH_NAME.fullmatch(path.name) is not None
+
+
+def clear_leftovers(folder: Path) -> None:
+    """Remove the scratch that killed processes have left in `folder`."""
+    with suppress(OSError):
+        for path in folder.glob(".sayhear-*.partial"):
+            if _is_abandoned(path):
+                _remove(path)
+
+
+# Listing a folder for each of the many files that are written into it would take quadratic time.
+_clear_leftovers_once = functools.lru_cache(maxsize=256)(clear_leftovers)
+
+
+@contextmanager
+def scratch_in(folder: Path) -> Iterator[Path]:
+    """Yield an unused path in `folder`. Whatever is there when the block ends is removed."""
+    _clear_leftovers_once(folder)
+    path = folder / f".sayhear-{_host()}-{os.getpid()}-{os.urandom(4).hex()}.partial"
+    try:
+        yield path
+    finally:
+        _remove(path)
+
+
+def _sync(path: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path. Once the block ends well, that file is synced and takes the place of `path`."""
+    with scratch_in(path.parent) as partial:
+        try:
+            yield partial
+            _sync(partial)
+            partial.replace(path)
+        except OSError as error:
+            if error.filename in (partial, str(partial)):
+                error.filename = str(path)  # the name that the user knows
+            raise
+        _sync(path.parent)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content)
+
+
+# Marks. A writer whose format has comments puts `BLANK_MARK` in one, and `seal` fills it in. Other files carry the
+# mark in an extended attribute, where the file system has those.
 
 BLANK_MARK = "sayhear:" + "0" * 20  # as long as an MP3's ID3v1 comment may be
 _MARK = re.compile(rb"sayhear:[0-9a-f]{20}")
@@ -66,7 +136,7 @@ def _ogg_checksum(page: bytes) -> bytes:
 
 
 def _with_mark(edge: bytes, mark: bytes) -> bytes:
-    """`edge` with another mark in place of its own. In Ogg, the page that holds it gets a new checksum."""
+    """`edge` with its mark replaced. In Ogg, the page that holds it gets a new checksum."""
     position = next(_MARK.finditer(edge)).start()
     changed = bytearray(_MARK.sub(mark, edge, count=1))
     if edge.startswith(b"OggS"):
@@ -125,98 +195,7 @@ def is_sealed(path: Path) -> bool:
     return False
 
 
-_NAME = re.compile(r"\.sayhear-(?P<host>[0-9a-f]{8})-(?P<pid>[0-9]{1,9})-[0-9a-f]{8}\.partial")
-# Whether a process on another host still runs cannot be asked, so its scratch is kept until it has lain this long.
-_ABANDONED_SECONDS = 7 * 24 * 3600
-
-
-@functools.cache
-def _host() -> str:
-    """Tells apart the machines and containers that share a folder, as each numbers its processes by itself."""
-    namespace = os.path.realpath("/proc/self/ns/pid").rpartition("/")[2]
-    return hashlib.sha256(os.fsencode(f"{platform.node()} {namespace}")).hexdigest()[:8]
-
-
-def _is_running(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return False
-    except PermissionError:  # another user's
-        pass
-    return True
-
-
-def _is_abandoned(path: Path) -> bool:
-    if not (name := _NAME.fullmatch(path.name)):
-        return False
-    if name["host"] == _host() and os.name == "posix":
-        return not _is_running(int(name["pid"]))
-    return all(time.time() - item.lstat().st_mtime > _ABANDONED_SECONDS for item in (path, *path.rglob("*")))
-
-
-def _remove(path: Path) -> None:
-    with suppress(OSError):
-        if path.is_dir():
-            shutil.rmtree(path, ignore_errors=True)
-        else:
-            path.unlink()
-
-
-def is_scratch(path: Path) -> bool:
-    return _NAME.fullmatch(path.name) is not None
-
-
-def clear_leftovers(folder: Path) -> None:
-    """Remove the scratch that killed processes have left in `folder`."""
-    with suppress(OSError):
-        for path in folder.glob(".sayhear-*.partial"):
-            if _is_abandoned(path):
-                _remove(path)
-
-
-# Listing a folder for each of the many files that are written into it would take quadratic time.
-_clear_leftovers_once = functools.lru_cache(maxsize=256)(clear_leftovers)
-
-
-@contextmanager
-def scratch_in(folder: Path) -> Iterator[Path]:
-    """Yield an unused path in `folder`. Whatever is there when the block ends is removed."""
-    _clear_leftovers_once(folder)
-    path = folder / f".sayhear-{_host()}-{os.getpid()}-{os.urandom(4).hex()}.partial"
-    try:
-        yield path
-    finally:
-        _remove(path)
-
-
-def _sync(path: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path. Once the block ends well, that file is synced and takes the place of `path`."""
-    with scratch_in(path.parent) as partial:
-        try:
-            yield partial
-            _sync(partial)
-            partial.replace(path)
-        except OSError as error:
-            if error.filename in (partial, str(partial)):
-                error.filename = str(path)  # the name that the user knows
-            raise
-        _sync(path.parent)
-
-
-def write_bytes(path: Path, content: bytes) -> None:
-    with replacing(path) as partial:
-        partial.write_bytes(content)
+# The folders and files that the user names for results.
 
 
 def require_writable(folder: Path, output: Path) -> None:
@@ -295,3 +274,24 @@ def output_file(path: Path, force: bool = False) -> Iterator[Path]:
         raise SayhearError(
             f"{path}: cannot be written ({error.strerror}); check the free space, or choose another place"
         ) from None
+
+
+# Keeping the names of the user's folders out of files that get passed on.
+
+_WORD_START = r"""(?<![^\s'"(\[{=,])"""
+_ROOT = r"(?:[A-Za-z]:[/\\]+|\\\\|file:///|(?:[a-z]+:)?/(?![/\s]))"  # a drive, a share, or / perhaps after `ark:`
+# A folder's name may hold spaces, so it runs to the next slash, unless a clause or a file's name ends first.
+_PATH_END = r"""(?:[:;'"]|\.\w{1,5}(?::\d+)?,?)\s"""
+_FOLDER = rf"""(?:(?!{_PATH_END})[^/\\\n]){{1,255}}(?<![\s'"(\[{{=,:])[/\\]+"""
+_LAST_NAME = r"""(?=[^\s:;,'")])"""
+_FOLDERS = re.compile(f"{_WORD_START}{_ROOT}(?:{_FOLDER})+{_LAST_NAME}")
+
+
+def file_name_if_absolute(path: str) -> str:
+    """Windows' rules are used, which cover POSIX paths too, as a listing or a run may come from either."""
+    return PureWindowsPath(path).name if PureWindowsPath(path).root else path
+
+
+def without_folders(message: str) -> str:
+    """`message` with each absolute path in it cut down to its last name."""
+    return _FOLDERS.sub("", message)

@@ -1,7 +1,4 @@
-"""The one place where the encoding of a user's text is decided.
-
-The lines of a text file, in whatever encoding and with whatever line ends it was saved.
-"""
+"""Reading the user's text files, in whatever encoding and with whatever line ends they were saved."""
 
 from __future__ import annotations
 
@@ -46,8 +43,9 @@ def is_code_page(encoding: str) -> bool:
 
 
 def unicode_encoding_of(content: bytes) -> str:
-    """For a text that must be Unicode, as nothing could overrule a guess. A code page then fails to decode."""
-    return "utf-8" if is_code_page(encoding := encoding_of(content)) else encoding
+    """The encoding of a text that must be Unicode, as no option could correct a guess. A code page fails to decode."""
+    encoding = encoding_of(content)
+    return "utf-8" if is_code_page(encoding) else encoding
 
 
 def code_page_warnings(name: object, encoding: str) -> list[str]:
@@ -61,6 +59,17 @@ def _is_damaged_utf8(content: bytes) -> bool:
     return sum("\ufffd" not in line for line in lines) * 4 > len(lines)
 
 
+def codec_named(encoding: str | None) -> str | None:
+    if encoding is None:
+        return None
+    try:
+        "a".encode(encoding)  # Unlike a look-up, this refuses codecs such as base64.
+    except (LookupError, TypeError, ValueError):
+        problem = f"{encoding!r:.40} is unknown; give one such as utf-8, utf-16, cp1250 or gb18030"
+        raise OptionError("encoding", "--encoding", problem) from None
+    return codecs.lookup(encoding).name
+
+
 MAX_LINE_CHARACTERS = 10_000_000
 
 _UNDECODED = re.compile("[\ud800-\udfff]")
@@ -71,7 +80,7 @@ codecs.register_error("sayhear-mark", lambda error: ("\udcff", error.end))
 
 
 def decode(content: bytes, encoding: str | None) -> str:
-    """Bytes that do not decode become surrogates, for `check_decoded`."""
+    """Bytes that do not decode become surrogates, which `is_decoded` finds."""
     return content.decode(encoding or encoding_of(content), "sayhear-mark").removeprefix("\ufeff")
 
 
@@ -80,7 +89,7 @@ def is_decoded(text: str) -> bool:
 
 
 class TextFile:
-    """A text file, gzipped or not. Bytes that do not decode become surrogates, for `check_decoded`."""
+    """A text file, gzipped or not. Bytes that do not decode become surrogates, which `is_decoded` finds."""
 
     def __init__(self, path: Path, encoding: str | None = None) -> None:
         self.path, self.name, self._is_detected = path, str(path), encoding is None
@@ -129,14 +138,3 @@ class TextFile:
 
     def filled_lines(self) -> Iterator[tuple[int, str]]:
         return ((number, line) for number, line in self.lines() if line and not line.isspace())
-
-
-def codec_named(encoding: str | None) -> str | None:
-    if encoding is None:
-        return None
-    try:
-        "a".encode(encoding)  # Unlike a look-up, this refuses codecs such as base64.
-    except (LookupError, TypeError, ValueError):
-        problem = f"{encoding!r:.40} is unknown; give one such as utf-8, utf-16, cp1250 or gb18030"
-        raise OptionError("encoding", "--encoding", problem) from None
-    return codecs.lookup(encoding).name

@@ -47,7 +47,10 @@ def decode(content: bytes, source: object) -> str:
 
 
 def _check_size(text: str, source: object) -> None:
-    """Count what aliases would expand to on the flat stream of events, before anything is built."""
+    """Check the depth, the tags and what aliases would expand to, on the flat stream of events.
+
+    OmegaConf limits aliases too, but only after libyaml has built the tree, which very deep nesting can crash.
+    """
     anchors: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
     count = 0

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from sayhear.base.arguments import ColumnRoles, Data, PathLike
 from sayhear.base.files import require_free
-
-if TYPE_CHECKING:
-    from sayhear.data.writing import PackResult
+from sayhear.data import writing
+from sayhear.data.readers import read_corpus
+from sayhear.data.writing import PackResult
 
 
 def pack(
@@ -22,8 +21,5 @@ def pack(
     encoding: str | None = None,
 ) -> PackResult:
     """Write a corpus as tar shards, which NeMo reads too, into a new or empty folder."""
-    from sayhear.data import writing
-    from sayhear.data.readers import read_corpus
-
     require_free(Path(out))
     return writing.pack(read_corpus(data, split=split, columns=columns, encoding=encoding), Path(out), shards=shards)

@@ -18,6 +18,7 @@ from sayhear.base.errors import SayhearError, error_list, suggest
 from sayhear.base.schema import explain, read_versioned
 from sayhear.base.yaml_config import Tree
 from sayhear.data.readers.archives import is_tar
+from sayhear.data.readers.rows import as_paths
 from sayhear.formats.keys import Findings
 from sayhear.formats.registry import RECIPE_FORMATS, ForeignConfig, RecipeFormat, parse_config
 from sayhear.tasks.recipe import AnyRecipe, BaseRecipe, LoadedRecipe
@@ -95,6 +96,9 @@ def load_recipe(recipe: PathLike | Mapping[str, Any], options: Options, override
     """Every mistake in the config, the options and the overrides is raised at once."""
     written = _read(recipe)
     overrides = [overrides] if isinstance(overrides, str) else overrides
+    data = None if options.data is None else as_paths(options.data)
+    valid = None if options.valid is None else as_paths(options.valid, "valid")
+    options = dataclasses.replace(options, data=data, valid=valid)
     findings = Findings(errors=options.mistakes())
     if findings.errors:
         options = dataclasses.replace(options, steps=1, minutes=None, save_every=None)  # to find the rest too
@@ -127,7 +131,10 @@ def load_recipe(recipe: PathLike | Mapping[str, Any], options: Options, override
     if findings.errors:
         raise error_list(written.source, findings.errors)
     parsed = options.applied_to_sources(parsed)
-    return LoadedRecipe(parsed, written.source, findings.warnings, findings.ignored, f"+{prefix}" if prefix else "")
+    prefix = f"+{prefix}" if prefix else ""
+    return LoadedRecipe(
+        parsed, written.source, findings.warnings, findings.ignored, prefix, temporary_files=(data, valid)
+    )
 
 
 def preset_names() -> list[str]:

@@ -1,7 +1,4 @@
-"""The settings of one split: what is read, what is left out, how it is batched and augmented.
-
-Cutting the silence off both ends of a clip.
-"""
+"""The settings of one split: what is read, what is left out, how it is batched and augmented."""
 
 from __future__ import annotations
 
@@ -18,10 +15,15 @@ from sayhear.base.schema import Config
 from sayhear.data.augment import Augmentor
 from sayhear.data.listing import Listing
 
+DEFAULT_BATCH_SECONDS = 60.0  # where no limit is given
+
+
 _POWER_FLOOR = 1e-10
 
 
 class SilenceTrim(Config):
+    """Cuts the silence off both ends of a clip."""
+
     below_db: float = Field(60.0, gt=0)  # a frame this far under the loudest one is silent
     frame_samples: int = Field(2048, ge=1, le=1 << 20)
     hop_samples: int = Field(512, ge=1, le=1 << 20)
@@ -38,9 +40,6 @@ class SilenceTrim(Config):
         loud = np.flatnonzero(power >= power.max() * 10 ** (-self.below_db / 10))
         kept = samples[loud[0] * self.hop_samples : (loud[-1] + 1) * self.hop_samples]
         return kept.copy() if 0 < len(kept) < len(samples) else samples
-
-
-DEFAULT_BATCH_SECONDS = 60.0  # where no limit is given
 
 
 class Source(Listing):

@@ -1,11 +1,4 @@
-"""A corpus in columns: what is known about every clip before any audio is decoded.
-
-A column of strings in one buffer, which takes a fraction of the memory of a list.
-
-Which folders stand for speakers, in a corpus that names none.
-
-What a user is told of a corpus that is used anyway: the clips left out.
-"""
+"""A corpus in columns: what is known about every clip before any audio is decoded."""
 
 from __future__ import annotations
 
@@ -28,29 +21,6 @@ from sayhear.base.errors import SayhearError
 from sayhear.base.results import ProblemDict
 from sayhear.data.listing import Origin
 
-_MANY_FOLDERS = 8
-
-
-def speaker_folders(paths: Sequence[str], texts: Sequence[str | None]) -> list[str]:
-    """For each clip the name of its speaker's folder, or "" where the folders do not tell.
-
-    The level is the highest with many folders, as in speaker/chapter/ and region/speaker/, or else the highest with
-    several. Folders that each hold one phrase, as in a corpus of commands, are not speakers.
-    """
-    folders = [path.rpartition(os.sep)[0] for path in paths]
-    distinct = set(folders)
-    if len(distinct) < 2:
-        return [""] * len(folders)
-    common = os.path.commonpath(list(distinct))
-    below = {folder: folder[len(common) :].strip(os.sep).split(os.sep) for folder in distinct}  # noqa: PTH206
-    depths = range(max(map(len, below.values())))
-    levels = [{folder: "".join(names[depth : depth + 1]) for folder, names in below.items()} for depth in depths]
-    level = next((level for level in levels if len(set(level.values())) >= _MANY_FOLDERS), levels[0])
-    groups = [level[folder] for folder in folders]
-    one_phrase_each = any(texts) and len(set(zip(groups, texts, strict=True))) == len(set(groups)) == len(set(texts))
-    return [""] * len(groups) if one_phrase_each else groups
-
-
 Value = TypeVar("Value", str, str | None)
 Rows = npt.NDArray[np.int64]
 
@@ -61,7 +31,11 @@ _LENGTH_MASK = (1 << _LENGTH_BITS) - 1
 
 
 class Strings(Sequence[Value], Generic[Value]):
-    """Each row packs its start and length in the buffer, or is -1 for None. Equal strings may share bytes."""
+    """A column of strings in one buffer, which takes a fraction of the memory of a list.
+
+    Each row packs its start and length in the buffer into one integer, which is -1 for None. Equal strings may share
+    bytes.
+    """
 
     def __init__(self, buffer: bytes | bytearray, places: Rows) -> None:
         self._buffer, self._places = buffer, places
@@ -155,7 +129,7 @@ class Span(IntEnum):
     """Which part of its recording a clip is."""
 
     WHOLE = 0
-    """All of it, whatever duration is listed."""
+    """The whole recording, whatever duration is listed."""
     SEGMENT = 1
     """`seconds` from `offset`, which must lie inside the recording."""
     OPENING = 2
@@ -193,7 +167,7 @@ class Clip:
         return samples, rate
 
     def load(self, sample_rate: int, channel: int | None = None) -> Samples:
-        """Mono float32 samples. `channel` is taken in place of the mean, unless the listing gives the clip its own."""
+        """Mono float32 samples. `channel` is taken in place of the mean, unless the listing names a channel."""
         try:
             samples, rate = self.load_channels()
             return resample(to_mono(samples, channel if self.channel is None else None, self.source), rate, sample_rate)
@@ -280,7 +254,7 @@ class Corpus:
         return chosen
 
     def cut(self, pieces: npt.NDArray[np.int64]) -> Corpus:
-        """Each clip in so many equal pieces, which keep its id and line. Transcripts are not cut."""
+        """Cut each clip into its number of equal `pieces`, which keep its id and line. Transcripts are not cut."""
         cut = self.select(np.repeat(np.arange(len(self)), pieces))
         count = np.repeat(pieces, pieces)
         place = np.arange(len(cut)) - np.repeat(np.cumsum(pieces) - pieces, pieces)
@@ -365,6 +339,29 @@ class Corpus:
         return digest.hexdigest()
 
 
+_MANY_FOLDERS = 8
+
+
+def speaker_folders(paths: Sequence[str], texts: Sequence[str | None]) -> list[str]:
+    """For each clip the name of its speaker's folder, or "" where the folders do not tell.
+
+    The level is the highest with many folders, as in speaker/chapter/ and region/speaker/, or else the highest with
+    several. Folders that each hold one phrase, as in a corpus of commands, are not speakers.
+    """
+    folders = [path.rpartition(os.sep)[0] for path in paths]
+    distinct = set(folders)
+    if len(distinct) < 2:
+        return [""] * len(folders)
+    common = os.path.commonpath(list(distinct))
+    below = {folder: folder[len(common) :].strip(os.sep).split(os.sep) for folder in distinct}  # noqa: PTH206
+    depths = range(max(map(len, below.values())))
+    levels = [{folder: "".join(names[depth : depth + 1]) for folder, names in below.items()} for depth in depths]
+    level = next((level for level in levels if len(set(level.values())) >= _MANY_FOLDERS), levels[0])
+    groups = [level[folder] for folder in folders]
+    one_phrase_each = any(texts) and len(set(zip(groups, texts, strict=True))) == len(set(groups)) == len(set(texts))
+    return [""] * len(groups) if one_phrase_each else groups
+
+
 def in_file_order(problems: Iterable[Problem], files: Iterable[str] = ()) -> list[Problem]:
     """`problems` by line within each file. Files keep the order of `files`, then of their first problem."""
     found = list(problems)
@@ -384,10 +381,13 @@ def left_out(problems: Sequence[Problem], name: str, usable: int) -> list[str]:
     """One warning that counts the lines that are not used and shows the first few."""
     dropped = [problem for problem in problems if problem.kind != "wrong-duration"]
     corrected = len(problems) - len(dropped)
-    notes = [f"{name}: {corrected:,} listed durations are wrong, so the measured ones are used"] * bool(corrected)
+    notes = []
+    if corrected:
+        notes.append(f"{name}: {corrected:,} listed durations are wrong, so the measured ones are used")
     if dropped:
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(p.kind for p in dropped).most_common())
         shown = "".join(f"\n  {problem}" for problem in dropped[:_PROBLEMS_SHOWN])
-        more = "\n  a run's problems.jsonl lists them all, as does `sayhear check`" * (len(dropped) > _PROBLEMS_SHOWN)
-        notes.append(f"{name}: left out {len(dropped):,} of {usable + len(dropped):,} clips ({kinds}){shown}{more}")
+        if len(dropped) > _PROBLEMS_SHOWN:
+            shown += "\n  a run's problems.jsonl lists them all, as does `sayhear check`"
+        notes.append(f"{name}: left out {len(dropped):,} of {usable + len(dropped):,} clips ({kinds}){shown}")
     return notes

@@ -69,7 +69,8 @@ def read_source(
 def _filtered(corpora: list[Corpus], config: DataConfig) -> Dataset:
     corpus = corpora[0] if len(corpora) == 1 else Corpus.concat(corpora)
     source_index = np.repeat(np.arange(len(corpora), dtype=np.int32), [len(part) for part in corpora])
-    kept, reasons = np.ones(len(corpus), bool), []
+    kept = np.ones(len(corpus), bool)
+    reasons = []
 
     def leave_out(unwanted: npt.NDArray[np.bool_], which: str) -> None:
         if count := int(unwanted.sum()):

@@ -1,14 +1,8 @@
-"""Knowing a clip by its sound, whatever its name, format, level or sample rate.
+"""Knowing a clip by its sound, whatever its name, format, level or sample rate, so that no score comes from a copy.
 
 A fingerprint is 256 bits, after Haitsma and Kalker (2002): the clip is cut into 17 spans of time and 17 bands, and each
 bit says whether the step in energy from one band to the next grows from one span to the next. Speech cannot be
 recovered from it.
-
-Finding the clips of a corpus that are the same audio as other clips, without decoding all of a large one.
-
-What a model has been trained on, kept in its folder so that no later score comes from those clips.
-
-Noticing that a corpus's audio has changed under the same names.
 """
 
 from __future__ import annotations
@@ -32,30 +26,6 @@ from sayhear.audio import AudioError, AudioSource, Samples
 from sayhear.base.errors import SayhearError
 from sayhear.base.files import write_bytes
 from sayhear.data.corpus import Clip, Corpus, Rows, Span
-
-_MAX_CLIPS_READ, _SAMPLED_CLIPS = 20_000, 1000
-_BLOCK_BYTES, _MAX_BLOCKS = 1 << 16, 64
-
-
-def _file_checksum(source: AudioSource) -> int:
-    """Of all of a file of up to 4 MB, and of blocks that are spread over a larger one."""
-    try:
-        with source.open() as file:
-            checksum, stride = file.size_bytes % 2**32, max(_BLOCK_BYTES, file.size_bytes // _MAX_BLOCKS)
-            for position in range(0, file.size_bytes, stride):
-                checksum = zlib.crc32(file.peek(position, _BLOCK_BYTES), checksum)
-    except AudioError:  # loading the clip reports that
-        return 0
-    return checksum
-
-
-def audio_checksum(corpus: Corpus) -> str:
-    """A hash of the clips' files, or of an even sample of them in a large corpus. Names and times play no part."""
-    count = len(corpus) if len(corpus) <= _MAX_CLIPS_READ else _SAMPLED_CLIPS
-    rows = np.linspace(0, len(corpus), count, endpoint=False).astype(int)
-    sources = dict.fromkeys(corpus[row].source for row in rows.tolist())
-    return hashlib.sha256(np.array(list(map(_file_checksum, sources)), "<u4").tobytes()).hexdigest()
-
 
 Bits = npt.NDArray[np.uint8]
 Mask = npt.NDArray[np.bool_]
@@ -147,6 +117,8 @@ class Fingerprinter:
         return Fingerprints(np.array(seconds, np.float32), np.frombuffer(bits, np.uint8).reshape(-1, FINGERPRINT_BYTES))
 
 
+# Copies in a corpus.
+
 MAX_CLIPS_DECODED = 5000
 """In a larger corpus, a clip is decoded only if its transcript (or, without one, its name) suggests a copy."""
 
@@ -202,6 +174,8 @@ def copied_from(corpus: Corpus, other: Corpus) -> Mask:
     return copied
 
 
+# What a model has been trained on, which is kept in its folder.
+
 HISTORY_FILE = "clips.fingerprints"
 
 
@@ -225,14 +199,14 @@ class ClipHistory:
 
 
 def history_file(model: str | os.PathLike[str]) -> Path | None:
-    """That of a model, run or exported folder, or of the folder of one of a model's files."""
+    """The history file in a model, run or exported folder, or beside one of a model's files."""
     path = Path(model)
     folders = [path.parent] if path.is_file() else [path, path / "model", path / "run" / "model"]
     return next((folder / HISTORY_FILE for folder in folders if (folder / HISTORY_FILE).is_file()), None)
 
 
 def read_history(model: str | os.PathLike[str] | None) -> ClipHistory:
-    """An empty one for a model that sayhear has not trained."""
+    """The history is empty for a model that sayhear has not trained."""
     if model is None or (path := history_file(model)) is None:
         return ClipHistory()
     try:
@@ -245,3 +219,29 @@ def read_history(model: str | os.PathLike[str] | None) -> ClipHistory:
             f"{path}: is damaged; restore it from a copy, or delete it to forget which clips the model was trained on"
         ) from None
     return ClipHistory(trained, held_out)
+
+
+# Noticing that a corpus's audio has changed under the same names.
+
+_MAX_CLIPS_READ, _SAMPLED_CLIPS = 20_000, 1000
+_BLOCK_BYTES, _MAX_BLOCKS = 1 << 16, 64
+
+
+def _file_checksum(source: AudioSource) -> int:
+    """The checksum of a whole file of up to 4 MB, or of blocks that are spread over a larger one."""
+    try:
+        with source.open() as file:
+            checksum, stride = file.size_bytes % 2**32, max(_BLOCK_BYTES, file.size_bytes // _MAX_BLOCKS)
+            for position in range(0, file.size_bytes, stride):
+                checksum = zlib.crc32(file.peek(position, _BLOCK_BYTES), checksum)
+    except AudioError:  # loading the clip reports that
+        return 0
+    return checksum
+
+
+def audio_checksum(corpus: Corpus) -> str:
+    """A hash of the clips' files, or of an even sample of them in a large corpus. Names and times play no part."""
+    count = len(corpus) if len(corpus) <= _MAX_CLIPS_READ else _SAMPLED_CLIPS
+    rows = np.linspace(0, len(corpus), count, endpoint=False).astype(int)
+    sources = dict.fromkeys(corpus[row].source for row in rows.tolist())
+    return hashlib.sha256(np.array(list(map(_file_checksum, sources)), "<u4").tobytes()).hexdigest()

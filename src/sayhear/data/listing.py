@@ -1,7 +1,4 @@
-"""How a recipe names a corpus.
-
-The record of how a corpus was read.
-"""
+"""How a recipe names a corpus, and the record of how one was read."""
 
 from __future__ import annotations
 
@@ -13,30 +10,6 @@ from pydantic import BeforeValidator, model_validator
 
 from sayhear.base.results import OriginDict
 from sayhear.base.schema import Config
-
-
-@dataclass(frozen=True)
-class Origin:
-    """One listing, or one folder without a listing, and what its parts were taken to mean."""
-
-    path: str
-    format: str
-    split: str | None = None
-    """The split that was chosen from several, by the names of files and folders or by a column."""
-    encoding: str | None = None
-    columns: dict[str, str] = field(default_factory=dict)
-    """For each role, such as `text` or `start`, the column or key that plays it."""
-    unused_columns: tuple[str, ...] = ()
-
-    def to_json(self) -> OriginDict:
-        return cast(OriginDict, asdict(self) | {"unused_columns": list(self.unused_columns)})
-
-    def __str__(self) -> str:
-        facts = [self.format, self.encoding, self.split and f"split {self.split}"]
-        text = f"{self.path} ({', '.join(filter(None, facts))})"
-        if self.columns:
-            text += ": " + ", ".join(f"{role}={name}" for role, name in self.columns.items())
-        return text + (f"; not used: {', '.join(self.unused_columns)}" if self.unused_columns else "")
 
 
 def _as_paths(value: Any) -> str | tuple[str, ...]:
@@ -69,3 +42,27 @@ class Listing(Config):
     @property
     def name(self) -> str:
         return self.path if isinstance(self.path, str) else ", ".join(self.path)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """One listing, or one folder without a listing, and what its parts were taken to mean."""
+
+    path: str
+    format: str
+    split: str | None = None
+    """The split that was chosen from several, by the names of files and folders or by a column."""
+    encoding: str | None = None
+    columns: dict[str, str] = field(default_factory=dict)
+    """For each role, such as `text` or `start`, the column or key that plays it."""
+    unused_columns: tuple[str, ...] = ()
+
+    def to_json(self) -> OriginDict:
+        return cast(OriginDict, asdict(self) | {"unused_columns": list(self.unused_columns)})
+
+    def __str__(self) -> str:
+        facts = [self.format, self.encoding, self.split and f"split {self.split}"]
+        text = f"{self.path} ({', '.join(filter(None, facts))})"
+        if self.columns:
+            text += ": " + ", ".join(f"{role}={name}" for role, name in self.columns.items())
+        return text + (f"; not used: {', '.join(self.unused_columns)}" if self.unused_columns else "")

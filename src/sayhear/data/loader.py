@@ -46,7 +46,7 @@ class AudioBatch:
 
 
 class Loader:
-    """Holds no position: a batch is a function of the seed, its rows and its key."""
+    """Loads batches. It keeps no position, as a batch depends only on the seed, its rows and its key."""
 
     def __init__(
         self,
@@ -60,11 +60,12 @@ class Loader:
         """`staging` is given where a GPU computes, and the batches are then prepared ahead in its memory."""
         self.dataset, self.sample_rate = dataset, sample_rate
         self._seed, self._on_skip = seed % 2**64, on_skip
-        self._named: set[int] = set()
-        self._naming = threading.Lock()
+        self._reported_rows: set[int] = set()
+        self._report_lock = threading.Lock()
         config = dataset.config
         self._empty: Staging = staging or (lambda shape: np.empty(shape, np.float32))
-        self._workers = _WORKERS_FOR_A_GPU * bool(staging) if config.workers is None else config.workers
+        default_workers = _WORKERS_FOR_A_GPU if staging else 0
+        self._workers = default_workers if config.workers is None else config.workers
         budget_bytes = int(config.cache_megabytes * 2**20)
         needed_bytes = int(dataset.corpus.seconds.sum() * sample_rate) * 4
         # Part of a large corpus is not worth keeping: it would save little, and memory would grow.
@@ -120,10 +121,10 @@ class Loader:
 
     def _report(self, faults: _Faults) -> None:
         """Name each broken clip once, on the caller's thread."""
-        with self._naming:
+        with self._report_lock:
             for row, fault in faults:
-                if row not in self._named:
-                    self._named.add(row)
+                if row not in self._reported_rows:
+                    self._reported_rows.add(row)
                     self._on_skip(self.dataset.corpus[row], fault)
             while self._broken_sounds:
                 self._on_skip(*self._broken_sounds.popleft())

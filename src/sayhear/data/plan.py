@@ -100,7 +100,8 @@ def _cut_descending(capacities: Rows) -> list[int]:
 def _cut_any_order(capacities: Rows) -> list[int]:
     sizes, size, room = [], 0, 2**31
     for capacity in capacities.tolist():
-        if size >= (room := min(room, capacity)):
+        room = min(room, capacity)
+        if size >= room:
             sizes.append(size)
             size, room = 0, capacity
         size += 1
@@ -127,16 +128,16 @@ def plan_epoch(dataset: Dataset, seed: int, epoch: int) -> Plan:
     # Pools, by (source, bucket), are what a batch is drawn from. Source -1 is all that may be mixed.
     pools: dict[tuple[int, int], list[_Draw]] = {}
     passes = _passes(dataset)
-    favours, favour_of_row = np.unique(_favour(dataset), return_inverse=True)
-    for source, bucket, favour, rows in _cells(dataset, seconds, favour_of_row):
+    class_weights, class_of_row = np.unique(_balance_weights(dataset), return_inverse=True)
+    for source, bucket, weight_class, rows in _row_groups(dataset, seconds, class_of_row):
         apart = config.source_order != "mixed" or _source_batch_size(config, source)
-        phase = np.random.default_rng([seed % 2**64, source, bucket, 2 + favour]).integers(len(rows))
-        draw = _draw(rows, max(1, round(len(rows) * passes[source] * favours[favour])), int(phase), epoch)
+        phase = np.random.default_rng([seed % 2**64, source, bucket, 2 + weight_class]).integers(len(rows))
+        draw = _draw(rows, max(1, round(len(rows) * passes[source] * class_weights[weight_class])), int(phase), epoch)
         pools.setdefault((source if apart else -1, bucket), []).append(draw)
 
     by_source: dict[int, list[Plan]] = {}
     for (source, bucket), draws in sorted(pools.items()):
-        batches = _batch(draws, seconds, _limits(config, source, bucket), config, rng)
+        batches = _plan_pool(draws, seconds, _limits(config, source, bucket), config, rng)
         by_source.setdefault(source, []).append(batches)
     parts = [Plan.concat(plans) for plans in by_source.values()]
 
@@ -154,8 +155,8 @@ def _source_batch_size(config: DataConfig, source: int) -> int | None:
 def _limits(config: DataConfig, source: int, bucket: int) -> _Limits:
     """A source's or bucket's own size replaces the general limits; of two such sizes, the smaller holds."""
     of_bucket = config.buckets[bucket].batch_size if bucket < len(config.buckets) else None
-    if own := [size for size in (_source_batch_size(config, source), of_bucket) if size]:
-        return _Limits(None, min(own))
+    if sizes := [size for size in (_source_batch_size(config, source), of_bucket) if size]:
+        return _Limits(None, min(sizes))
     return _Limits(config.batch_seconds, config.batch_size, config.quadratic_seconds)
 
 
@@ -172,7 +173,7 @@ def _passes(dataset: Dataset) -> _Seconds:
     return passes
 
 
-def _favour(dataset: Dataset) -> _Seconds:
+def _balance_weights(dataset: Dataset) -> _Seconds:
     """How often each clip is drawn for the sake of balance, against the average clip."""
     corpus, balance = dataset.corpus, dataset.config.balance
     weights = np.zeros(len(corpus))
@@ -188,14 +189,15 @@ def _favour(dataset: Dataset) -> _Seconds:
     return weights / weights.mean() if weights.any() else weights + 1
 
 
-def _cells(dataset: Dataset, seconds: _Seconds, favour: Rows) -> Iterator[tuple[int, int, int, Rows]]:
-    """The rows of each source in each bucket that are favoured alike, longest first."""
+def _row_groups(dataset: Dataset, seconds: _Seconds, weight_class: Rows) -> Iterator[tuple[int, int, int, Rows]]:
+    """The rows of each source in each bucket that have the same weight, longest first."""
     edges = [bucket.max_seconds for bucket in dataset.config.buckets]
     cell = dataset.source_index.astype(np.int64) * (len(edges) + 1) + np.searchsorted(edges, seconds)
-    cell = cell * (classes := int(favour.max()) + 1) + favour
+    classes = int(weight_class.max()) + 1
+    cell = cell * classes + weight_class
     order = np.lexsort((-seconds, cell))
     for rows in np.split(order, np.flatnonzero(np.diff(cell[order])) + 1):
-        yield *divmod(int(cell[rows[0]]) // classes, len(edges) + 1), int(favour[rows[0]]), rows
+        yield *divmod(int(cell[rows[0]]) // classes, len(edges) + 1), int(weight_class[rows[0]]), rows
 
 
 def _draw(rows: Rows, count: int, phase: int, epoch: int) -> _Draw:
@@ -215,7 +217,7 @@ def _shuffled_ranks(capacities: Rows, drop_last: bool) -> Rows:
     return ranks
 
 
-def _batch(
+def _plan_pool(
     draws: list[_Draw], seconds: _Seconds, limits: _Limits, config: DataConfig, rng: np.random.Generator
 ) -> Plan:
     rows, bounds = np.concatenate([d.rows for d in draws]), np.concatenate([d.bounds for d in draws])
@@ -241,7 +243,7 @@ def _batch(
 
     full_size = int(capacities[ranks[-sizes[-1] :]].min())
     if config.drop_last and len(sizes) > 1 and sizes[-1] < full_size:
-        # The clips that sit out are random ones. Each slot then gets a clip no longer than before.
+        # The clips that are dropped are random ones. Each slot then gets a clip no longer than before.
         rows = np.delete(rows, rng.choice(len(rows), sizes.pop(), replace=False))
         ranks = ranks[: len(rows)]
     elif by_count_alone and config.shuffle:

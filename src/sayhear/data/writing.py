@@ -1,7 +1,4 @@
-"""Writing a corpus of WAV files with a manifest, which NeMo reads too.
-
-Packing a corpus into tar shards, in the layout that NeMo calls a tarred data set.
-"""
+"""Writing corpora that NeMo reads too: WAV files with a manifest, and tar shards (its "tarred data sets")."""
 
 from __future__ import annotations
 
@@ -28,6 +25,22 @@ from sayhear.data.corpus import Clip, Corpus, Problem, Span
 from sayhear.data.readers.archives import PACK_DESCRIPTION, PACK_FORMAT, PACK_VERSION
 from sayhear.data.readers.manifests import SHARDED_MANIFESTS, TARRED_MANIFEST
 
+MANIFEST = "manifest.jsonl"
+
+
+def add_clip(folder: Path, name: str, blocks: Iterable[Samples], sample_rate: int, row: Mapping[str, object]) -> float:
+    """Write `wavs/NAME.wav`, and a line of the manifest that ends with `row`. Gives the clip's seconds."""
+    file, samples = f"wavs/{name}.wav", 0
+    with audio_writer(folder / file, sample_rate) as write:
+        for block in blocks:
+            write(block)
+            samples += len(block)
+    record = {"audio_filepath": file, "duration": round(samples / sample_rate, 6), **row}
+    with (folder / MANIFEST).open("a", encoding="utf-8", newline="\n") as manifest:
+        manifest.write(json.dumps(record, ensure_ascii=False) + "\n")
+    return samples / sample_rate
+
+
 _SECONDS_PER_SHARD = 2 * 3600
 
 
@@ -51,7 +64,7 @@ class PackResult:
         }
 
 
-def _add(tar: tarfile.TarFile, clip: Clip, number: int) -> str:
+def _add_member(tar: tarfile.TarFile, clip: Clip, number: int) -> str:
     """Store one clip as a member of its own, and return the member's name."""
     # The number makes the name unique. NeMo would split it at a dot, and read a final -sub1 as a segment.
     stem = f"{number:08}_{re.sub('[^A-Za-z0-9]+', '_', clip.id)[:60]}".rstrip("_")
@@ -87,7 +100,7 @@ def _manifest_line(clip: Clip, listed_seconds: float, member: str, shard: int) -
     return json.dumps(record) + "\n"
 
 
-def _describe(folder: Path, clips: int, shards: int) -> None:
+def _write_descriptions(folder: Path, clips: int, shards: int) -> None:
     with (folder / TARRED_MANIFEST).open("wb") as whole:
         for shard in range(shards):
             with (folder / SHARDED_MANIFESTS / f"manifest_{shard}.json").open("rb") as part:
@@ -99,7 +112,7 @@ def _describe(folder: Path, clips: int, shards: int) -> None:
     (folder / PACK_DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n")
 
 
-def _write(folder: Path, corpus: Corpus, listed_seconds: np.ndarray, shards: int) -> None:
+def _write_shards(folder: Path, corpus: Corpus, listed_seconds: np.ndarray, shards: int) -> None:
     (folder / SHARDED_MANIFESTS).mkdir()
     with console.Progress("packing", len(corpus)) as progress:
         for shard, rows in enumerate(np.array_split(np.arange(len(corpus)), shards)):
@@ -110,8 +123,8 @@ def _write(folder: Path, corpus: Corpus, listed_seconds: np.ndarray, shards: int
                 for row in rows.tolist():
                     progress.update(row)
                     clip = corpus[row]
-                    manifest.write(_manifest_line(clip, float(listed_seconds[row]), _add(tar, clip, row), shard))
-    _describe(folder, len(corpus), shards)
+                    manifest.write(_manifest_line(clip, float(listed_seconds[row]), _add_member(tar, clip, row), shard))
+    _write_descriptions(folder, len(corpus), shards)
 
 
 def pack(corpus: Corpus, out: Path, *, shards: int | None = None) -> PackResult:
@@ -133,23 +146,7 @@ def pack(corpus: Corpus, out: Path, *, shards: int | None = None) -> PackResult:
         checked.warnings.append(f"wrote {count} shards in place of {shards}, because there are only {count} clips")
     try:
         with files.new_folder(out) as folder:
-            _write(folder, checked, corpus.seconds[rows], count)
+            _write_shards(folder, checked, corpus.seconds[rows], count)
     except OSError as error:
         raise SayhearError(f"{out}: cannot be written ({error.strerror or error}); choose another --out") from None
     return PackResult(out, len(checked), seconds, count, tuple(checked.problems), tuple(checked.warnings))
-
-
-MANIFEST = "manifest.jsonl"
-
-
-def add_clip(folder: Path, name: str, blocks: Iterable[Samples], sample_rate: int, row: Mapping[str, object]) -> float:
-    """Write `wavs/NAME.wav`, and a line of the manifest that ends with `row`. Gives the clip's seconds."""
-    file, samples = f"wavs/{name}.wav", 0
-    with audio_writer(folder / file, sample_rate) as write:
-        for block in blocks:
-            write(block)
-            samples += len(block)
-    record = {"audio_filepath": file, "duration": round(samples / sample_rate, 6), **row}
-    with (folder / MANIFEST).open("a", encoding="utf-8", newline="\n") as manifest:
-        manifest.write(json.dumps(record, ensure_ascii=False) + "\n")
-    return samples / sample_rate

@@ -223,6 +223,7 @@ class LoadedRecipe(Generic[R]):
     ignored: dict[str, str] = field(default_factory=dict)  # a foreign key -> why it has no effect
     prefix: str = ""  # what an override needs before one of the recipe's keys
     reword: Callable[[str], str] = str  # puts a message about the recipe's keys into the terms of the user's config
+    temporary_files: tuple[object, ...] = ()  # keeps the files of rows that were given in memory
 
 
 AnyRecipe = LoadedRecipe[BaseRecipe]

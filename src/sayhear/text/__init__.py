@@ -1,1 +1,1 @@
-"""Text: normalisation and tokenizers."""
+"""Text: normalisation, tokenizers, error rates, and the front end of a voice."""

@@ -1,8 +1,6 @@
-"""Written English to spoken words, giving the targets that NeMo's `en` parser gives.
+"""Written English as spoken words, in the ways that NeMo's `en` parser and Coqui's cleaners have it.
 
-Models trained there have learned its oddities ("one dollars", "misess", "main saint"), so they are kept.
-
-Rewritings that voices from Coqui were trained with. They have learned the oddities, so those are kept.
+Models trained there have learned the oddities ("one dollars", "misess", "main saint"), so they are kept.
 """
 
 from __future__ import annotations
@@ -35,11 +33,11 @@ _ABBREVIATED = (
     "messrs=messeurs mr=mister mrs=misess ms=miss nov|ember oct|ober prof|essor rep|resentative rev|erend "
     "sep|tember sgt=sergeant sr=senior st=saint"
 )
-_ABBREVIATIONS = {
+_NEMO_ABBREVIATIONS = {
     re.split("[|=]", entry)[0]: entry.rpartition("=")[2].replace("|", "").replace("_", " ")
     for entry in _ABBREVIATED.split()
 }
-_ABBREVIATION = re.compile(rf"\b({'|'.join(_ABBREVIATIONS)})\.")
+_ABBREVIATION = re.compile(rf"\b({'|'.join(_NEMO_ABBREVIATIONS)})\.")
 
 # What Unicode's own decomposition does not bring down to ASCII.
 _ASCII = str.maketrans(
@@ -84,6 +82,11 @@ def cardinal(written: str) -> str:
             link = " and " if place == 0 and group < 100 else ", "
             words += (link if words else "") + _below_thousand(group) + _SCALES[place]
     return words or _SMALL[0]
+
+
+def two_digits(digits: str) -> str:
+    """The minutes of a time or the end of a year, such as "oh five"."""
+    return f"oh {cardinal(digits)}" if digits[0] == "0" else cardinal(digits)
 
 
 def ordinal(digits: str) -> str:
@@ -140,9 +143,11 @@ def spell_out(text: str) -> str:
         text = _to_ascii(text)
     if _DIGIT.search(text):
         text = " ".join(_spell_numbers(text.split()))
-    text = _ABBREVIATION.sub(lambda match: _ABBREVIATIONS[match[1]], text)
+    text = _ABBREVIATION.sub(lambda match: _NEMO_ABBREVIATIONS[match[1]], text)
     return " ".join(text.translate(_SIGNS).split())
 
+
+# Coqui's cleaners.
 
 Cleaner = Literal[
     "basic", "turkish", "portuguese", "english", "phoneme", "multilingual", "multilingual_phoneme", "none"
@@ -167,25 +172,29 @@ _SIMPLER_SIGNS = str.maketrans(";:-", ",, ", '<>()[]"')
 def _clock(match: re.Match[str]) -> str:
     hour, minute = int(match[1]), int(match[2])
     half = match[3] or ("am" if 0 < hour < 12 else "pm")
-    minutes = ["oh"] * (0 < minute < 10) + [cardinal(match[2])] * (minute > 0)
-    return " ".join([cardinal(str(hour % 12 or 12)), *minutes, *half])
+    words = [cardinal(str(hour % 12 or 12))]
+    if minute:
+        words.append(two_digits(match[2]))
+    return " ".join([*words, *half])
 
 
 def _money(match: re.Match[str]) -> str:
-    names, (whole, _, hundredths) = _MONEY[match[1]], match[2].replace(",", "").partition(".")
+    names = _MONEY[match[1]]
+    whole, _, hundredths = match[2].replace(",", "").partition(".")
     if "." in hundredths:
         return f"{match[2]} {names[1]}"
-    counts = (whole.lstrip("0"), hundredths.lstrip("0"))
-    parts = [f"{count} {names[2 * place + (count != '1')]}" for place, count in enumerate(counts) if count]
+    amounts = ((whole.lstrip("0"), names[:2]), (hundredths.lstrip("0"), names[2:]))
+    parts = [f"{count} {one if count == '1' else several}" for count, (one, several) in amounts if count]
     return " ".join(parts) or f"zero {names[1]}"
 
 
 def _whole_number(match: re.Match[str]) -> str:
     sign, digits = match[1], match[2].lstrip("0")
     if not sign and len(digits) == 4 and 1000 < int(digits) < 3000 and not 2000 <= int(digits) < 2010:  # a year
-        rest = "hundred" if digits[2:] == "00" else "oh " * (digits[2] == "0") + cardinal(digits[2:])
+        rest = "hundred" if digits[2:] == "00" else two_digits(digits[2:])
         return f"{cardinal(digits[:2])} {rest}"
-    return "minus " * bool(sign and digits) + cardinal(digits).replace(" and ", " ")
+    words = cardinal(digits).replace(" and ", " ")
+    return f"minus {words}" if sign and digits else words
 
 
 def _english_words(text: str) -> str:
@@ -197,18 +206,18 @@ def _english_words(text: str) -> str:
     return _TITLE.sub(lambda match: ABBREVIATIONS[match[1].lower()], text).replace("&", " and ")
 
 
-def _signs(text: str) -> str:
+def _simplify_signs(text: str) -> str:
     return text.translate(_SIMPLER_SIGNS)
 
 
-_STEPS: dict[Cleaner, tuple[Callable[[str], str], ...]] = {
+_CLEANER_STEPS: dict[Cleaner, tuple[Callable[[str], str], ...]] = {
     "basic": (str.lower,),
     "turkish": (lambda text: text.replace("I", "ı"), str.lower),
-    "portuguese": (str.lower, lambda text: text.replace("&", " e "), _signs),
-    "english": (str.lower, lambda text: _TIME_OF_DAY.sub(_clock, text), _english_words, _signs),
-    "phoneme": (_english_words, _signs),
-    "multilingual": (str.lower, _signs),
-    "multilingual_phoneme": (_signs,),
+    "portuguese": (str.lower, lambda text: text.replace("&", " e "), _simplify_signs),
+    "english": (str.lower, lambda text: _TIME_OF_DAY.sub(_clock, text), _english_words, _simplify_signs),
+    "phoneme": (_english_words, _simplify_signs),
+    "multilingual": (str.lower, _simplify_signs),
+    "multilingual_phoneme": (_simplify_signs,),
 }
 
 
@@ -216,6 +225,6 @@ def clean(text: str, cleaner: Cleaner) -> str:
     if cleaner == "none":
         return text.replace("\n", "")
     text = unicodedata.normalize("NFC", text)
-    for step in _STEPS[cleaner]:
+    for step in _CLEANER_STEPS[cleaner]:
         text = step(text)
     return " ".join(text.split())

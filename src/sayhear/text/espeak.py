@@ -1,9 +1,4 @@
-"""The espeak-ng synthesiser that the `espeakng-loader` wheel ships, called through its C interface.
-
-Naming a language as espeak-ng does, and telling one from transcripts where that is safe.
-
-Text to IPA. espeak-ng drops punctuation, so the text is cut at the marks, which are then put back.
-"""
+"""espeak-ng, called through its C interface: speech, the names of its languages, and text as IPA phonemes."""
 
 from __future__ import annotations
 
@@ -51,7 +46,7 @@ def _data_path() -> bytes:
 
 
 class Espeak:
-    """The library has one global state, so `espeak()` gives the one of these. Threads may share it."""
+    """The library has one global state, so `espeak()` returns the only instance. Threads may share it."""
 
     def __init__(self) -> None:
         self._library = ctypes.CDLL(espeakng_loader.get_library_path())
@@ -64,12 +59,14 @@ class Espeak:
         self._library.espeak_Info.restype = self._library.espeak_TextToPhonemes.restype = ctypes.c_char_p
         self._library.espeak_ListVoices.restype = ctypes.POINTER(ctypes.POINTER(_Voice))
         self.version: str = self._library.espeak_Info(None).decode()
-        self._lock, self._voice = threading.Lock(), b""
+        self._lock = threading.Lock()
+        self._voice = b""
 
     @functools.cached_property
     def languages(self) -> dict[str, bytes]:
         """The voice that serves each language code best."""
-        offers, data = [], espeakng_loader.get_data_path()
+        offers = []
+        data = espeakng_loader.get_data_path()
         with self._lock:
             for entry in self._library.espeak_ListVoices(None):
                 if not entry:
@@ -95,7 +92,8 @@ class Espeak:
         if language not in self.languages:
             raise SayhearError(f"espeak-ng has no language '{language}'; {suggest(language, self.languages)}")
         content = ctypes.create_string_buffer(text.replace("\0", " ").encode(errors="ignore"))
-        rest, clauses = ctypes.c_void_p(ctypes.addressof(content)), []
+        rest = ctypes.c_void_p(ctypes.addressof(content))
+        clauses = []
         with self._lock:
             self._select(self.languages[language])
             while rest:
@@ -128,43 +126,35 @@ def espeak() -> Espeak:
     return Espeak()
 
 
+# Languages.
+
 _ALIASES = {"en": "en-us", "zh": "cmn", "zh-cn": "cmn", "zh-tw": "cmn", "zh-hk": "yue", "fas": "fa", "pes": "fa"}
-# Scripts that one language all but owns.
-_BY_SCRIPT = {"GREEK": "el", "GEORGIAN": "ka", "ARMENIAN": "hy", "HANGUL": "ko", "TAMIL": "ta", "TELUGU": "te"}
-_BY_SCRIPT |= {"KANNADA": "kn", "MALAYALAM": "ml", "GUJARATI": "gu", "GURMUKHI": "pa", "SINHALA": "si"}
+# Scripts that are used for hardly any other language.
+_SOLE_LANGUAGE_OF_SCRIPT = {
+    "GREEK": "el",
+    "GEORGIAN": "ka",
+    "ARMENIAN": "hy",
+    "HANGUL": "ko",
+    "TAMIL": "ta",
+    "TELUGU": "te",
+}
+_SOLE_LANGUAGE_OF_SCRIPT |= {"KANNADA": "kn", "MALAYALAM": "ml", "GUJARATI": "gu", "GURMUKHI": "pa", "SINHALA": "si"}
 # Frequent words that the language's neighbours in the same script do not share, and the share that settles it.
-_BY_WORDS = {
+_TELLING_WORDS = {
     "en-us": ("LATIN", {"the", "and", "you", "your", "that", "with", "this", "have", "which", "from", "are"}),
     "fa": ("ARABIC", {"را", "است", "این", "از", "برای", "شد", "بود", "آن", "کرد"}),
     "ar": ("ARABIC", {"في", "على", "إلى", "هذا", "التي", "الذي", "كان", "أن"}),
 }
 _ENOUGH_SHARE = 0.03
 # The languages that espeak-ng reads in another script than Latin. It spells out the letters of any further script.
-_READERS: dict[str, tuple[str, ...]] = {script: (language,) for script, language in _BY_SCRIPT.items()} | {
+_LANGUAGES_BY_SCRIPT: dict[str, tuple[str, ...]] = {
+    **{script: (language,) for script, language in _SOLE_LANGUAGE_OF_SCRIPT.items()},
     "ARABIC": ("ar", "fa", "ur", "sd", "ug"),
     "ARMENIAN": ("hy", "hyw"),
     "BENGALI": ("as", "bn", "bpy"),
     "CHEROKEE": ("chr",),
     "CJK": ("cmn", "zh", "yue", "hak"),
-    "CYRILLIC": (
-        "ba",
-        "be",
-        "bg",
-        "bs",
-        "cv",
-        "hbs",
-        "hr",
-        "kk",
-        "ky",
-        "lfn",
-        "mk",
-        "nog",
-        "ru",
-        "sr",
-        "tt",
-        "uk",
-        "uz",
-    ),
+    "CYRILLIC": tuple("ba be bg bs cv hbs hr kk ky lfn mk nog ru sr tt uk uz".split()),  # noqa: SIM905
     "DEVANAGARI": ("hi", "kok", "mr", "ne"),
     "ETHIOPIC": ("am", "ti"),
     "HEBREW": ("he",),
@@ -191,7 +181,7 @@ def is_foreign(character: str, language: str) -> bool:
     """Whether this is a letter that espeak-ng cannot read in that language."""
     if character.isascii() or not character.isalpha() or (script := _script(character)) in _READ_BY_ALL:
         return False
-    return base_language(language) not in _READERS.get(script, ())
+    return base_language(language) not in _LANGUAGES_BY_SCRIPT.get(script, ())
 
 
 def espeak_language(code: str) -> str | None:
@@ -212,12 +202,14 @@ def guess_language(texts: Iterable[str]) -> str | None:
     [(script, total)] = scripts.most_common(1)
     shares = {
         language: sum(words[word] for word in frequent) / total
-        for language, (own_script, frequent) in _BY_WORDS.items()
-        if own_script == script
+        for language, (language_script, frequent) in _TELLING_WORDS.items()
+        if language_script == script
     }
     likely = [language for language, share in shares.items() if share >= _ENOUGH_SHARE]
-    return likely[0] if len(likely) == 1 else _BY_SCRIPT.get(script)
+    return likely[0] if len(likely) == 1 else _SOLE_LANGUAGE_OF_SCRIPT.get(script)
 
+
+# Phonemes. espeak-ng drops punctuation, so the text is cut at the marks, which are then put back.
 
 LATIN_MARKS = ';:,.!?¡¿—…"«»“”'
 MARKS = LATIN_MARKS + "()[]{}،؛؟۔。、，！？：；「」（）।॥።፣፤፧։။၊។"

@@ -1,12 +1,8 @@
-"""The user's own pronunciations: a word or phrase, and another spelling or its phonemes between slashes.
-
-From a text to a voice's tokens, and from its words to the tokens that say them.
-"""
+"""The text front end of a voice: from written text to tokens, through the user's lexicon and espeak-ng."""
 
 from __future__ import annotations
 
 import functools
-import itertools
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,6 +20,8 @@ from sayhear.text.english import Cleaner, clean
 from sayhear.text.espeak import LATIN_MARKS, MARKS, is_foreign, phonemes
 from sayhear.text.spelling import JOINERS, is_invisible, lower, lower_dotless
 from sayhear.text.verbalize import spoken, unify
+
+# The lexicon. An entry is a word or phrase, with another spelling or its phonemes between slashes.
 
 _JOINED = re.compile(r"\w'\w|\d[.,:]\d")
 _FORM = "write the word, a tab or ' = ', and then another spelling or /phonemes/"
@@ -66,7 +64,7 @@ def _splits_a_word(text: str, place: int) -> bool:
 
 
 class Lexicon:
-    """Entries match whole words, the longest first. One in small letters matches any case."""
+    """Entries match whole words, the longest first. An entry in lower case matches any case."""
 
     def __init__(self, entries: Mapping[str, str], language: str | None) -> None:
         self._entries = {unify(word, language): reading for word, reading in entries.items()}
@@ -76,7 +74,8 @@ class Lexicon:
     def __bool__(self) -> bool:
         return bool(self._entries)
 
-    def _at(self, text: str, start: int) -> tuple[int, str] | None:
+    def _entry_at(self, text: str, start: int) -> tuple[int, str] | None:
+        """The end and the reading of the longest entry that begins at `start`."""
         if _splits_a_word(text, start):
             return None
         for end in (start + length for length in self._lengths if start + length <= len(text)):
@@ -88,15 +87,19 @@ class Lexicon:
         return None
 
     def apply(self, text: str) -> Iterator[tuple[str, bool]]:
-        """Stretches of text with respellings made, and of ready symbols, which are marked True."""
+        """The text in pieces, each with whether it is phonemes from the lexicon. The other pieces are respelled."""
         written, position = "", 0
         while self._entries and position < len(text):
-            start, (position, reading) = position, self._at(text, position) or (position + 1, None)
-            if reading is None:
-                written += text[start]
+            match = self._entry_at(text, position)
+            if match is None:
+                written += text[position]
+                position += 1
                 continue
+            end, reading = match
             # A sign may touch the words around it, but what it is read as must not.
-            before, after = (" " * edge.isalnum() for edge in (text[max(start - 1, 0) : start], text[position:][:1]))
+            before = " " if position and text[position - 1].isalnum() else ""
+            after = " " if text[end : end + 1].isalnum() else ""
+            position = end
             if reading.startswith("/"):
                 yield from ((written + before, False), (reading.strip("/"), True))
                 written = after
@@ -105,13 +108,17 @@ class Lexicon:
         yield written + text[position:], False
 
 
+# Tokens.
+
 Symbol = Annotated[str, StringConstraints(min_length=1)]
 Units = Literal["phonemes", "characters"]
 Mode = Literal["standard", "literal"]
 
 # What a mark that a voice has not learned is read as.
-_STAND_INS = dict.fromkeys(";:—،؛、，；：፣፤၊", ",") | dict.fromkeys("!?…۔。！।॥።։။។", ".") | dict.fromkeys("؟？፧", "?")
-_QUIET = "'-‐’ـ" + JOINERS  # part of a word's spelling, with no sound of its own
+_FALLBACK_MARKS = (
+    dict.fromkeys(";:—،؛、，；：፣፤၊", ",") | dict.fromkeys("!?…۔。！।॥።։။។", ".") | dict.fromkeys("؟？፧", "?")
+)
+_SILENT_SPELLING = "'-‐’ـ" + JOINERS  # part of a word's spelling, with no sound of its own
 
 
 class ReadingConfig(Config):
@@ -168,6 +175,8 @@ def _is_unread(character: str, language: str) -> bool:
 
 
 class TextFrontend:
+    """Turns a text into a voice's tokens, and finds the tokens that say each word."""
+
     def __init__(self, config: ReadingConfig) -> None:
         self.config = config
         self._ids = {symbol: index for index, symbol in enumerate(config.symbols)}
@@ -194,43 +203,47 @@ class TextFrontend:
             text = "".join(" " if is_foreign(character, language) else character for character in text)
         return phonemes(text, language, self._literal)
 
-    def _stretches(self, text: str) -> Iterator[tuple[str, bool]]:
+    def _pieces(self, text: str) -> Iterator[tuple[str, bool]]:
         return self._lexicon.apply(text if self._literal else unify(text, self.config.language))
 
     def symbols(self, text: str) -> str:
         """What the text is read as, whether or not the voice has these symbols."""
         if self._literal and not self._lexicon:
             return self._symbols_of(text)
-        parts = (
-            part if ready else " " * part[:1].isspace() + self._symbols_of(part) + " " * part[-1:].isspace()
-            for part, ready in self._stretches(text)
-        )
+        parts = []
+        for part, is_symbols in self._pieces(text):
+            if is_symbols:
+                parts.append(part)
+            else:
+                before, after = (" " if edge.isspace() else "" for edge in (part[:1], part[-1:]))
+                parts += [before, self._symbols_of(part), after]
         return " ".join("".join(parts).split())
 
     def unspoken(self, text: str) -> list[str]:
         """The characters of `text` that espeak-ng cannot read, so that they never become symbols of their own."""
         if self.config.units != "phonemes" or (language := self.config.language) is None:
             return []
-        kept = _QUIET + (LATIN_MARKS if self._literal else MARKS)
-        written = " ".join(self._prepared(part) for part, ready in self._stretches(text) if not ready)
+        kept = _SILENT_SPELLING + (LATIN_MARKS if self._literal else MARKS)
+        written = " ".join(self._prepared(part) for part, is_symbols in self._pieces(text) if not is_symbols)
         return [sign for sign in dict.fromkeys(written) if sign not in kept and _is_unread(sign, language)]
 
-    def _stand_in(self, symbol: str) -> str:
-        while not self._literal and symbol in _STAND_INS:
-            if (symbol := _STAND_INS[symbol]) in self._ids:
+    def _fallback(self, symbol: str) -> str:
+        while not self._literal and symbol in _FALLBACK_MARKS:
+            if (symbol := _FALLBACK_MARKS[symbol]) in self._ids:
                 return symbol
         return ""
 
     def encode(self, symbols: str) -> Tokens:
         config = self.config
-        unknown = {symbol: self._stand_in(symbol) for symbol in dict.fromkeys(symbols) if symbol not in self._ids}
+        unknown = {symbol: self._fallback(symbol) for symbol in dict.fromkeys(symbols) if symbol not in self._ids}
         if unknown:
             symbols = "".join(unknown.get(symbol, symbol) for symbol in symbols)
             symbols = symbols if self._literal else " ".join(symbols.split())
         ids = [self._ids[symbol] for symbol in symbols]
         if config.blank:
-            ids, plain = [self._ids[config.blank]] * (2 * len(ids) + 1), ids
-            ids[1::2] = plain
+            with_blanks = [self._ids[config.blank]] * (2 * len(ids) + 1)
+            with_blanks[1::2] = ids
+            ids = with_blanks
         before, after = ([self._ids[mark]] if mark else [] for mark in (config.start, config.end))
         return Tokens(before + ids + after, symbols, unknown)
 
@@ -245,13 +258,13 @@ class TextFrontend:
         Words run together and numbers grow in the reading, so each is read alone and then found in the whole.
         """
         alone = [self.encode(self.symbols(word)).symbols for word in words]
-        owners = list(itertools.chain.from_iterable([index] * (len(own) + 1) for index, own in enumerate(alone)))
+        word_of_symbol = [index for index, symbols in enumerate(alone) for _ in range(len(symbols) + 1)]
         places: list[list[int]] = [[] for _ in words]
         for block in Levenshtein.opcodes(tokens.symbols, " ".join(alone)):
             for place in range(block.src_start, block.src_end):
                 if tokens.symbols[place] not in f" -{MARKS}":
                     last = max(block.dest_end - 1, block.dest_start)
-                    places[owners[min(block.dest_start + place - block.src_start, last)]].append(place)
+                    places[word_of_symbol[min(block.dest_start + place - block.src_start, last)]].append(place)
         step = 2 if self.config.blank else 1
-        first = bool(self.config.start) + step - 1
-        return [range(first + step * own[0], first + step * (own[-1] + 1)) if own else range(0) for own in places]
+        first = (1 if self.config.start else 0) + step - 1
+        return [range(first + step * span[0], first + step * (span[-1] + 1)) if span else range(0) for span in places]

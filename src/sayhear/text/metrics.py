@@ -1,7 +1,4 @@
-"""Word and character error rates, as counts that add up over clips, batches and ranks.
-
-One form for spellings that differ by keyboard or by habit, and not in what is said.
-"""
+"""Word and character error rates, as counts that add up over clips, batches and ranks."""
 
 from __future__ import annotations
 
@@ -27,6 +24,8 @@ from sayhear.text.spelling import (
 )
 from sayhear.text.tags import Aside, remove, tags_in, without_tags
 
+# Spellings that differ by keyboard or by habit, and not in what is said.
+
 # Arabic vowel and recitation signs (not hamza and madda, which spell), Hebrew points and accents, Syriac vowels.
 _VOWEL_POINTS = re.compile(
     "[\u0610-\u061a\u064b-\u0652\u0656\u0670\u06d6-\u06dc\u06df-\u06e8\u06ea-\u06ed"
@@ -39,10 +38,10 @@ _OTHER_OPTIONAL_MARKS = re.compile(
 )
 _SHAPES = ("<wide>", "<narrow>", "<initial>", "<medial>", "<final>", "<isolated>")
 _LIGATURES = "ﬀﬁﬂﬃﬄﬅﬆĲĳĿŀǄǅǆǇǈǉǊǋǌևﬓﬔﬕﬖﬗװױײ"
-_TWINS = str.maketrans("كيٱşŞţŢ׳", "کیاșȘțȚ'")
-_TWINS_BY_LANGUAGE = {
-    **dict.fromkeys(("fa", "fas", "pes", "prs", "ur", "urd"), _TWINS | {ord("ى"): ord("ی")}),
-    **dict.fromkeys(("ps", "pus"), _TWINS | {ord("ي"): ord("ي")}),  # in Pashto the two yehs are two letters
+_LETTER_VARIANTS = str.maketrans("كيٱşŞţŢ׳", "کیاșȘțȚ'")
+_VARIANTS_BY_LANGUAGE = {
+    **dict.fromkeys(("fa", "fas", "pes", "prs", "ur", "urd"), _LETTER_VARIANTS | {ord("ى"): ord("ی")}),
+    **dict.fromkeys(("ps", "pus"), _LETTER_VARIANTS | {ord("ي"): ord("ي")}),  # in Pashto the two yehs are two letters
 }
 _SEQUENCES = {"ۀ": "ه\u0654", "եւ": "եվ", "Եւ": "Եվ", "ԵՒ": "ԵՎ", "\u0e4d\u0e32": "\u0e33", "\u0ecd\u0eb2": "\u0eb3"}
 
@@ -69,7 +68,7 @@ def unify_spelling(text: str, language: str = "") -> str:
     text = unicodedata.normalize("NFC", "".join(map(_plain_shape, text)))
     if code not in _POINTS_ARE_LETTERS:
         text = _VOWEL_POINTS.sub("", text)
-    text = _OTHER_OPTIONAL_MARKS.sub("", text).translate(_TWINS_BY_LANGUAGE.get(code, _TWINS))
+    text = _OTHER_OPTIONAL_MARKS.sub("", text).translate(_VARIANTS_BY_LANGUAGE.get(code, _LETTER_VARIANTS))
     for variant, form in _SEQUENCES.items():
         text = text.replace(variant, form)
     return text
@@ -80,6 +79,8 @@ def with_number_signs(text: str) -> str:
     text = _GROUPED.sub(lambda number: re.sub(r"\D", "", number[0]), text)
     return _DECIMAL_MARK.sub(DECIMAL_SIGN, _MINUS.sub(MINUS_SIGN, text))
 
+
+# Counting errors.
 
 _without_punctuation = PunctuationRemover()
 _WITHOUT_JOINERS = dict.fromkeys(map(ord, JOINERS))

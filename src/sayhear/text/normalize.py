@@ -1,7 +1,4 @@
-"""Preparing a transcript for the tokenizer.
-
-From a transcript to the token ids that a model is trained on.
-"""
+"""From a transcript to the text, and then the token ids, that a model is trained on."""
 
 from __future__ import annotations
 
@@ -74,8 +71,8 @@ class _Respeller(dict[int, str]):
         return result
 
 
-class _Words(dict[str, str]):
-    """Words as they were prepared before. A corpus repeats few of them, so this saves most of the work."""
+class _WordCache(dict[str, str]):
+    """Remembers normalised words. A corpus has few distinct ones, so this saves most of the work."""
 
     def __init__(self, prepare: Callable[[str], str]) -> None:
         self._prepare = prepare
@@ -116,7 +113,7 @@ class Normalizer:
         verbatim = config.case == config.punctuation == config.spaces == "keep"
         self._keeps_tags = config.tags == "keep" or (config.tags == "auto" and verbatim)
         self._listed_tags = {symbol for symbol in symbols - letters if symbol.lower() not in _SPECIAL_SYMBOLS}
-        self._words = _Words(self._prepare_around_tags)
+        self._words = _WordCache(self._prepare_around_tags)
         # Whether a plain text comes out as its words would, one by one.
         self.by_word = (
             config.spaces == "collapse" and not config.spell_out and not re.search(r"\s", "".join(config.replace))
@@ -212,8 +209,8 @@ class TargetEncoder:
     def __init__(self, config: TextConfig, tokenizer: Tokenizer, *, turkic_corpus: bool = False) -> None:
         self._config, self._tokenizer = config, tokenizer
         self.normalize = Normalizer(config, tokenizer.alphabet, turkic_corpus=turkic_corpus)
-        self._start = self._mark("start_token", config.start_token, tokenizer.bos_id)
-        self._end = self._mark("end_token", config.end_token, tokenizer.eos_id)
+        self._start = self._boundary_ids("start_token", config.start_token, tokenizer.bos_id)
+        self._end = self._boundary_ids("end_token", config.end_token, tokenizer.eos_id)
         self._unknown_id = None
         if isinstance(config.unknown, int):
             self._unknown_id = self._checked("unknown", config.unknown)
@@ -227,9 +224,9 @@ class TargetEncoder:
             raise SayhearError(f"text.{key}: id {token} is outside the vocabulary; give 0 to {size - 1}")
         return token
 
-    def _mark(self, key: str, setting: bool | int, own: int | None) -> list[int]:
+    def _boundary_ids(self, key: str, setting: bool | int, default: int | None) -> list[int]:
         if isinstance(setting, bool):
-            return [own] if setting and own is not None else []
+            return [default] if setting and default is not None else []
         return [self._checked(key, setting)]
 
     def __call__(self, transcript: str, language: str = "") -> Target:

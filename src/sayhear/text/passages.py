@@ -1,11 +1,4 @@
-"""A text as people have it, divided into the lines or sentences that become clips.
-
-Cutting any amount of text into pieces that a voice says in one breath.
-
-What is said in a SubRip or WebVTT file, without its numbers, times and markup.
-
-The numbered lines of a text that is given as a file or as a list.
-"""
+"""Dividing a text as people have it into lines, sentences or subtitle cues, to be spoken or aligned."""
 
 from __future__ import annotations
 
@@ -22,6 +15,8 @@ from sayhear.base.arguments import PathLike
 from sayhear.base.errors import SayhearError
 from sayhear.base.text_files import TextFile, codec_named, is_decoded
 from sayhear.text.english import ABBREVIATIONS
+
+# Sentences that a voice says in one breath.
 
 LONGEST = 300  # characters
 
@@ -62,7 +57,8 @@ def _pieces(chunks: Iterable[str]) -> Iterator[str]:
                 yield rest[:end]
                 rest = rest[end:].lstrip()
     while len(rest.rstrip()) > LONGEST:
-        yield rest[: (end := _pause(rest))]
+        end = _pause(rest)
+        yield rest[:end]
         rest = rest[end:].lstrip()
     yield rest
 
@@ -85,9 +81,13 @@ def halved_until(fits: Callable[[str], bool], piece: str) -> Iterator[str]:
         yield from halved_until(fits, half.strip())
 
 
+# The lines or sentences that become clips.
+
 PARAGRAPH_CHARACTERS = 600  # a longer line takes over 40 s to say, and is no clip's
-_NARROWEST, _MANY_BREAKS = 40, 8
-_LAST_MARK, _INNER_MARK = re.compile(r"[.!?…؟。！？]\W*$"), re.compile(r"\w\w[.!?…؟]\W* \w")
+_NARROWEST_WRAP = 40  # characters
+_MANY_BREAKS = 8
+_LAST_MARK = re.compile(r"[.!?…؟。！？]\W*$")
+_INNER_MARK = re.compile(r"\w\w[.!?…؟]\W* \w")
 
 Numbered = tuple[int, str]
 
@@ -110,7 +110,7 @@ def _is_wrapped(lines: Sequence[Numbered]) -> bool:
     slack, widest = (0.1, 132) if len(broken) >= _MANY_BREAKS else (0, 100)
     full = sum((1 - slack) * width < len(f"{text} {later.split()[0]}") for text, later in broken)
     fits = sum(len(text) <= 1.1 * width for _, text in lines)
-    return _NARROWEST <= width <= widest and full >= (1 - 2 * slack) * len(broken) and fits >= 0.95 * len(lines)
+    return _NARROWEST_WRAP <= width <= widest and full >= (1 - 2 * slack) * len(broken) and fits >= 0.95 * len(lines)
 
 
 def _has_paragraph_lines(lines: Sequence[Numbered]) -> bool:
@@ -129,13 +129,14 @@ def is_prose(lines: Sequence[Numbered]) -> bool:
 
 
 def by_line(lines: Sequence[Numbered]) -> list[Passage]:
-    return [Passage(words := text.split(), [number] * len(words)) for number, text in lines]
+    return [Passage(text.split(), [number] * len(text.split())) for number, text in lines]
 
 
 def _sentences_of(paragraph: Sequence[Numbered]) -> Iterator[Passage]:
     text = " ".join(line for _, line in paragraph)
     numbers = [number for number, line in paragraph for _ in range(len(line) + 1)]
-    start, end, has_capitals = 0, 0, text != text.lower()
+    has_capitals = text != text.lower()
+    start = end = 0
     for piece in sentences([text]):
         end = text.index(piece, end) + len(piece)
         # A voice's pieces also end where it runs out of breath, and after the quotation in: "Go!" she said.
@@ -152,8 +153,10 @@ def by_sentence(lines: Sequence[Numbered], *, unbroken: bool = False) -> list[Pa
         return list(_sentences_of(lines))
     apart = _has_paragraph_lines(lines)
     paragraphs = itertools.groupby(enumerate(lines), lambda item: item[0] if apart else item[1][0] - item[0])
-    return [passage for _, own in paragraphs for passage in _sentences_of([line for _, line in own])]
+    return [passage for _, group in paragraphs for passage in _sentences_of([line for _, line in group])]
 
+
+# SubRip and WebVTT files.
 
 _TIMES = re.compile(r"(?:\d+:)?\d+:\d+[.,]\d+ ?--> ?(?:\d+:)?\d+:\d+[.,]\d+")
 _COMMENT = re.compile(r"(?:NOTE|STYLE|REGION)(?: |$)")
@@ -166,7 +169,9 @@ def cues_of(lines: Sequence[Numbered]) -> list[Numbered] | None:
     is_vtt = lines[0][1].startswith("WEBVTT")
     if not is_vtt and not any(_TIMES.match(text) for _, text in lines[:_HEAD_LINES]):
         return None
-    texts, cues, in_cue = dict(lines), list[list[Numbered]](), False
+    texts = dict(lines)
+    cues: list[list[Numbered]] = []
+    in_cue = False
     for number, text in lines:
         opens_block = number - 1 not in texts
         is_name = _TIMES.match(texts.get(number + 1, "")) and (opens_block or text.isdigit())
@@ -183,11 +188,12 @@ def cues_of(lines: Sequence[Numbered]) -> list[Numbered] | None:
 @dataclass(frozen=True)
 class TextLines:
     name: str
-    lines: list[Numbered]  # those that hold anything
+    lines: list[Numbered]  # without the empty ones
     warnings: list[str]
 
 
 def read_lines(text: PathLike | Iterable[str], encoding: str | None = None) -> TextLines:
+    """The numbered lines of a text that is given as a file or as a list."""
     if isinstance(text, str | os.PathLike):
         if not os.path.isfile(text):  # noqa: PTH113 (Path.is_file raises for a name that is too long)
             found = "is a folder or a pipe" if os.path.exists(text) else "no such file"  # noqa: PTH110
@@ -198,7 +204,8 @@ def read_lines(text: PathLike | Iterable[str], encoding: str | None = None) -> T
         items = list(text) if isinstance(text, Iterable) else [text]
         if not all(isinstance(item, str) for item in items):
             raise SayhearError("text: is neither a path nor a list of strings; give one of those")
-        name, lines, warnings = "text", [(n, item.lstrip("\ufeff")) for n, item in enumerate(items, 1)], []
+        name, warnings = "text", []
+        lines = [(number, item.lstrip("\ufeff")) for number, item in enumerate(items, 1)]
     if bad := next((number for number, line in lines if "\0" in line or not is_decoded(line)), None):
         raise SayhearError(f"{name}:{bad}: is not UTF-8 text; give a plain text file, saved as UTF-8")
     if not any(character.isalnum() for _, line in lines for character in line):

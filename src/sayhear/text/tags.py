@@ -1,8 +1,6 @@
 """What a transcript holds beside speech: `[noise]`, `<unk>`, `(laughs)`, a caption's `ANN:` and the like.
 
 Brackets also hold words that are spoken. Their form, their place and a list of event words tell the two apart.
-
-The words by which tags and speakers' labels are told from speech. All are in lower case.
 """
 
 from __future__ import annotations

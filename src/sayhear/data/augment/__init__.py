@@ -1,7 +1,4 @@
-"""Changes to the waveform in training. Each augmentor is a settings class that can apply itself.
-
-Applying a recipe's augmentors in turn.
-"""
+"""Changes to the waveform in training. Each augmentor is a settings class that can apply itself."""
 
 from __future__ import annotations
 
@@ -13,7 +10,7 @@ from pydantic import BeforeValidator, Field
 
 from sayhear.audio import Samples
 from sayhear.audio.reading import AudioCache
-from sayhear.data.augment.base import AugmentContext, Context, SoundBank, Step
+from sayhear.data.augment.base import AugmentContext, SoundBank, Step, StepContext
 from sayhear.data.augment.effects import (
     Gain,
     Impulse,
@@ -29,6 +26,8 @@ from sayhear.data.augment.effects import (
     WhiteNoise,
 )
 from sayhear.data.corpus import Clip
+
+__all__ = ["AugmentContext", "Augmentor", "Chain"]
 
 
 def _from_bare_name(value: Any) -> Any:
@@ -54,6 +53,8 @@ Augmentor = Annotated[
 
 
 class Chain:
+    """Applies a recipe's augmentors in turn."""
+
     def __init__(
         self, steps: Sequence[Step], sample_rate: int, cache: AudioCache, on_skip: Callable[[Clip, str], None]
     ) -> None:
@@ -61,18 +62,15 @@ class Chain:
         listings = dict.fromkeys(listing for step in steps for listing in step.listings())
         self._banks = {listing: SoundBank(listing, sample_rate, cache, on_skip) for listing in listings}
 
-    def __call__(self, clip: Samples, occasion: AugmentContext) -> Samples:
+    def __call__(self, clip: Samples, clip_context: AugmentContext) -> Samples:
         samples = clip
         for place, step in enumerate(self._steps):
-            if step.prob < 1 and occasion.rng.random() >= step.prob:
+            if step.prob < 1 and clip_context.rng.random() >= step.prob:
                 continue
-            context = Context(occasion, place, self._sample_rate, self._banks, self._cache, samples is clip)
+            context = StepContext(clip_context, place, self._sample_rate, self._banks, self._cache, samples is clip)
             with np.errstate(over="ignore", invalid="ignore"):
                 changed = step.apply(samples, context).astype(np.float32, copy=False)
             # At the extremes (a clip of one sample, gains that overflow) the clip stays as it was.
             if changed is not samples and len(changed) and np.isfinite(changed).all():
                 samples = changed
         return samples
-
-
-__all__ = ["AugmentContext", "Augmentor", "Chain"]

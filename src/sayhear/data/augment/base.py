@@ -1,7 +1,4 @@
-"""What every augmentor has, and what it is given.
-
-Corpora of noises and impulse responses.
-"""
+"""The base of every augmentor, and what it is given: random numbers, a cache, and banks of sounds."""
 
 from __future__ import annotations
 
@@ -29,6 +26,8 @@ _LONGEST_READ_WHOLE_SECONDS = 30.0  # of a longer recording only the stretch tha
 
 
 class SoundBank:
+    """A corpus of noises or of impulse responses."""
+
     def __init__(
         self, listing: Listing, sample_rate: int, cache: AudioCache, on_skip: Callable[[Clip, str], None]
     ) -> None:
@@ -42,7 +41,7 @@ class SoundBank:
             need_text=False,
             skip_unlisted=True,
         )
-        self._named: set[int] = set()
+        self._reported_rows: set[int] = set()
         problems = self._corpus.problems
         if not len(self._corpus):
             why = f" (the first fault: {problems[0]})" if problems else ""
@@ -52,14 +51,15 @@ class SoundBank:
 
     def draw(self, rng: np.random.Generator, samples: int | None = None) -> Samples:
         """A random sound: all of it, or a random stretch of at most `samples`."""
-        first, place, count = int(rng.integers(len(self._corpus))), rng.random(), len(self._corpus)
+        count = len(self._corpus)
+        first, place = int(rng.integers(count)), rng.random()
         for step in range(count):
             row = (first + step) % count
             try:
                 return self._read(row, place, samples)
             except AudioError as error:
-                if row not in self._named:
-                    self._named.add(row)
+                if row not in self._reported_rows:
+                    self._reported_rows.add(row)
                     self._on_skip(self._corpus[row], str(error))
         raise SayhearError(f"{self._name}: none of its sounds can be read; `sayhear check` lists the faults")
 
@@ -116,8 +116,10 @@ def _draw_for_batch(batch_key: tuple[int, ...], step: int) -> float:
 
 
 @dataclass(frozen=True, slots=True)
-class Context:
-    occasion: AugmentContext
+class StepContext:
+    """What one augmentor is given for one use of one clip."""
+
+    clip_context: AugmentContext
     step: int  # the augmentor's place in the chain
     sample_rate: int
     banks: Mapping[Listing, SoundBank]
@@ -126,15 +128,15 @@ class Context:
 
     @property
     def rng(self) -> np.random.Generator:
-        return self.occasion.rng
+        return self.clip_context.rng
 
     def draw_for_batch(self) -> float:
         """A random number in [0, 1) that is the same for every clip of the batch."""
-        return _draw_for_batch(self.occasion.batch_key, self.step)
+        return _draw_for_batch(self.clip_context.batch_key, self.step)
 
     def remember(self, variant: Hashable, make: Callable[[], Samples]) -> Samples:
         """`make()`, kept for later epochs if it depends on nothing but the clip and `variant`."""
-        return self.cache.get((self.occasion.row, variant), make) if self.unchanged else make()
+        return self.cache.get((self.clip_context.row, variant), make) if self.unchanged else make()
 
 
 class Step(Config):
@@ -142,7 +144,7 @@ class Step(Config):
     prob: Probability = 1.0
 
     @abstractmethod
-    def apply(self, samples: Samples, context: Context) -> Samples:
+    def apply(self, samples: Samples, context: StepContext) -> Samples:
         """The changed clip. `samples` is never written to."""
 
     def listings(self) -> list[Listing]:

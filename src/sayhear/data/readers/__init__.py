@@ -1,9 +1,4 @@
-"""One reader for every corpus. It recognises the format by content and makes the cheap checks.
-
-Finding the listing in a folder.
-
-A folder that can be read in two ways: by a listing in it, or as recordings with a transcript beside each.
-"""
+"""One reader for every corpus. It finds the listing in a folder, tells its format by content, and indexes it."""
 
 from __future__ import annotations
 
@@ -38,160 +33,66 @@ from sayhear.data.readers.roles import Roles, Sample, named_roles, say_the_same
 from sayhear.data.readers.tables import layout_of, read_table, table_roles, table_sample
 from sayhear.data.readers.trees import CHAPTER_SUFFIX, is_hidden, is_run_or_model, read_recording, read_tree, walk
 
-_COMPARED_ROWS = 24
-_MAX_CLIPS_TO_ACCOUNT_FOR = 100_000
-
-
-def _first_look(path: Path, request: Request) -> tuple[Sample, Roles] | None:
-    locator = Locator.beside(path)
-    try:
-        file = request.open(path)
-        if looks_like_json(file.read(1 << 16)):
-            sample = JsonListing(file, locator, request).sample
-            return sample, named_roles(sample, request.columns)
-        if not is_fairseq(file) and (layout := layout_of(file, locator, request.columns.columns)):
-            sample = table_sample(file, layout, locator)
-            return sample, table_roles(sample, layout, request)
-    except SayhearError:
-        pass  # Reading it will say what is wrong.
-    return None
-
-
-def _text_beside(name: str, sample: Sample, request: Request) -> str:
-    audio = sample.locator.find_quietly(name)
-    try:
-        return read_transcript(path, request.encoding) if audio and (path := transcript_beside(audio)) else ""
-    except Fault:
-        return ""
-
-
-def is_stray(path: Path, request: Request) -> bool:
-    """Whether a table only remarks on recordings that have their own transcripts. Two sets of texts are refused."""
-    if split_in(path.name) or request.columns.names or not (look := _first_look(path, request)):
-        return False
-    sample, roles = look
-    audio, text = roles.columns.get("audio"), roles.columns.get("text")
-    if not audio or roles.columns.keys() & {"split", "start", "offset"} or not has_transcripts_beside(sample, audio):
-        return False
-    if text is None:
-        return True
-    beside = [_text_beside(name, sample, request) for name in sample.column(audio)[:_COMPARED_ROWS]]
-    if roles.text_is_path or say_the_same(sample.column(text)[:_COMPARED_ROWS], beside):
-        return False
-    raise SayhearError(
-        f"{path.parent}: {path.name} gives other texts than the files beside the recordings, such as "
-        f"{sample.column(text)[0]!r:.60} for {beside[0]!r:.60}; name {path} to read it, or move it away to read those"
-    )
-
-
-def account_for_recordings(folder: Path, corpus: Corpus) -> None:
-    """Name the recordings that the one listing found in `folder` passes over. Transcribed ones are refused."""
-    if len(corpus.origins) != 1 or not corpus.origins[0].columns or len(corpus) > _MAX_CLIPS_TO_ACCOUNT_FOR:
-        return
-    listed = {clip.source.path for clip in corpus if not clip.source.member}
-    folders = sorted({Path(path).parent for path in listed})
-    present = [parent / name for parent in folders for name in sorted(next(os.walk(parent), ("", [], []))[2])]
-    unlisted = [path for path in present if names_audio(path.name) and path.name[0] != "." and str(path) not in listed]
-    listing, faulty_rows = corpus.origins[0].path, len(corpus.problems)
-    if len(unlisted) <= faulty_rows or any("left out" in warning for warning in corpus.warnings):
-        return
-    transcribed = [path.name for path in unlisted if transcript_beside(path)]
-    if len(transcribed) > faulty_rows:
-        raise SayhearError(
-            f"{folder}: {listing} lists {counted(len(corpus), 'clip')}, but not {some_of(transcribed, 3)}, which "
-            f"have transcripts beside them; name {listing} to read only its clips, or move it away to read every pair"
-        )
-    corpus.warnings.append(f"{listing}: has no usable row for {some_of((path.name for path in unlisted), 3)}")
-
-
-_SUFFIXES = (".json", ".jsonl", ".ndjson", ".manifest", ".csv", ".tsv", ".psv", ".txt", ".list", ".lst")
-_MAX_DEPTH = 3
-_MAX_TEXT_FILES = 20
-"""A folder with more .txt files holds transcripts, and they are not opened in search of a listing."""
-
-
-def _entries(folder: Path) -> tuple[list[str], list[str]]:
-    """The names of a folder's files and of its folders."""
-    _, folders, files = next(os.walk(folder), ("", list[str](), list[str]()))
-    folders = [name for name in folders if not is_hidden(name) and not is_run_or_model(folder / name)]
-    return [name for name in files if not is_hidden(name)], folders
-
-
-def _is_listing(path: Path, request: Request) -> bool:
-    if not path.is_file():
-        return False
-    try:
-        file = request.open(path)
-        if looks_like_json(head := file.read(1 << 16)):
-            return names_clips(head, request.columns.columns.get("audio"))
-        if ".json" in path.name.lower():
-            return False
-        if is_fairseq(file):
-            return True
-        layout = layout_of(file, Locator.beside(path), request.columns.columns)
-    except SayhearError:
-        # Reading it will say what is wrong, which is better than training on another file.
-        return path.suffix.lower() != ".txt"
-    return layout is not None and (layout.is_certain or path.name.lower().startswith("metadata"))
-
-
-def _listings_in(folder: Path, files: list[str], request: Request) -> list[Path]:
-    if "wav.scp" in files:
-        return [folder / "wav.scp"]
-    recordings = {folded(without_suffix(name)) for name in files if names_audio(name)}
-    names = [name for name in files if name.lower().removesuffix(".gz").endswith(_SUFFIXES)]
-    names = [name for name in names if not name.endswith(CHAPTER_SUFFIX) and not name.endswith(".trans.tsv")]
-    # A text named like a recording is its transcript, but talk.jsonl may list parts of talk.wav.
-    beside = [name for name in names if name.lower().endswith((".txt", ".json")) and len(recordings) > 1]
-    skipped = {name for name in beside if {folded(name.partition(".")[0]), folded(Path(name).stem)} & recordings}
-    texts = {name for name in names if name.lower().endswith(".txt")} - skipped
-    skipped |= texts if len(texts) > _MAX_TEXT_FILES else set()
-    paths = [folder / name for name in sorted(names, key=natural_order) if name not in skipped]
-    listings = [path for path in paths if _is_listing(path, request) and not is_stray(path, request)]
-    return listings or ([] if recordings else tars_in(folder))
-
-
-def _holds_listing(folder: Path, depth: int, request: Request) -> bool:
-    files, folders = _entries(folder)
-    deeper = (_holds_listing(folder / name, depth - 1, request) for name in folders)
-    return bool(_listings_in(folder, files, request)) or (depth > 1 and any(deeper))
-
-
-def _is_split_of_recordings(folder: Path) -> bool:
-    return split_in(folder.name) is not None and any(names_audio(path.name) for path in walk(folder, []))
-
-
-def parts_of(folder: Path, request: Request) -> Iterator[Path | str]:
-    """The listings that stand for `folder`, and warnings. A folder in the result has no listing."""
-    files, names = _entries(folder)
-    if "feats.scp" in files and "wav.scp" not in files:
-        raise SayhearError(f"{folder}: has Kaldi features but no wav.scp; add the one that names its audio")
-    if listings := _listings_in(folder, files, request):
-        chosen, warnings = request.splits.parts(folder, listings)
-        yield from warnings
-        yield from chosen
-        return
-    inner = [folder / name for name in sorted(names, key=natural_order)]
-    listed = [path for path in inner if _holds_listing(path, _MAX_DEPTH, request)]
-    if not listed:
-        yield folder
-        return
-    chosen, warnings = request.splits.parts(
-        folder, [path for path in inner if path in listed or _is_split_of_recordings(path)]
-    )
-    for part in (part for path in chosen for part in parts_of(path, request)):
-        if (
-            isinstance(part, Path)
-            and not warnings
-            and len(chosen) == 1
-            and (len(inner) > 1 or any(map(names_audio, files)))
-        ):
-            warnings = [f"{folder}: read only what {part.relative_to(folder)} lists"]
-        yield part
-    yield from warnings
-
-
 __all__ = ["read_corpus"]
+
+
+def read_corpus(
+    data: Data,
+    *,
+    split: str | None = None,
+    default_split: DefaultSplit | None = None,
+    columns: ColumnRoles | None = None,
+    encoding: str | None = None,
+    tars: str | Sequence[str] | None = None,
+    parse_line: Callable[[str], Mapping[str, Any]] | None = None,
+    need_text: bool = True,
+    skip_unlisted: bool = False,
+) -> Corpus:
+    """Index `data`: listings, folders, patterns or rows in memory. Faulty rows are left out and listed in `problems`.
+
+    Of a corpus with splits, `split` is read, or else `default_split`; one that lacks it is refused. Without either,
+    that is the training split, or the only one. `columns` says what columns or keys mean, and `encoding` overrules
+    the detected one.
+
+    `tars` hold the audio of a tarred manifest; without it they are looked for beside the manifest. Members
+    that no row names get a warning unless `skip_unlisted`. `parse_line` turns a line into a record.
+    With `need_text`, a row without a transcript is a problem, unless no row has one: that corpus gets one
+    warning, and `Corpus.require_text` refuses it.
+    """
+    data = rows.as_paths(data)
+    names = paths_of(data)
+    in_memory = [name for name in names if rows.names_rows(name)]
+    on_disk = [name for name in names if name not in in_memory]
+    paths = [] if in_memory and not on_disk else expand_paths(on_disk)
+    manifests = ManifestReader(expand_paths(tars) if tars else (), parse_line, skip_unlisted)
+    stated, codec = StatedColumns.parse(columns), codec_named(encoding)
+    splits: dict[str, None] = {}
+
+    def found() -> Found:
+        for path in (*map(Path, in_memory), *paths):
+            request = Request(SplitChooser(path, split, default_split), stated, codec, need_text)
+            if str(path) in in_memory:
+                yield from _read_rows(str(path), request)
+            else:
+                yield from _read_path(path, manifests, request, parse_line is not None)
+            request.splits.require_asked_split()
+            splits.update(request.splits.offered)
+        yield from manifests.warnings()
+
+    name = some_of(names)
+    corpus = Indexer(need_text).build(found(), name)
+    if not len(corpus) and not corpus.problems:
+        raise SayhearError(f"{name}: lists no clips; add a row for each recording")
+    if stated.names and not any(origin.columns for origin in corpus.origins):
+        raise SayhearError(f"{name}: is not a table or a JSON manifest, so it has no columns; leave out --columns")
+    corpus.splits = tuple(splits)
+    corpus.temporary_files = rows.manifests_named(in_memory)
+    if len(paths) == 1 and paths[0].is_dir() and not splits:
+        _report_unlisted_recordings(paths[0], corpus)
+    return corpus
+
+
+# Choosing the reader for a file.
 
 _OTHER_FORMATS = {
     (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): 'is a zip file or a spreadsheet; unpack it, or save it as "CSV UTF-8"',
@@ -273,7 +174,7 @@ def _read_file(path: Path, manifests: ManifestReader, request: Request, has_pars
 
 
 def _read_path(path: Path, manifests: ManifestReader, request: Request, has_parser: bool) -> Found:
-    for part in parts_of(path, request) if path.is_dir() else [path]:
+    for part in _parts_of(path, request) if path.is_dir() else [path]:
         if isinstance(part, str):
             yield part
         elif part.is_dir():
@@ -289,57 +190,158 @@ def _read_rows(name: str, request: Request) -> Found:
     return ManifestReader((), rows.parse_row, skip_unlisted=True).read(file, request, Locator([Path()]))
 
 
-def read_corpus(
-    data: Data,
-    *,
-    split: str | None = None,
-    default_split: DefaultSplit | None = None,
-    columns: ColumnRoles | None = None,
-    encoding: str | None = None,
-    tars: str | Sequence[str] | None = None,
-    parse_line: Callable[[str], Mapping[str, Any]] | None = None,
-    need_text: bool = True,
-    skip_unlisted: bool = False,
-) -> Corpus:
-    """Index `data`: listings, folders, patterns or rows in memory. Faulty rows are left out and listed in `problems`.
+# Finding the listing in a folder.
 
-    Of a corpus with splits, `split` is read, or else `default_split`; one that lacks it is refused. Without either,
-    that is the training split, or the only one. `columns` says what columns or keys mean, and `encoding` overrules
-    the detected one.
+_LISTING_SUFFIXES = (".json", ".jsonl", ".ndjson", ".manifest", ".csv", ".tsv", ".psv", ".txt", ".list", ".lst")
+_MAX_DEPTH = 3
+_MAX_TEXT_FILES = 20
+"""A folder with more .txt files holds transcripts, and they are not opened in search of a listing."""
 
-    `tars` hold the audio of a tarred manifest; without it they are looked for beside the manifest. Members
-    that no row names get a warning unless `skip_unlisted`. `parse_line` turns a line into a record.
-    With `need_text`, a row without a transcript is a problem, unless no row has one: that corpus gets one
-    warning, and `Corpus.require_text` refuses it.
-    """
-    data = rows.as_paths(data)
-    names = paths_of(data)
-    in_memory = [name for name in names if rows.names_rows(name)]
-    on_disk = [name for name in names if name not in in_memory]
-    paths = [] if in_memory and not on_disk else expand_paths(on_disk)
-    manifests = ManifestReader(expand_paths(tars) if tars else (), parse_line, skip_unlisted)
-    stated, codec = StatedColumns.parse(columns), codec_named(encoding)
-    splits: dict[str, None] = {}
 
-    def found() -> Found:
-        for path in (*map(Path, in_memory), *paths):
-            request = Request(SplitChooser(path, split, default_split), stated, codec, need_text)
-            if str(path) in in_memory:
-                yield from _read_rows(str(path), request)
-            else:
-                yield from _read_path(path, manifests, request, parse_line is not None)
-            request.splits.require_asked_split()
-            splits.update(request.splits.offered)
-        yield from manifests.warnings()
+def _entries(folder: Path) -> tuple[list[str], list[str]]:
+    """The names of a folder's files and of its folders."""
+    _, folders, files = next(os.walk(folder), ("", list[str](), list[str]()))
+    folders = [name for name in folders if not is_hidden(name) and not is_run_or_model(folder / name)]
+    return [name for name in files if not is_hidden(name)], folders
 
-    name = some_of(names)
-    corpus = Indexer(need_text).build(found(), name)
-    if not len(corpus) and not corpus.problems:
-        raise SayhearError(f"{name}: lists no clips; add a row for each recording")
-    if stated.names and not any(origin.columns for origin in corpus.origins):
-        raise SayhearError(f"{name}: is not a table or a JSON manifest, so it has no columns; leave out --columns")
-    corpus.splits = tuple(splits)
-    corpus.temporary_files = rows.manifests_named(in_memory)
-    if len(paths) == 1 and paths[0].is_dir() and not splits:
-        account_for_recordings(paths[0], corpus)
-    return corpus
+
+def _is_listing(path: Path, request: Request) -> bool:
+    if not path.is_file():
+        return False
+    try:
+        file = request.open(path)
+        if looks_like_json(head := file.read(1 << 16)):
+            return names_clips(head, request.columns.columns.get("audio"))
+        if ".json" in path.name.lower():
+            return False
+        if is_fairseq(file):
+            return True
+        layout = layout_of(file, Locator.beside(path), request.columns.columns)
+    except SayhearError:
+        # Reading it will say what is wrong, which is better than training on another file.
+        return path.suffix.lower() != ".txt"
+    return layout is not None and (layout.is_certain or path.name.lower().startswith("metadata"))
+
+
+def _listings_in(folder: Path, files: list[str], request: Request) -> list[Path]:
+    if "wav.scp" in files:
+        return [folder / "wav.scp"]
+    recordings = {folded(without_suffix(name)) for name in files if names_audio(name)}
+    names = [name for name in files if name.lower().removesuffix(".gz").endswith(_LISTING_SUFFIXES)]
+    names = [name for name in names if not name.endswith(CHAPTER_SUFFIX) and not name.endswith(".trans.tsv")]
+    # A text named like a recording is its transcript, but talk.jsonl may list parts of talk.wav.
+    beside = [name for name in names if name.lower().endswith((".txt", ".json")) and len(recordings) > 1]
+    skipped = {name for name in beside if {folded(name.partition(".")[0]), folded(Path(name).stem)} & recordings}
+    texts = {name for name in names if name.lower().endswith(".txt")} - skipped
+    skipped |= texts if len(texts) > _MAX_TEXT_FILES else set()
+    paths = [folder / name for name in sorted(names, key=natural_order) if name not in skipped]
+    listings = [path for path in paths if _is_listing(path, request) and not _is_side_table(path, request)]
+    return listings or ([] if recordings else tars_in(folder))
+
+
+def _holds_listing(folder: Path, depth: int, request: Request) -> bool:
+    files, folders = _entries(folder)
+    deeper = (_holds_listing(folder / name, depth - 1, request) for name in folders)
+    return bool(_listings_in(folder, files, request)) or (depth > 1 and any(deeper))
+
+
+def _is_split_of_recordings(folder: Path) -> bool:
+    return split_in(folder.name) is not None and any(names_audio(path.name) for path in walk(folder, []))
+
+
+def _parts_of(folder: Path, request: Request) -> Iterator[Path | str]:
+    """The listings that stand for `folder`, and warnings. A folder in the result has no listing."""
+    files, names = _entries(folder)
+    if "feats.scp" in files and "wav.scp" not in files:
+        raise SayhearError(f"{folder}: has Kaldi features but no wav.scp; add the one that names its audio")
+    if listings := _listings_in(folder, files, request):
+        chosen, warnings = request.splits.parts(folder, listings)
+        yield from warnings
+        yield from chosen
+        return
+    inner = [folder / name for name in sorted(names, key=natural_order)]
+    listed = [path for path in inner if _holds_listing(path, _MAX_DEPTH, request)]
+    if not listed:
+        yield folder
+        return
+    chosen, warnings = request.splits.parts(
+        folder, [path for path in inner if path in listed or _is_split_of_recordings(path)]
+    )
+    for part in (part for path in chosen for part in _parts_of(path, request)):
+        if (
+            isinstance(part, Path)
+            and not warnings
+            and len(chosen) == 1
+            and (len(inner) > 1 or any(map(names_audio, files)))
+        ):
+            warnings = [f"{folder}: read only what {part.relative_to(folder)} lists"]
+        yield part
+    yield from warnings
+
+
+# A folder that can be read in two ways: by a listing in it, or as recordings with a transcript beside each.
+
+_COMPARED_ROWS = 24
+_MAX_CLIPS_TO_ACCOUNT_FOR = 100_000
+
+
+def _sample_and_roles(path: Path, request: Request) -> tuple[Sample, Roles] | None:
+    locator = Locator.beside(path)
+    try:
+        file = request.open(path)
+        if looks_like_json(file.read(1 << 16)):
+            sample = JsonListing(file, locator, request).sample
+            return sample, named_roles(sample, request.columns)
+        if not is_fairseq(file) and (layout := layout_of(file, locator, request.columns.columns)):
+            sample = table_sample(file, layout, locator)
+            return sample, table_roles(sample, layout, request)
+    except SayhearError:
+        pass  # Reading it will say what is wrong.
+    return None
+
+
+def _text_beside(name: str, sample: Sample, request: Request) -> str:
+    audio = sample.locator.find_quietly(name)
+    try:
+        return read_transcript(path, request.encoding) if audio and (path := transcript_beside(audio)) else ""
+    except Fault:
+        return ""
+
+
+def _is_side_table(path: Path, request: Request) -> bool:
+    """Whether a table only remarks on recordings that have their own transcripts. Two sets of texts are refused."""
+    if split_in(path.name) or request.columns.names or not (look := _sample_and_roles(path, request)):
+        return False
+    sample, roles = look
+    audio, text = roles.columns.get("audio"), roles.columns.get("text")
+    if not audio or roles.columns.keys() & {"split", "start", "offset"} or not has_transcripts_beside(sample, audio):
+        return False
+    if text is None:
+        return True
+    beside = [_text_beside(name, sample, request) for name in sample.column(audio)[:_COMPARED_ROWS]]
+    if roles.text_is_path or say_the_same(sample.column(text)[:_COMPARED_ROWS], beside):
+        return False
+    raise SayhearError(
+        f"{path.parent}: {path.name} gives other texts than the files beside the recordings, such as "
+        f"{sample.column(text)[0]!r:.60} for {beside[0]!r:.60}; name {path} to read it, or move it away to read those"
+    )
+
+
+def _report_unlisted_recordings(folder: Path, corpus: Corpus) -> None:
+    """Name the recordings that the one listing found in `folder` passes over. Transcribed ones are refused."""
+    if len(corpus.origins) != 1 or not corpus.origins[0].columns or len(corpus) > _MAX_CLIPS_TO_ACCOUNT_FOR:
+        return
+    listed = {clip.source.path for clip in corpus if not clip.source.member}
+    folders = sorted({Path(path).parent for path in listed})
+    present = [parent / name for parent in folders for name in sorted(next(os.walk(parent), ("", [], []))[2])]
+    unlisted = [path for path in present if names_audio(path.name) and path.name[0] != "." and str(path) not in listed]
+    listing, faulty_rows = corpus.origins[0].path, len(corpus.problems)
+    if len(unlisted) <= faulty_rows or any("left out" in warning for warning in corpus.warnings):
+        return
+    transcribed = [path.name for path in unlisted if transcript_beside(path)]
+    if len(transcribed) > faulty_rows:
+        raise SayhearError(
+            f"{folder}: {listing} lists {counted(len(corpus), 'clip')}, but not {some_of(transcribed, 3)}, which "
+            f"have transcripts beside them; name {listing} to read only its clips, or move it away to read every pair"
+        )
+    corpus.warnings.append(f"{listing}: has no usable row for {some_of((path.name for path in unlisted), 3)}")

@@ -1,7 +1,4 @@
-"""Where each member of a tar file lies, so that it can be read by offset without unpacking.
-
-WebDataset shards: NAME.flac with NAME.txt or NAME.json in a tar. A sample's number serves as its line.
-"""
+"""Tar files, whose members are read by offset without unpacking: the shards of a manifest, and WebDataset."""
 
 from __future__ import annotations
 
@@ -107,7 +104,8 @@ class Shards:
 
     def _index(self, path: Path) -> dict[str, AudioSource]:
         if path not in self._indexed:
-            members = members_of(path, faults := list[Fault]())
+            faults: list[Fault] = []
+            members = members_of(path, faults)
             self._warnings += [f"{path}: {fault}" for fault in faults]  # A row that loses its audio is a problem.
             self._indexed[path] = {without_suffix(m.member): m for m in members if names_audio(m.member)}
         return self._indexed[path]
@@ -121,10 +119,11 @@ class Shards:
         key = without_suffix(name.replace("\\", "/").removeprefix("./"))
         # NeMo lists further segments of one member as NAME-sub1, NAME-sub2 and so on.
         keys = (key, re.sub(r"-sub\d+$", "", key), key.rpartition("/")[2])
-        own = [self._index(path) for path in self._numbered.get(shard, [])] if shard is not None else []
-        found = next((index[k] for k in keys for index in own if k in index), None)
-        if not (found := found or next((self._everything()[k] for k in keys if k in self._everything()), None)):
-            where = f"shard {shard} is absent" if shard is not None and not own else f"{name:.200} is in no shard"
+        indexes = [self._index(path) for path in self._numbered.get(shard, [])] if shard is not None else []
+        found = next((index[k] for k in keys for index in indexes if k in index), None)
+        found = found or next((self._everything()[k] for k in keys if k in self._everything()), None)
+        if not found:
+            where = f"shard {shard} is absent" if shard is not None and not indexes else f"{name:.200} is in no shard"
             raise Fault("missing-audio", f"{where} ({some_of(self._paths, 2)}); restore the tar or remove the row")
         self._used.add(found)
         return found
@@ -136,6 +135,8 @@ class Shards:
                 yield f"{len(extra)} tar members that no row names are left out: {some_of(extra, 3)}"
         yield from self._warnings
 
+
+# WebDataset: NAME.flac with NAME.txt or NAME.json. A sample's number serves as its line.
 
 _TEXT_SUFFIXES = ("txt", "text", "transcript", "wrd", "lab")
 
@@ -149,7 +150,7 @@ def _text_of(member: AudioSource, encoding: str | None) -> str:
         return transcript_in(window.peek(0, member.size_bytes), encoding)
 
 
-def _describe(row: Row, member: AudioSource, encoding: str | None) -> None:
+def _fill_from_json(row: Row, member: AudioSource, encoding: str | None) -> None:
     try:
         record = json.loads(_text_of(member, encoding), strict=False)
     except (ValueError, RecursionError):
@@ -203,7 +204,7 @@ def read_webdataset(path: Path, request: Request) -> Found:
         row = Row(str(path), number, audio[0], None, id=key)
         try:
             if "json" in parts:
-                _describe(row, parts["json"], request.encoding)
+                _fill_from_json(row, parts["json"], request.encoding)
             row.text = _text_of(text, request.encoding) if text else row.text
             yield row
         except (Fault, AudioError) as fault:

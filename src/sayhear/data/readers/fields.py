@@ -1,7 +1,4 @@
-"""What the keys and columns of listings are called, and how their values are written.
-
-Files that hold the transcript of one recording: plain text, or a label track with times.
-"""
+"""What the columns of listings are called, how their values are written, and transcripts in files."""
 
 from __future__ import annotations
 
@@ -148,12 +145,14 @@ def text_in(value: object, name: str) -> str:
     raise Fault("bad-line", f"'{name}' is {value!r:.40}, which is not text; write it in double quotes")
 
 
+# Files that hold the transcript of one recording: plain text, or a label track with times.
+
 TRANSCRIPT_SUFFIXES = (".normalized.txt", ".txt", ".lab", ".original.txt")
-"""Best first."""
+"""In order of preference."""
 _ANNOTATIONS = ".textgrid .eaf .srt .vtt .ass .sbv .lrc .ttml .trs .cha .stm .ctm .mlf .wrd .trn .trans .text .exb"
 _DOCUMENTS = ".json .jsonl .csv .tsv .psv .xml .xls .xlsx .ods .doc .docx .odt .rtf .parquet .arrow"
 ANNOTATION_SUFFIXES = tuple(f"{_ANNOTATIONS} {_DOCUMENTS}".split())
-"""Of other files that transcripts come in."""
+"""The suffixes of other files that may hold transcripts."""
 
 _TIME = r"(?:\d+:){0,2}\d+(?:[.,]\d+)?"
 _SECONDS = r"(?:\d+:){0,2}\d+\.\d+"

@@ -126,7 +126,8 @@ def _in_document(file: TextFile) -> Records:
     if wrapper := _WRAPPER.match(text):
         position, text = wrapper.end(), text.rstrip().removesuffix("}")
     while (position := _skip(_GAP_IN_ARRAY, text, position)) < len(text):
-        number, counted = number + text.count("\n", counted, position), position
+        number += text.count("\n", counted, position)
+        counted = position
         try:
             value, position = _value_at(text, position)
             check_decoded(text[counted:position])

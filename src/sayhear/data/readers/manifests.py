@@ -1,13 +1,4 @@
-"""JSON listings: NeMo manifests, plain or tarred, audiofolder metadata and Lhotse cuts.
-
-What the keys of a JSON listing mean, and which of its objects belong to the wanted split.
-
-The quick way through a large manifest: ordinary rows are taken column by column, and the rest one by one.
-
-A row is ordinary if reading it alone would find nothing to convert, probe or report.
-
-Lhotse cuts. Each supervision is a clip, and a cut without one is a clip without a transcript.
-"""
+"""JSON listings: NeMo manifests, plain or tarred, audiofolder metadata and Lhotse cuts."""
 
 from __future__ import annotations
 
@@ -46,166 +37,6 @@ from sayhear.data.readers.paths import Locator
 from sayhear.data.readers.request import Request
 from sayhear.data.readers.roles import SAMPLE_ROWS, Record, Roles, Sample, cell_text, named_roles, require_columns
 
-_RENDER = "write it out with Lhotse's `cuts.save_audios`"
-
-
-def is_cut(record: Mapping[str, Any]) -> bool:
-    return "supervisions" in record or "tracks" in record or record.get("type") == "PaddingCut"
-
-
-def is_half_of_cuts(record: Mapping[str, Any]) -> bool:
-    """Whether this comes from a recording or a supervision manifest, which cuts join."""
-    return {"sources", "sampling_rate"} <= record.keys() or {"recording_id", "start", "channel"} <= record.keys()
-
-
-def _time(item: Mapping[str, Any], key: str) -> float:
-    if (seconds := seconds_in(item[key], key)) is None:
-        raise KeyError(key)
-    return seconds
-
-
-def _audio(
-    cut: Mapping[str, Any], wanted: int | list[int], locator: Locator, in_tar: Callable[[str], AudioSource]
-) -> tuple[AudioSource, int | None]:
-    channels = wanted if isinstance(wanted, list) else [wanted]
-    source = next((item for item in cut["recording"]["sources"] if set(channels) <= set(item["channels"])), None)
-    if source is None:
-        raise Fault("bad-line", f"no single file of the recording holds channel {wanted}; {_RENDER}")
-    channel = None
-    if set(channels) != set(source["channels"]):
-        if len(channels) > 1:
-            raise Fault("bad-line", f"the cut mixes only some channels of its file; {_RENDER}")
-        channel = source["channels"][:1024].index(channels[0])
-    if source["type"] == "shar":
-        return in_tar(cut["id"]), channel
-    if source["type"] == "command":
-        path, kept = decoded_file(source["source"])
-        return locator.source(path), channel if kept is None else kept
-    if source["type"] in ("file", "url"):
-        return locator.source(source["source"]), channel
-    raise Fault("missing-audio", f"audio of type '{source['type']:.20}' is not read; {_RENDER}")
-
-
-def _rows(
-    cut: Mapping[str, Any], file: str, line: int, locator: Locator, in_tar: Callable[[str], AudioSource]
-) -> list[Row]:
-    if "tracks" in cut or cut.get("type") == "PaddingCut":
-        raise Fault("bad-line", f"a mixed or padded cut has no audio file of its own; {_RENDER}")
-    if not cut.get("recording"):
-        raise Fault("missing-audio", "the cut has no recording; make the cuts again with their recordings")
-    if changes := [item["name"] for item in cut["recording"].get("transforms") or [] if item["name"] != "Resample"]:
-        raise Fault("bad-line", f"the recording is altered by {', '.join(changes)}; use the plain cuts, or {_RENDER}")
-    supervisions = cut["supervisions"] or [{"start": 0, "duration": cut["duration"]}]
-    rows = []
-    for supervision in supervisions:
-        source, channel = _audio(cut, supervision.get("channel", cut.get("channel", 0)), locator, in_tar)
-        start, seconds = _time(supervision, "start"), _time(supervision, "duration")
-        if source.member and (start < -0.01 or start + seconds > _time(cut, "duration") + 0.5):
-            raise Fault("out-of-range", "a supervision runs over the edge of its cut; trim the cuts to supervisions")
-        # A Shar tar holds only the cut's own stretch.
-        offset = round(start + (0 if source.member else _time(cut, "start")), 6)
-        whole = offset == 0 and abs(seconds - _time(cut["recording"], "duration")) < 1e-3
-        text = supervision.get("text")
-        rows.append(
-            Row(
-                file,
-                line,
-                source,
-                None if text is None else text_in(text, "text"),
-                seconds,
-                id=str(cut["id"] if len(supervisions) == 1 else supervision["id"]),
-                speaker=text_in(supervision.get("speaker"), "speaker"),
-                language=text_in(supervision.get("language"), "language"),
-                span=Span.WHOLE if whole else Span.SEGMENT,
-                offset=offset,
-                channel=channel,
-            )
-        )
-    return rows
-
-
-def rows_of_cut(
-    cut: Mapping[str, Any], file: str, line: int, locator: Locator, in_tar: Callable[[str], AudioSource]
-) -> list[Row]:
-    try:
-        return _rows(cut, file, line, locator, in_tar)
-    except KeyError as key:
-        raise Fault("bad-line", f"the cut lacks {key}; write it again with Lhotse") from None
-    except (TypeError, AttributeError, ValueError):
-        raise Fault("bad-line", "a value in the cut has the wrong type; write it again with Lhotse") from None
-
-
-_REQUIRED = {"audio": "audio_filepath", "text": "text", "duration": "duration"}
-_SPECIAL_ROLES = {"tokens", "start", "end", "channel"}
-_NUMBERS = (float, int)
-
-
-def _labels(records: Sequence[Mapping[str, Any]], key: str | None) -> list[str]:
-    if key is None:
-        return [""] * len(records)
-    return [str(label).strip() if isinstance(label := item.get(key), str | int) else "" for item in records]
-
-
-def _is_intact(text: str) -> bool:
-    return is_decoded(text) and REPLACEMENT_CHARACTER not in text
-
-
-def _columns(
-    records: Sequence[Mapping[str, Any]], roles: dict[str, str], locator: Locator
-) -> tuple[Columns, list[int]]:
-    """The columns, and the positions of the rows whose values in them are not to be used."""
-    names, texts, durations = ([item.get(key) for item in records] for key in _REQUIRED.values())
-    offsets = [item.get("offset") for item in records]
-    paths = locator.find_many([name if type(name) is str else "" for name in names])
-    clean = [unicodedata.normalize("NFC", text).strip() if type(text) is str else "" for text in texts]
-    all_intact = _is_intact("".join(clean))
-    unusual = [
-        position
-        for position, (path, text, seconds, offset) in enumerate(zip(paths, clean, durations, offsets, strict=True))
-        if not (
-            path
-            and text.strip(INVISIBLE)
-            and (all_intact or _is_intact(text))
-            and isinstance(seconds, _NUMBERS)
-            and seconds is not True
-            and 0 < seconds <= MAX_TRUSTED_SECONDS
-            and text_fits(text, seconds)
-            and (offset is None or (type(offset) in _NUMBERS and 0 <= offset <= MAX_START_SECONDS))
-        )
-    ]
-    whole, segment, opening = Span.WHOLE, Span.SEGMENT, Span.OPENING
-    columns: Columns = {
-        "path": paths,
-        "text": clean,
-        "seconds": durations,
-        "offset": [offset or 0.0 for offset in offsets],
-        "span": [whole if offset is None else segment if offset else opening for offset in offsets],
-        **{role: _labels(records, roles.get(role)) for role in ("id", "speaker", "language")},
-    }
-    constants = {"member": "", "start_byte": 0, "size_bytes": -1, "channel": -1, "tokens": None}
-    return columns | {name: [value] * len(records) for name, value in constants.items()}, unusual
-
-
-def plain_runs(
-    file: str, lines: Sequence[int], records: Sequence[Mapping[str, Any]], locator: Locator, roles: Roles
-) -> Iterator[Columns | int]:
-    """In order, the runs of ordinary rows as columns and the position of each other row."""
-    is_nemo = _REQUIRED.items() <= roles.columns.items() and roles.columns.get("offset", "offset") == "offset"
-    is_converted = roles.text_is_path or set(roles.units.values()) != {"s"} or "offset" in roles.ignored
-    if not is_nemo or is_converted or roles.columns.keys() & _SPECIAL_ROLES:
-        yield from range(len(records))
-        return
-    columns, unusual = _columns(records, roles.columns, locator)
-    columns |= {"file": [file] * len(records), "line": list(lines)}
-    start = 0
-    for end in (*unusual, len(records)):
-        if end > start:
-            yield {name: column[start:end] for name, column in columns.items()}
-        if end < len(records):
-            yield end
-        start = end + 1
-
-
 _MAX_KEY_SETS = 1024
 
 
@@ -224,13 +55,17 @@ def _sample(file: TextFile, rows: Iterable[tuple[int, Record]], locator: Locator
 
 
 class JsonListing:
-    """The keys are judged by the first objects. One that turns up later is judged by the objects that have it."""
+    """What the keys of a JSON listing mean, and which of its objects belong to the wanted split.
+
+    The keys are judged by the first objects. A key that turns up later is judged by the objects that have it.
+    """
 
     def __init__(
         self, file: TextFile, locator: Locator, request: Request, parse_line: Callable[[str], Record] | None = None
     ) -> None:
         self._file, self._locator, self._request, self._parse_line = file, locator, request, parse_line
-        self._rest, self._head = records_in(file, parse_line), list[Batch | Numbered]()
+        self._rest = records_in(file, parse_line)
+        self._head: list[Batch | Numbered] = []
         for item in self._rest:
             self._head.append(item)
             if (isinstance(item, Batch) and len(item.lines) >= SAMPLE_ROWS) or len(self._head) >= SAMPLE_ROWS:
@@ -243,9 +78,9 @@ class JsonListing:
     def _roles(self) -> Roles:
         if self.sample.records:
             require_columns(self.sample, self._request.columns)
-        return self._judged(self.sample)
+        return self._audited_roles(self.sample)
 
-    def _judged(self, sample: Sample) -> Roles:
+    def _audited_roles(self, sample: Sample) -> Roles:
         roles = named_roles(sample, self._request.columns)
         if not any(is_half_of_cuts(record) and "audio" not in roles.columns for record in sample.records):
             audit(sample, roles, self._request.need_text and (sample is self.sample or "text" in roles.columns))
@@ -258,7 +93,7 @@ class JsonListing:
         names, roles = [key for key in keys if isinstance(key, str)], self._roles
         if new := set(names).difference(self.sample.names):
             rows = (row for row in zip(lines, records, strict=True) if not new.isdisjoint(row[1]))
-            later = self._judged(_sample(self._file, rows, self._locator))
+            later = self._audited_roles(_sample(self._file, rows, self._locator))
             if "split" in later.columns and later.columns["split"] in new:
                 key = later.columns["split"]
                 raise SayhearError(f"{self._file.name}: only later rows have '{key}'; give every row its split")
@@ -332,7 +167,9 @@ class ManifestReader:
         locator = locator or Locator.beside(file.path)
         listing = JsonListing(file, locator, request, self._parse_line)
         maker = RowMaker(file.name, locator, request.encoding)
-        shards, decided, skipped = None, False, 0
+        shards = None
+        has_looked_for_tars = False
+        skipped = 0
 
         @functools.cache
         def shar() -> Shards:
@@ -354,7 +191,7 @@ class ManifestReader:
                 lines, records = item.lines[1:], item.records[1:]
                 keys = tuple({key: None for record in records for key in record})
                 runs: Iterable[Columns | int] = range(len(lines))
-                if records and decided and not shards and _SPECIAL_KEYS.isdisjoint(keys):
+                if records and has_looked_for_tars and not shards and _SPECIAL_KEYS.isdisjoint(keys):
                     runs = plain_runs(file.name, lines, records, locator, listing.roles_for(keys, lines, records))
                 for run in runs:
                     yield (lines[run], records[run]) if isinstance(run, int) else run
@@ -373,14 +210,15 @@ class ManifestReader:
                 if is_cut(record):
                     yield from rows_of_cut(record, file.name, line, locator, in_shar)
                     continue
-                if not decided and is_half_of_cuts(record) and "audio_filepath" not in record:
+                if not has_looked_for_tars and is_half_of_cuts(record) and "audio_filepath" not in record:
                     raise SayhearError(
                         f"{file.name}: holds Lhotse recordings or supervisions; join them with "
                         "`lhotse cut simple -r RECORDINGS -s SUPERVISIONS CUTS` and give the cuts"
                     )
                 roles = listing.roles_for(tuple(record), [line], [record])
-                if not decided:
-                    shards, decided = self._shards_for(file.path, record, roles, locator), True
+                if not has_looked_for_tars:
+                    shards = self._shards_for(file.path, record, roles, locator)
+                    has_looked_for_tars = True
                 yield self._tarred_row(record, roles, line, shards, maker) if shards else maker.row(record, roles, line)
             except Fault as fault:
                 yield problem_at(file.name, line, fault)
@@ -394,3 +232,170 @@ class ManifestReader:
         """What is known about the tars once every manifest has been read."""
         for shards in filter(None, (self._given, *self._found.values())):
             yield from shards.warnings(unlisted=not self._skip_unlisted, every_tar=shards is self._given)
+
+
+# The quick way through a large manifest: ordinary rows are taken column by column, and the rest one by one. A row is
+# ordinary if reading it alone would find nothing to convert, probe or report.
+
+_REQUIRED = {"audio": "audio_filepath", "text": "text", "duration": "duration"}
+_SPECIAL_ROLES = {"tokens", "start", "end", "channel"}
+_NUMBERS = (float, int)
+
+
+def _labels(records: Sequence[Mapping[str, Any]], key: str | None) -> list[str]:
+    if key is None:
+        return [""] * len(records)
+    return [str(label).strip() if isinstance(label := item.get(key), str | int) else "" for item in records]
+
+
+def _is_intact(text: str) -> bool:
+    return is_decoded(text) and REPLACEMENT_CHARACTER not in text
+
+
+def _plain_columns(
+    records: Sequence[Mapping[str, Any]], roles: dict[str, str], locator: Locator
+) -> tuple[Columns, list[int]]:
+    """The columns, and the positions of the rows whose values in them are not to be used."""
+    names, texts, durations = ([item.get(key) for item in records] for key in _REQUIRED.values())
+    offsets = [item.get("offset") for item in records]
+    paths = locator.find_many([name if type(name) is str else "" for name in names])
+    clean = [unicodedata.normalize("NFC", text).strip() if type(text) is str else "" for text in texts]
+    all_intact = _is_intact("".join(clean))
+    unusual = [
+        position
+        for position, (path, text, seconds, offset) in enumerate(zip(paths, clean, durations, offsets, strict=True))
+        if not (
+            path
+            and text.strip(INVISIBLE)
+            and (all_intact or _is_intact(text))
+            and isinstance(seconds, _NUMBERS)
+            and seconds is not True
+            and 0 < seconds <= MAX_TRUSTED_SECONDS
+            and text_fits(text, seconds)
+            and (offset is None or (type(offset) in _NUMBERS and 0 <= offset <= MAX_START_SECONDS))
+        )
+    ]
+    whole, segment, opening = Span.WHOLE, Span.SEGMENT, Span.OPENING
+    columns: Columns = {
+        "path": paths,
+        "text": clean,
+        "seconds": durations,
+        "offset": [offset or 0.0 for offset in offsets],
+        "span": [whole if offset is None else segment if offset else opening for offset in offsets],
+        **{role: _labels(records, roles.get(role)) for role in ("id", "speaker", "language")},
+    }
+    constants = {"member": "", "start_byte": 0, "size_bytes": -1, "channel": -1, "tokens": None}
+    return columns | {name: [value] * len(records) for name, value in constants.items()}, unusual
+
+
+def plain_runs(
+    file: str, lines: Sequence[int], records: Sequence[Mapping[str, Any]], locator: Locator, roles: Roles
+) -> Iterator[Columns | int]:
+    """In order, the runs of ordinary rows as columns and the position of each other row."""
+    is_nemo = _REQUIRED.items() <= roles.columns.items() and roles.columns.get("offset", "offset") == "offset"
+    is_converted = roles.text_is_path or set(roles.units.values()) != {"s"} or "offset" in roles.ignored
+    if not is_nemo or is_converted or roles.columns.keys() & _SPECIAL_ROLES:
+        yield from range(len(records))
+        return
+    columns, unusual = _plain_columns(records, roles.columns, locator)
+    columns |= {"file": [file] * len(records), "line": list(lines)}
+    start = 0
+    for end in (*unusual, len(records)):
+        if end > start:
+            yield {name: column[start:end] for name, column in columns.items()}
+        if end < len(records):
+            yield end
+        start = end + 1
+
+
+# Lhotse cuts. Each supervision is a clip, and a cut without one is a clip without a transcript.
+
+_RENDER_FIX = "write it out with Lhotse's `cuts.save_audios`"
+
+
+def is_cut(record: Mapping[str, Any]) -> bool:
+    return "supervisions" in record or "tracks" in record or record.get("type") == "PaddingCut"
+
+
+def is_half_of_cuts(record: Mapping[str, Any]) -> bool:
+    """Whether this comes from a recording or a supervision manifest, which cuts join."""
+    return {"sources", "sampling_rate"} <= record.keys() or {"recording_id", "start", "channel"} <= record.keys()
+
+
+def _cut_time(item: Mapping[str, Any], key: str) -> float:
+    if (seconds := seconds_in(item[key], key)) is None:
+        raise KeyError(key)
+    return seconds
+
+
+def _cut_audio(
+    cut: Mapping[str, Any], wanted: int | list[int], locator: Locator, in_tar: Callable[[str], AudioSource]
+) -> tuple[AudioSource, int | None]:
+    channels = wanted if isinstance(wanted, list) else [wanted]
+    source = next((item for item in cut["recording"]["sources"] if set(channels) <= set(item["channels"])), None)
+    if source is None:
+        raise Fault("bad-line", f"no single file of the recording holds channel {wanted}; {_RENDER_FIX}")
+    channel = None
+    if set(channels) != set(source["channels"]):
+        if len(channels) > 1:
+            raise Fault("bad-line", f"the cut mixes only some channels of its file; {_RENDER_FIX}")
+        channel = source["channels"][:1024].index(channels[0])
+    if source["type"] == "shar":
+        return in_tar(cut["id"]), channel
+    if source["type"] == "command":
+        path, kept = decoded_file(source["source"])
+        return locator.source(path), channel if kept is None else kept
+    if source["type"] in ("file", "url"):
+        return locator.source(source["source"]), channel
+    raise Fault("missing-audio", f"audio of type '{source['type']:.20}' is not read; {_RENDER_FIX}")
+
+
+def _supervision_rows(
+    cut: Mapping[str, Any], file: str, line: int, locator: Locator, in_tar: Callable[[str], AudioSource]
+) -> list[Row]:
+    if "tracks" in cut or cut.get("type") == "PaddingCut":
+        raise Fault("bad-line", f"a mixed or padded cut has no audio file of its own; {_RENDER_FIX}")
+    if not cut.get("recording"):
+        raise Fault("missing-audio", "the cut has no recording; make the cuts again with their recordings")
+    if changes := [item["name"] for item in cut["recording"].get("transforms") or [] if item["name"] != "Resample"]:
+        raise Fault(
+            "bad-line", f"the recording is altered by {', '.join(changes)}; use the plain cuts, or {_RENDER_FIX}"
+        )
+    supervisions = cut["supervisions"] or [{"start": 0, "duration": cut["duration"]}]
+    rows = []
+    for supervision in supervisions:
+        source, channel = _cut_audio(cut, supervision.get("channel", cut.get("channel", 0)), locator, in_tar)
+        start, seconds = _cut_time(supervision, "start"), _cut_time(supervision, "duration")
+        if source.member and (start < -0.01 or start + seconds > _cut_time(cut, "duration") + 0.5):
+            raise Fault("out-of-range", "a supervision runs over the edge of its cut; trim the cuts to supervisions")
+        # A Shar tar holds only the cut's own stretch.
+        offset = round(start + (0 if source.member else _cut_time(cut, "start")), 6)
+        whole = offset == 0 and abs(seconds - _cut_time(cut["recording"], "duration")) < 1e-3
+        text = supervision.get("text")
+        rows.append(
+            Row(
+                file,
+                line,
+                source,
+                None if text is None else text_in(text, "text"),
+                seconds,
+                id=str(cut["id"] if len(supervisions) == 1 else supervision["id"]),
+                speaker=text_in(supervision.get("speaker"), "speaker"),
+                language=text_in(supervision.get("language"), "language"),
+                span=Span.WHOLE if whole else Span.SEGMENT,
+                offset=offset,
+                channel=channel,
+            )
+        )
+    return rows
+
+
+def rows_of_cut(
+    cut: Mapping[str, Any], file: str, line: int, locator: Locator, in_tar: Callable[[str], AudioSource]
+) -> list[Row]:
+    try:
+        return _supervision_rows(cut, file, line, locator, in_tar)
+    except KeyError as key:
+        raise Fault("bad-line", f"the cut lacks {key}; write it again with Lhotse") from None
+    except (TypeError, AttributeError, ValueError):
+        raise Fault("bad-line", "a value in the cut has the wrong type; write it again with Lhotse") from None

@@ -1,7 +1,7 @@
-"""Finding the file that a listing means, however its path was written and wherever the corpus has moved.
+"""Finding files: the paths that a DATA argument stands for, and the recording that a row of a listing means."""
 
-The paths that a DATA argument stands for: lists, commas, NeMo's brace patterns and wildcards.
-"""
+# `Locator` runs for every row, and pathlib is several times slower than os.path.
+# ruff: noqa: PTH111, PTH112, PTH116, PTH117, PTH118, PTH120, PTH208
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ from sayhear.base.errors import SayhearError, suggest
 from sayhear.base.text_files import is_decoded
 from sayhear.data.limits import Fault
 from sayhear.data.readers.request import split_called
+
+# Lists, commas, NeMo's brace patterns and wildcards.
 
 MAX_PATTERN_PATHS = 200_000
 
@@ -109,9 +111,7 @@ def expand_paths(data: str | Path | Sequence[str | Path]) -> list[Path]:
     return paths
 
 
-# This module runs for every row, and pathlib is several times slower than os.path.
-# ruff: noqa: PTH111, PTH112, PTH116, PTH117, PTH118, PTH120, PTH208
-
+# Paths in a listing, however they were written and wherever the corpus has moved.
 
 _SOUND = ".wav .wave .flac .mp3 .ogg .oga .opus .sph .wv1 .wv2 .nist .aif .aiff .aifc .au .caf .w64 .rf64"
 _MEDIA = ".m4a .m4b .aac .amr .wma .wv .ape .ac3 .mp2 .mka .mp4 .m4v .mov .mkv .webm .avi .3gp .mpg .wmv .flv"
@@ -250,13 +250,15 @@ class Locator:
         paths: list[str | None] = []
         for listed in names:
             cut = listed.replace("\\", "/").rfind("/") + 1
-            folder, name, path = listed[:cut], listed[cut:], None
+            folder, name = listed[:cut], listed[cut:]
+            path = None
             try:
                 if prefix := self._prefixes.get(folder):
                     # A name without a dot may be an id, or a folder that shares one.
                     path = prefix + name if "." in name[-5:] and os.access(prefix + name, os.F_OK) else None
                 elif (found := self.find(listed)) and found.endswith(f"/{name}") and is_decoded(listed):
-                    path, self._prefixes[folder] = found, found.removesuffix(name)
+                    path = found
+                    self._prefixes[folder] = found.removesuffix(name)
             except (Fault, ValueError):
                 pass
             paths.append(path)

@@ -1,7 +1,4 @@
-"""What the caller has said about how a corpus is to be read.
-
-Choosing one split of a corpus, so that test data is never trained on and training data is never scored.
-"""
+"""What the caller has asked for: which split, what the columns mean, and in which encoding."""
 
 from __future__ import annotations
 
@@ -15,6 +12,8 @@ from sayhear.base.console import some_of
 from sayhear.base.errors import OptionError, SayhearError, suggest
 from sayhear.base.text_files import TextFile
 from sayhear.data.readers.fields import TIME_ROLES, Unit, words_of
+
+# Choosing one split, so that test data is never trained on and training data is never scored.
 
 ALL = "all"
 # People use these for either of the splits that are not trained on.
@@ -77,7 +76,7 @@ class SplitChooser:
         self.chosen: str | None = None
 
     def _matching(self, names: Collection[str]) -> list[str]:
-        """Those of `names` that belong to the wanted split."""
+        """The `names` that belong to the wanted split."""
         if self._wanted == ALL:
             return [name for name in names if split_in(name)] or list(names)
         if not (split := split_called(self._wanted)):
@@ -93,17 +92,17 @@ class SplitChooser:
         return [name for name in found if name not in held_out] or found
 
     def among(self, place: object, names: Collection[str]) -> list[str]:
-        """The wanted ones of the names of files or folders, or of a column's values. All, if none names a split."""
+        """Choose among the names of files or folders, or a column's values. All are kept if none names a split."""
         splits = dict.fromkeys(filter(None, map(split_in, names)))
-        is_own_name = self._asked is not None and not split_called(self._asked) and self._asked != ALL
-        if not splits and not (is_own_name and self._matching(names)):
+        is_custom_name = self._asked is not None and not split_called(self._asked) and self._asked != ALL
+        if not splits and not (is_custom_name and self._matching(names)):
             return list(names)
         self.offered |= splits
         if found := self._matching(names):
             self.chosen = split_called(self._wanted) or self._wanted
             return found
         # The user may have named this very split, as in `evaluate MODEL dev-set/`, or have chosen the folder above.
-        is_settled = self.chosen is not None and (is_own_name or self.chosen in splits)
+        is_settled = self.chosen is not None and (is_custom_name or self.chosen in splits)
         is_named = self._asked is None and self._named in splits
         if is_settled or (len(splits) == 1 and (self._takes_any or is_named)):
             self.chosen = self.chosen or next(iter(splits))
@@ -159,6 +158,8 @@ class SplitChooser:
         if self._named is None or self._named != split_in(self._wanted):
             raise SayhearError(f"{self._path}: has no splits to choose '{self._asked}' from; leave out --split")
 
+
+# The value of --columns.
 
 _PLAIN_ROLES = ("audio", "text", "text_file", "speaker", "language", "id", "channel", "split", "ignore")
 _UNIT_SUFFIXES: dict[str, Unit] = {"": "s", "_ms": "ms", "_samples": "samples"}

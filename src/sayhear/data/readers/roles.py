@@ -1,7 +1,4 @@
-"""What each column or key of a listing means: as the user says, or else as its name and its values show.
-
-The first rows of a listing, by which its columns are judged.
-"""
+"""What each column or key of a listing means: as the user says, or else as its name and its first values show."""
 
 from __future__ import annotations
 
@@ -65,6 +62,8 @@ def say_the_same(first: Sequence[str], second: Sequence[str]) -> bool:
 
 
 class Sample:
+    """The first rows of a listing, by which its columns are judged."""
+
     def __init__(self, file: str, rows: Sequence[tuple[int, Record]], names: Sequence[str], locator: Locator) -> None:
         self.file, self.names, self.locator = file, list(names), locator
         self.records = [record for _, record in rows]
@@ -132,12 +131,12 @@ class Roles:
 
     def for_keys(self, keys: Collection[str]) -> Roles:
         """The roles in one JSON object, which may lack some of its neighbours' keys or call them otherwise."""
-        own = roles_of(key for key in keys if key not in self.ignored and key not in self.columns.values())
-        own = {role: key for role, key in own.items() if role in _SPELLED_MANY_WAYS and role not in self.stated}
+        named = roles_of(key for key in keys if key not in self.ignored and key not in self.columns.values())
+        named = {role: key for role, key in named.items() if role in _SPELLED_MANY_WAYS and role not in self.stated}
         shared = {role: key for role, key in self.columns.items() if key in keys}
-        units = _units_of(own) | {role: unit for role, unit in self.units.items() if role in shared}
-        is_path = self.text_is_path if "text" in shared else plain_name(own.get("text", "")) in TEXT_FILE_NAMES
-        return replace(self, columns=own | shared, units=units, text_is_path=is_path)
+        units = _units_of(named) | {role: unit for role, unit in self.units.items() if role in shared}
+        is_path = self.text_is_path if "text" in shared else plain_name(named.get("text", "")) in TEXT_FILE_NAMES
+        return replace(self, columns=named | shared, units=units, text_is_path=is_path)
 
     def origin(self, file: TextFile, form: str, names: Collection[str], split: str | None) -> Origin:
         """The record of these roles, which are written as `--columns` takes them."""

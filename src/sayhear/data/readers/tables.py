@@ -1,11 +1,4 @@
-"""Tables of clips: LJSpeech and Coqui pipe files, Common Voice TSV, audiofolder CSV and their like.
-
-The transcript and the speaker in a table that has no header, whose columns are called 1, 2, 3 and so on.
-
-Working out a table's delimiter, header and audio column, from its header or else from what its cells hold.
-
-Splitting the lines of a table into cells.
-"""
+"""Tables of clips: LJSpeech and Coqui pipe files, Common Voice TSV, audiofolder CSV and their like."""
 
 from __future__ import annotations
 
@@ -27,6 +20,8 @@ from sayhear.data.readers.paths import Locator, names_audio
 from sayhear.data.readers.request import Request
 from sayhear.data.readers.roles import SAMPLE_ROWS, Roles, Sample, named_roles, require_columns, say_the_same
 
+# Splitting lines into cells.
+
 WHOLE_LINE = "\n"
 """The delimiter of a table that has one column."""
 QUOTING_DELIMITERS = (",", ";")
@@ -41,7 +36,8 @@ def _cell_pattern(delimiter: str) -> re.Pattern[str]:
 
 def _quoted(line: str, delimiter: str) -> list[str] | None:
     """The cells under CSV's quoting, or None where a quote is left open or has text after it."""
-    cells, position, pattern = [], 0, _cell_pattern(delimiter)
+    pattern = _cell_pattern(delimiter)
+    cells, position = [], 0
     while position <= len(line):
         if not (match := pattern.match(line, position)):
             return None
@@ -50,7 +46,7 @@ def _quoted(line: str, delimiter: str) -> list[str] | None:
     return cells
 
 
-def split(line: str, delimiter: str, key_column: int = 0) -> list[str] | None:
+def _split_line(line: str, delimiter: str, key_column: int = 0) -> list[str] | None:
     """A line's cells. Between pipes and tabs, quotes are text unless `key_column` has them too."""
     if delimiter == " ":
         return line.split(None, 1)
@@ -88,7 +84,7 @@ def _continued(cells: list[str], following: Iterator[str], delimiter: str) -> tu
     return None
 
 
-def rows_in(
+def _rows_in(
     lines: Iterator[tuple[int, str]], delimiter: str, key_column: int, starts_row: Callable[[str], bool]
 ) -> Iterator[tuple[int, list[str] | Fault]]:
     """Each row that is not blank. A quoted cell may span lines, but never swallows one that `starts_row`."""
@@ -104,13 +100,13 @@ def rows_in(
 
     while item := (ahead.popleft() if ahead else next(lines, None)):
         number, text = item
-        cells, taken = split(text, delimiter, key_column), 0
+        cells, taken = _split_line(text, delimiter, key_column), 0
         if cells is None:
             for line in following():
                 if cells is not None or not text.count('"') % 2:
                     break
                 text, taken = f"{text}\n{line}", taken + 1
-                cells = split(text, delimiter, key_column)
+                cells = _split_line(text, delimiter, key_column)
         elif delimiter in ("|", "\t") and _opens_quote(cells):
             cells, taken = _continued(cells, following(), delimiter) or (cells, 0)
         if cells is None:
@@ -123,17 +119,128 @@ def rows_in(
             yield number, cells
 
 
+# A table's delimiter, header and audio column, from its header or else from what its cells hold.
+
+_DELIMITERS = ("|", "\t", ";", ",")
+_SAMPLE_LINES = 60
+_MAX_COLUMNS_TRIED = 12
+
+Lines = list[tuple[int, str]]
+
+
+@dataclass
+class Layout:
+    delimiter: str
+    width: int
+    audio_column: int
+    skipped_lines: int = 0
+    header: list[str] | None = None
+    is_certain: bool = True
+    """False where nothing but the delimiter suggests that this is a listing."""
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def names(self) -> list[str]:
+        """Each column's name, or its number from 1 where it has none of its own."""
+        header = self.header or [""] * self.width
+        return [name if name and header.index(name) == n else str(n + 1) for n, name in enumerate(header)]
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return [cell.strip() for cell in _split_line(line, delimiter) or line.split(delimiter)]
+
+
+def _path_score(cell: str, locator: Locator) -> int:
+    """2 for a file that exists, 1 for a name with an audio extension."""
+    if "|" in cell or "\t" in cell:
+        return 0
+    return 2 if locator.is_audio(cell) else names_audio(cell)
+
+
+def _under_header(
+    sample: Lines, place: int, delimiter: str, locator: Locator, stated: Mapping[str, str]
+) -> Layout | None:
+    number, line = sample[place]
+    names = _cells(line, delimiter)
+    if any(names_audio(name) or "|" in name or "\t" in name for name in names):
+        return None
+    roles = roles_of(names) | {role: name for role, name in stated.items() if name in names and not name.isdecimal()}
+    if not roles or (len(names) == 1) != (delimiter == WHOLE_LINE):
+        return None
+    rows = [_cells(text, delimiter) for _, text in sample[place + 1 : place + 11]]
+    paths = [sum(_path_score(row[n], locator) for row in rows if n < len(row)) for n in range(min(len(names), 100))]
+    audio = roles.get("audio") or (names[paths.index(max(paths))] if max(paths) else roles.get("id"))
+    if audio is None or audio == roles.get("text") or locator.is_audio(audio):
+        return None
+    audio_column = names.index(audio)
+    if audio_column >= len(paths) or (len(roles) < 2 and not paths[audio_column]):
+        return None
+    layout = Layout(delimiter, len(names), audio_column, number, names)
+    if titles := [n for n, text in sample[:place] if text.strip(delimiter + ' "') and not text.startswith("sep=")]:
+        layout.notes.append(f"the header is on line {number}; the {len(titles)} lines above it are read as a title")
+    return layout
+
+
+def _without_header(sample: Lines, delimiters: tuple[str, ...], locator: Locator) -> Layout | None:
+    best: tuple[int, str, int, int] = (0, "|", 0, 0)
+    for delimiter in (*delimiters, WHOLE_LINE, " "):
+        rows = [_cells(line, delimiter) for _, line in sample]
+        widths = Counter(len(row) for row in rows if len(row) > 1 or delimiter == WHOLE_LINE)
+        if not widths:
+            continue
+        # Of equally common widths the narrowest is the table's; delimiters inside a text only add cells.
+        width = min(widths, key=lambda cells: (-widths[cells], cells))
+        for column in dict.fromkeys((0, width - 1, *range(min(width, _MAX_COLUMNS_TRIED)))):
+            score = sum(_path_score(row[column], locator) for row in rows if len(row) >= width)
+            if score > best[0]:
+                best = (score, delimiter, width, column)
+    score, delimiter, width, column = best
+    if not score:
+        piped = Counter(line.count("|") + 1 for _, line in sample if "|" in line)
+        if piped.total() * 2 <= len(sample):
+            return None
+        width = piped.most_common(1)[0][0]
+    layout = Layout(delimiter, width, column, is_certain=score >= len(sample) / 2)
+    rows = [row for _, line in sample if len(row := _cells(line, delimiter)) == width and any(row)]
+    if len(rows) > 1 and rows[0] == _cells(sample[0][1], delimiter) and width > 1:
+        first, others = rows[0][column], [row[column] for row in rows[1:]]
+        is_word = re.fullmatch(r"[^\d./\\]+", first) and not locator.is_audio(first)
+        if is_word and all(names_audio(cell) or re.search(r"\d", cell) for cell in others):
+            layout.header, layout.skipped_lines = rows[0], sample[0][0]
+    return layout
+
+
+def layout_of(file: TextFile, locator: Locator, columns: Mapping[str, str] | None = None) -> Layout | None:
+    """How `file` lists clips, or None if it does not look like a table of them. `columns` are the user's roles."""
+    sample = [(number, line[:20_000]) for number, line in islice(file.filled_lines(), _SAMPLE_LINES)]
+    delimiters: tuple[str, ...] = _DELIMITERS
+    stated_on = 0
+    if sample and (stated := re.fullmatch(r'"?sep=([^\w"])"?[,;]*', sample[0][1], re.IGNORECASE)):
+        delimiters, stated_on = (stated[1], *_DELIMITERS), sample.pop(0)[0]
+    for place, (_, line) in enumerate(sample):
+        for delimiter in (*delimiters, WHOLE_LINE):
+            if layout := _under_header(sample, place, delimiter, locator, columns or {}):
+                return layout
+        if any(locator.is_audio(cell) for mark in delimiters for cell in _cells(line, mark)[:3]):
+            break
+    if layout := _without_header(sample, delimiters, locator):
+        layout.skipped_lines = max(layout.skipped_lines, stated_on)
+    return layout
+
+
+# The transcript and the speaker in a table without a header, whose columns are called 1, 2, 3 and so on.
+
 _GENDERS = {"male", "female", "other", "m", "f"}
 _WORDS_IN_PROSE = 3
 
 
-def _words(values: list[str]) -> float:
+def _mean_words(values: list[str]) -> float:
     return fmean(len(value.split()) for value in values) if values else 0
 
 
 def _is_label(values: list[str]) -> bool:
     """Whether a column repeats a few short values, as speakers' names do."""
-    return 0 < len(set(values)) <= len(values) * 2 / 3 and _words(values) <= 2
+    return 0 < len(set(values)) <= len(values) * 2 / 3 and _mean_words(values) <= 2
 
 
 def _is_code(values: list[str]) -> bool:
@@ -156,19 +263,19 @@ def _ljspeech_text(sample: Sample) -> str:
     second, third = sample.filled("2"), sample.filled("3")
     if not third or (second and sample.is_numeric("3") and not sample.is_numeric("2")):
         return "2"
-    is_prose = _words(second) >= _WORDS_IN_PROSE
+    is_prose = _mean_words(second) >= _WORDS_IN_PROSE
     differ = _is_code(third) or not say_the_same(sample.column("2"), sample.column("3"))
     if differ and _is_label(third) and len(set(second)) > len(set(third)):
         if is_prose:
             return "2"
         raise _unclear_text(sample, ["2", "3"])
-    may_be_other = _words(third) >= _WORDS_IN_PROSE or all(map(str.isascii, third))
+    may_be_other = _mean_words(third) >= _WORDS_IN_PROSE or all(map(str.isascii, third))
     if is_prose and may_be_other and differ:
         raise _unclear_text(sample, ["2", "3"])
     return "3"
 
 
-def _text(sample: Sample, names: list[str]) -> str:
+def _text_column(sample: Sample, names: list[str]) -> str:
     for is_other in (
         lambda name: not sample.filled(name),
         sample.is_numeric,
@@ -186,7 +293,7 @@ def _add_text(sample: Sample, roles: Roles, is_piped: bool) -> None:
     names = roles.left_over(sample.names)
     if "text" not in roles.columns and names:
         is_ljspeech = is_piped and names == ["2", "3"] and len(sample.names) == 3
-        roles.columns["text"] = _ljspeech_text(sample) if is_ljspeech else _text(sample, names)
+        roles.columns["text"] = _ljspeech_text(sample) if is_ljspeech else _text_column(sample, names)
 
 
 def _add_speaker(sample: Sample, roles: Roles, is_piped: bool) -> None:
@@ -214,6 +321,8 @@ def _add_speaker(sample: Sample, roles: Roles, is_piped: bool) -> None:
         roles.columns["speaker"] = names[0]
 
 
+# Reading the rows.
+
 _NOTES = {
     "joined": "have the delimiter inside their transcript, which is kept whole",
     "header": "repeat the header and are skipped",
@@ -231,7 +340,7 @@ def _listed_durations(folder: Path) -> dict[str, float]:
     return {name: int(value) / 1000 for name, value in pairs if value.isdecimal() and len(value) < 10}
 
 
-def _fitted(cells: list[str], layout: Layout, roles: Roles, text: int | None, notes: Counter[str]) -> list[str]:
+def _fit_to_width(cells: list[str], layout: Layout, roles: Roles, text: int | None, notes: Counter[str]) -> list[str]:
     """The row's cells, made to number `layout.width` where there is only one way to do that.
 
     `text` is the position of the transcript.
@@ -272,7 +381,7 @@ def _rows(file: TextFile, layout: Layout, locator: Locator) -> Iterator[tuple[in
         name = cells[layout.audio_column] if layout.audio_column < len(cells) else ""
         return len(cells) >= layout.width and (names_audio(name) or locator.is_audio(name))
 
-    return rows_in(islice(file.lines(), layout.skipped_lines, None), layout.delimiter, layout.audio_column, starts_row)
+    return _rows_in(islice(file.lines(), layout.skipped_lines, None), layout.delimiter, layout.audio_column, starts_row)
 
 
 def _records(file: TextFile, layout: Layout, locator: Locator) -> Iterator[tuple[int, dict[str, str]]]:
@@ -332,7 +441,8 @@ def read_table(file: TextFile, layout: Layout, locator: Locator, request: Reques
     durations = _listed_durations(file.path.parent) if "client_id" in names else {}
     positions = {name: names.index(name) for name in roles.columns.values()}
     text = positions.get(roles.columns.get("text", ""))
-    maker, notes = RowMaker(file.name, locator, request.encoding), Counter[str]()
+    maker = RowMaker(file.name, locator, request.encoding)
+    notes: Counter[str] = Counter()
     for number, cells in _rows(file, layout, locator):
         try:
             if isinstance(cells, Fault):
@@ -340,7 +450,7 @@ def read_table(file: TextFile, layout: Layout, locator: Locator, request: Reques
             if layout.header and [cell.strip() for cell in cells] == layout.header:
                 notes["header"] += 1
                 continue
-            cells = _fitted(cells, layout, roles, text, notes)
+            cells = _fit_to_width(cells, layout, roles, text, notes)
             record = {name: cells[position].strip() for name, position in positions.items()}
             if split and record[split] not in wanted:
                 continue
@@ -355,110 +465,3 @@ def read_table(file: TextFile, layout: Layout, locator: Locator, request: Reques
         yield row
     yield from (f"{file.name}: {count} rows {_NOTES[note]}" for note, count in notes.items())
     yield from locator.warnings(file.name)
-
-
-_DELIMITERS = ("|", "\t", ";", ",")
-_SAMPLE_LINES = 60
-_MAX_COLUMNS_TRIED = 12
-
-Lines = list[tuple[int, str]]
-
-
-@dataclass
-class Layout:
-    delimiter: str
-    width: int
-    audio_column: int
-    skipped_lines: int = 0
-    header: list[str] | None = None
-    is_certain: bool = True
-    """False where nothing but the delimiter suggests that this is a listing."""
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def names(self) -> list[str]:
-        """Each column's name, or its number from 1 where it has none of its own."""
-        header = self.header or [""] * self.width
-        return [name if name and header.index(name) == n else str(n + 1) for n, name in enumerate(header)]
-
-
-def _cells(line: str, delimiter: str) -> list[str]:
-    return [cell.strip() for cell in split(line, delimiter) or line.split(delimiter)]
-
-
-def _is_path(cell: str, locator: Locator) -> int:
-    """2 for a file that exists, 1 for a name with an audio extension."""
-    if "|" in cell or "\t" in cell:
-        return 0
-    return 2 if locator.is_audio(cell) else names_audio(cell)
-
-
-def _under_header(
-    sample: Lines, place: int, delimiter: str, locator: Locator, stated: Mapping[str, str]
-) -> Layout | None:
-    number, line = sample[place]
-    names = _cells(line, delimiter)
-    if any(names_audio(name) or "|" in name or "\t" in name for name in names):
-        return None
-    roles = roles_of(names) | {role: name for role, name in stated.items() if name in names and not name.isdecimal()}
-    if not roles or (len(names) == 1) != (delimiter == WHOLE_LINE):
-        return None
-    rows = [_cells(text, delimiter) for _, text in sample[place + 1 : place + 11]]
-    paths = [sum(_is_path(row[n], locator) for row in rows if n < len(row)) for n in range(min(len(names), 100))]
-    audio = roles.get("audio") or (names[paths.index(max(paths))] if max(paths) else roles.get("id"))
-    if audio is None or audio == roles.get("text") or locator.is_audio(audio):
-        return None
-    audio_column = names.index(audio)
-    if audio_column >= len(paths) or (len(roles) < 2 and not paths[audio_column]):
-        return None
-    layout = Layout(delimiter, len(names), audio_column, number, names)
-    if titles := [n for n, text in sample[:place] if text.strip(delimiter + ' "') and not text.startswith("sep=")]:
-        layout.notes.append(f"the header is on line {number}; the {len(titles)} lines above it are read as a title")
-    return layout
-
-
-def _without_header(sample: Lines, delimiters: tuple[str, ...], locator: Locator) -> Layout | None:
-    best: tuple[int, str, int, int] = (0, "|", 0, 0)
-    for delimiter in (*delimiters, WHOLE_LINE, " "):
-        rows = [_cells(line, delimiter) for _, line in sample]
-        widths = Counter(len(row) for row in rows if len(row) > 1 or delimiter == WHOLE_LINE)
-        if not widths:
-            continue
-        # Of equally common widths the narrowest is the table's; delimiters inside a text only add cells.
-        width = min(widths, key=lambda cells: (-widths[cells], cells))
-        for column in dict.fromkeys((0, width - 1, *range(min(width, _MAX_COLUMNS_TRIED)))):
-            score = sum(_is_path(row[column], locator) for row in rows if len(row) >= width)
-            if score > best[0]:
-                best = (score, delimiter, width, column)
-    score, delimiter, width, column = best
-    if not score:
-        piped = Counter(line.count("|") + 1 for _, line in sample if "|" in line)
-        if piped.total() * 2 <= len(sample):
-            return None
-        width = piped.most_common(1)[0][0]
-    layout = Layout(delimiter, width, column, is_certain=score >= len(sample) / 2)
-    rows = [row for _, line in sample if len(row := _cells(line, delimiter)) == width and any(row)]
-    if len(rows) > 1 and rows[0] == _cells(sample[0][1], delimiter) and width > 1:
-        first, others = rows[0][column], [row[column] for row in rows[1:]]
-        is_word = re.fullmatch(r"[^\d./\\]+", first) and not locator.is_audio(first)
-        if is_word and all(names_audio(cell) or re.search(r"\d", cell) for cell in others):
-            layout.header, layout.skipped_lines = rows[0], sample[0][0]
-    return layout
-
-
-def layout_of(file: TextFile, locator: Locator, columns: Mapping[str, str] | None = None) -> Layout | None:
-    """How `file` lists clips, or None if it does not look like a table of them. `columns` are the user's roles."""
-    sample = [(number, line[:20_000]) for number, line in islice(file.filled_lines(), _SAMPLE_LINES)]
-    delimiters: tuple[str, ...] = _DELIMITERS
-    stated_on = 0
-    if sample and (stated := re.fullmatch(r'"?sep=([^\w"])"?[,;]*', sample[0][1], re.IGNORECASE)):
-        delimiters, stated_on = (stated[1], *_DELIMITERS), sample.pop(0)[0]
-    for place, (_, line) in enumerate(sample):
-        for delimiter in (*delimiters, WHOLE_LINE):
-            if layout := _under_header(sample, place, delimiter, locator, columns or {}):
-                return layout
-        if any(locator.is_audio(cell) for mark in delimiters for cell in _cells(line, mark)[:3]):
-            break
-    if layout := _without_header(sample, delimiters, locator):
-        layout.skipped_lines = max(layout.skipped_lines, stated_on)
-    return layout

@@ -192,7 +192,8 @@ def read_recording(path: Path, request: Request) -> Found:
 
 
 def read_tree(root: Path, request: Request) -> Found:
-    warnings, unreadable = list[str](), list[str]()
+    warnings: list[str] = []
+    unreadable: list[str] = []
     files = _one_split(root, list(walk(root, unreadable)), request.splits, warnings)
     yield from (Problem(str(root), line, "unreadable-audio", fault) for line, fault in enumerate(unreadable, 1))
     audio = [path for path in files if names_audio(path.name)]

@@ -1,11 +1,4 @@
-"""What every tokenizer offers.
-
-One token for each character.
-
-SentencePiece models, BPE or unigram.
-
-BERT's WordPiece, cased: words and marks are split apart, then matched longest piece first.
-"""
+"""The tokenizers: characters, SentencePiece models (BPE or unigram), and BERT's cased WordPiece."""
 
 from __future__ import annotations
 
@@ -86,12 +79,15 @@ class Tokenizer(ABC):
         """Each word of `decode(ids)` with the positions in `ids` of its first and last token."""
         surfaces = self._surfaces(ids)
         text = "".join(surfaces)
-        owners = [position for position, surface in enumerate(surfaces) for _ in surface]
+        token_of_character = [position for position, surface in enumerate(surfaces) for _ in surface]
         if self._loose_space:
             omitted = {index for match in self._loose_space.finditer(text) for index in range(*match.span())}
-            owners = [owner for index, owner in enumerate(owners) if index not in omitted]
+            token_of_character = [token for index, token in enumerate(token_of_character) if index not in omitted]
             text = self._loose_space.sub("", text)
-        return [("".join(text[start:end].split()), owners[start], owners[end - 1]) for start, end in word_spans(text)]
+        return [
+            ("".join(text[start:end].split()), token_of_character[start], token_of_character[end - 1])
+            for start, end in word_spans(text)
+        ]
 
 
 CHARACTERS_FILE = "characters.json"
@@ -251,6 +247,8 @@ def split_words(text: str) -> list[str]:
 
 
 class WordPieceTokenizer(Tokenizer):
+    """Words and marks are split apart, and then matched with the longest piece first."""
+
     kind = "wordpiece"
 
     def __init__(self, vocab: Sequence[str]) -> None:
