@@ -94,15 +94,17 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from sayhear.api.runs import demo, report, train
     from sayhear.commands.align import align
     from sayhear.commands.check import check
+    from sayhear.commands.demo import demo
     from sayhear.commands.evaluate import evaluate
     from sayhear.commands.export import export, import_model
     from sayhear.commands.lm import lm
     from sayhear.commands.load import load, load_recognizer, load_voice
     from sayhear.commands.pack import pack
+    from sayhear.commands.report import report
     from sayhear.commands.speak import speak_corpus
+    from sayhear.commands.train import train
     from sayhear.data.checks import CheckReport, DurationBin
     from sayhear.data.corpus import Problem
     from sayhear.data.writing import PackResult
@@ -115,14 +117,16 @@ else:
     # Type checkers must not see `__getattr__`, or they would accept any misspelt name.
     _LAZY_NAMES = {
         "sayhear.commands.align": ["align"],
-        "sayhear.api.runs": ["demo", "report", "train"],
         "sayhear.commands.evaluate": ["evaluate"],
         "sayhear.commands.check": ["check"],
+        "sayhear.commands.demo": ["demo"],
         "sayhear.commands.export": ["export", "import_model"],
         "sayhear.commands.lm": ["lm"],
         "sayhear.commands.load": ["load", "load_recognizer", "load_voice"],
         "sayhear.commands.pack": ["pack"],
+        "sayhear.commands.report": ["report"],
         "sayhear.commands.speak": ["speak_corpus"],
+        "sayhear.commands.train": ["train"],
         "sayhear.data.checks": ["CheckReport", "DurationBin"],
         "sayhear.data.corpus": ["Problem"],
         "sayhear.data.writing": ["PackResult"],

@@ -26,10 +26,9 @@ from sayhear.tasks.hybrid.xconfig.layers import expand
 from sayhear.tasks.hybrid.xconfig.stages import build_stages
 from sayhear.training.averaging import AveragingConfig, Visits, models_to_combine
 from sayhear.training.config import TrainerConfig
-from sayhear.training.job import Job
-from sayhear.training.optim.dropout_schedule import parse_schedule
 from sayhear.training.optim.optimizers import OptimizerConfig
-from sayhear.training.optim.schedules import ScheduleConfig
+from sayhear.training.optim.schedules import ScheduleConfig, parse_schedule
+from sayhear.training.setup import TrainSetup
 
 PDFS = 30
 
@@ -51,8 +50,6 @@ def array(path):
 class Stand:
     """In place of a task and its feed."""
 
-    growth_rounds = ()
-
     def __init__(self, per_epoch):
         self.steps_per_epoch = per_epoch
 
@@ -68,7 +65,7 @@ def test_jobs_rates_and_models_to_combine(schedules):
             TrainerConfig(epochs=run["num_epochs"], averaging=jobs),
         )
         optimizer = OptimizerConfig(name="summed_sgd", lr=run["initial_effective_lrate"])
-        job = Job(
+        setup = TrainSetup(
             stand,
             stand,
             None,
@@ -77,11 +74,13 @@ def test_jobs_rates_and_models_to_combine(schedules):
             ScheduleConfig(shape="geometric", final_lr=run["final_effective_lrate"]),
             0,
         )
-        rounds, total = list(job.plan.rest()), job.step_limit()
+        rounds, total = list(setup.plan.rest()), setup.step_limit()
         assert [own.jobs for own in rounds] == run["num_jobs"] and total == run["archives_processed_total"]
         assert [own.first_visit for own in rounds] == run["archives_processed_before"]
-        assert [job.rate_in(own, own.first_step, total) for own in rounds] == pytest.approx(run["learning_rate"], 1e-12)
-        assert job.plan.to_combine(run["max_models_combine"]) == run["models_to_combine"]
+        assert [setup.rate_in(own, own.first_step, total) for own in rounds] == pytest.approx(
+            run["learning_rate"], 1e-12
+        )
+        assert setup.plan.to_combine(run["max_models_combine"]) == run["models_to_combine"]
     for case in schedules["models_to_combine"]:
         names = ("num_iters", "num_archives_expanded", "max_models_combine", "num_jobs_final")
         assert models_to_combine(*map(case.get, names)) == case["models"]
@@ -91,12 +90,12 @@ def test_jobs_and_rates_worked_by_hand():
     """Twelve visits at two jobs on average make six iterations, and rounding leaves one visit out."""
     stand, config = Stand(4), TrainerConfig(epochs=3, averaging=AveragingConfig(jobs_initial=1, jobs_final=3))
     optimizer, schedule = OptimizerConfig(name="summed_sgd", lr=0.1), ScheduleConfig(shape="geometric", final_lr=0.001)
-    job = Job(stand, stand, None, config, optimizer, schedule, 0)
-    rounds, total = list(job.plan.rest()), job.step_limit()
+    setup = TrainSetup(stand, stand, None, config, optimizer, schedule, 0)
+    rounds, total = list(setup.plan.rest()), setup.step_limit()
     plan = [(1, 0), (1, 1), (2, 2), (2, 4), (2, 6), (3, 8)]
     assert [(iteration.jobs, iteration.first_visit) for iteration in rounds] == plan and total == 11
     rates = [jobs * 0.1 * 0.01 ** (done / 12) for jobs, done in plan[:-1]]
-    found = [job.rate_in(iteration, iteration.first_step, total) for iteration in rounds]
+    found = [setup.rate_in(iteration, iteration.first_step, total) for iteration in rounds]
     assert found == pytest.approx([*rates, 3 * 0.001])
 
 

@@ -35,8 +35,8 @@ def first(corpus, count, prefix=""):
 
 def held_out(*overrides, init=None):
     options = Options(data="data", init=init, device="cpu")
-    job = prepare(load_recipe("tdnn", options, ["data.alignments=ali", *overrides]), print).job
-    return {name for _, batch in job.all_valid.batches() for name in batch.names} if job.all_valid else set()
+    setup = prepare(load_recipe("tdnn", options, ["data.alignments=ali", *overrides]), print).setup
+    return {name for _, batch in setup.all_valid.batches() for name in batch.names} if setup.all_valid else set()
 
 
 @pytest.mark.parametrize("overrides", [(), ("hold_out.utterances=6",)])

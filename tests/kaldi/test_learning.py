@@ -16,12 +16,12 @@ from sayhear.models.nnet3.learner import Learner
 from sayhear.models.nnet3.natural_gradient import Preconditioner, Settings
 from sayhear.models.nnet3.trainable import towards_semi_orthogonal
 from sayhear.tasks.hybrid import chunks
-from sayhear.tasks.hybrid.chunk_feed import ChunkFeed
 from sayhear.tasks.hybrid.chunks import ChunkShape, Targets, UtteranceChunks, Utterances
 from sayhear.tasks.hybrid.input_transform import TransformEstimate
+from sayhear.tasks.hybrid.task import ChunkLoader
 from sayhear.tasks.hybrid.xconfig.layers import expand
 from sayhear.tasks.hybrid.xconfig.stages import build_stages
-from sayhear.training.averaging import Share
+from sayhear.training.averaging import JobData
 
 
 def learner(xconfig):
@@ -47,9 +47,9 @@ def test_an_epoch_labels_every_frame_once_beside_its_own_features(lengths, label
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(chunks, "_FRAMES_IN_A_POOL", 10_000 * pooled)
         source = UtteranceChunks(data, np.array([1]), ChunkShape(labels, stride, (2, 1), (3, 0), (0, 0)), archives, 0)
-    feed, seen = ChunkFeed(source, 2, 2, 10, 0), []
+    feed, seen = ChunkLoader(source, 2, 2, 10, 0), []
     for visit in range(2 * archives, 4 * archives):
-        for batch in (batch for step in feed.visit(Share(visit, 0, 2, False)) for batch in step):
+        for batch in (batch for step in feed.visit(JobData(visit, 0, 2, False)) for batch in step):
             wanted, first = batch.classes[:, :, 0], batch.labelled.start
             seen += wanted[batch.real].tolist()
             assert np.array_equal(batch.inputs[:, batch.labelled, 0], wanted) and first == 2 + batch.extra[0, 0]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from small_hybrid import TDNN, rounds, write_table, write_xconfig
 
-from sayhear.training import run_lock
+from sayhear.training import run_folder
 
 KEEP, LONGER = {"cleanup": "false"}, {"trainer.num-epochs": 3}
 
@@ -85,7 +85,7 @@ def test_stage_0_starts_again(nnet3):
     message = nnet3({"stage": -10}, status=2).err
     assert "differs in the network. " in message and "--stage 0" in message and "input-model" not in message
     assert "is not this network" in nnet3({"stage": 6}, status=2).err
-    with run_lock.locked(Path("exp")):
+    with run_folder.locked(Path("exp")):
         assert "another process" in nnet3({"stage": 0}, status=2).err
     assert "give a copy of it" in nnet3({"stage": 0, "trainer.input-model": "exp/final.mdl"}, status=2).err
     assert models() == before

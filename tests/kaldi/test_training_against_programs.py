@@ -15,8 +15,7 @@ from sayhear.formats.kaldi.model import read_stored_network
 from sayhear.formats.kaldi.stream import Reader
 from sayhear.tasks.hybrid.kaldi.data import read_archive
 from sayhear.tasks.prepare import prepare
-from sayhear.training.optim.optimizers import build_optimizer
-from sayhear.training.step import update
+from sayhear.training.step import StepContext, update
 from sayhear.training.task import Position
 
 FACTORISED = """input dim=5 name=input
@@ -86,13 +85,13 @@ def updates(reference, corpus):
 def test_twenty_updates_move_the_weights_as_nnet3_train_does(updates, name, overrides):
     settings = ["data.alignments=ali", "data.egs=egs", "trainer.max_change=0.2", "optimizer.lr=0.004", *overrides]
     options = Options(data="data", init=str(updates / name / "0.mdl"), device="cpu")
-    job = prepare(load_recipe("tdnn", options, settings), print).job
-    model, [(_, batch)] = job.task.model.train(), job.valid.batches()
+    setup = prepare(load_recipe("tdnn", options, settings), print).setup
+    model, [(_, batch)] = setup.task.model.train(), setup.valid.batches()
     first = torch.cat([weight.detach().flatten() for weight in model.parameters()])
-    optimizer = build_optimizer(job.optimizer, model)
-    job.task.begin_job(1, 0.004)
+    [rule] = setup.build_rules()
+    rule.begin_job(1, 0.004)
     for step in range(20):
-        update(job.task, optimizer, [batch], Position(step, 20), job.config, 0)
+        update(setup.task, [rule], [batch], Position(step, 20), StepContext())
     found = torch.cat([weight.detach().flatten() for weight in model.parameters()])
     model.take(read_stored_network(updates / name / "20.raw"), 0)
     wanted = torch.cat([weight.detach().flatten() for weight in model.parameters()])

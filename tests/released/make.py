@@ -144,14 +144,14 @@ def _train(name, recipe, out, steps):
 
 
 def _write_unfinished(name):
-    from sayhear.training import sync
+    from sayhear.training import step as stepping
 
-    def update(task, optimizer, batches, position, *settings, real=sync.update):
+    def update(task, rules, batches, position, *settings, real=stepping.update):
         if position.step + 1 == STOPPED_AT[name]:
             signal.raise_signal(signal.SIGTERM)
-        return real(task, optimizer, batches, position, *settings)
+        return real(task, rules, batches, position, *settings)
 
-    with mock.patch.object(sync, "update", update), contextlib.suppress(KeyboardInterrupt):
+    with mock.patch.object(stepping, "update", update), contextlib.suppress(KeyboardInterrupt):
         _train(name, RUNS[name], name, STEPS[name])
     for spare in ("report.html", ".lock"):
         Path(name, spare).unlink()

@@ -1,5 +1,6 @@
 """Kaldi's methods on the other models: averaging, dropout schedules and combination."""
 
+import dataclasses
 import json
 import os
 import signal
@@ -16,9 +17,10 @@ from tones import TINY, write_corpus
 import sayhear
 from sayhear.base.errors import Interrupted
 from sayhear.nn.layers import Dropout
-from sayhear.training import combination, rounds, sync
+from sayhear.training import step as stepping
+from sayhear.training import strategies, validation
 from sayhear.training.averaging import AveragingConfig, RoundPlan, Visits
-from sayhear.training.optim.dropout_schedule import DropoutSchedule
+from sayhear.training.optim.schedules import DropoutSchedule
 
 RAMP = "trainer.averaging={jobs_initial: 1, jobs_final: 3, steps: 3, processes: 1}"
 
@@ -44,7 +46,7 @@ def logged(run, key):
 def test_rounds_take_exactly_the_steps_asked_for_and_each_visit_once(first, more, each, total):
     plan = RoundPlan(AveragingConfig(jobs_initial=first, jobs_final=first + more), Visits(each, each, 5), None)
     found = list(plan.rest(total=total))
-    shares = [own.share(job) for own in found for job in range(own.jobs)]
+    shares = [round_.job_data(job) for round_ in found for job in range(round_.jobs)]
     assert [step for own in shares for step in range(own.first_step, own.first_step + own.steps)] == list(range(total))
     assert [own.visit for own in shares] == list(range(len(shares))) and all(0 < own.steps <= each for own in shares)
     jobs = [own.jobs for own in found[:-1]]
@@ -105,14 +107,14 @@ def test_a_voice_is_the_same_from_one_process_or_two(tone_corpus, tmp_path):
 
 def test_a_round_that_is_interrupted_is_run_again(tone_corpus, tmp_path, monkeypatch):
     train(tone_corpus, tmp_path / "whole", 24, RAMP, "trainer.combine=true")
-    real, waiting = sync.update, [True]
+    real, waiting = stepping.update, [True]
 
-    def update(task, optimizer, batches, position, *settings):
+    def update(task, rules, batches, position, *settings):
         if position.step == 14 and waiting and waiting.pop():
             os.kill(os.getpid(), signal.SIGTERM)
-        return real(task, optimizer, batches, position, *settings)
+        return real(task, rules, batches, position, *settings)
 
-    monkeypatch.setattr(sync, "update", update)
+    monkeypatch.setattr(stepping, "update", update)
     with pytest.raises(Interrupted, match="Stopped at step 12"):
         train(tone_corpus, tmp_path / "parts", 24, RAMP, "trainer.combine=true")
     train(tone_corpus, tmp_path / "parts", 24, RAMP, "trainer.combine=true")
@@ -121,15 +123,15 @@ def test_a_round_that_is_interrupted_is_run_again(tone_corpus, tmp_path, monkeyp
 
 @pytest.mark.parametrize("loss", [float("inf"), 1e3])
 def test_a_job_that_fails_is_left_out(tone_corpus, tmp_path, monkeypatch, capsys, loss):
-    real, kept = rounds.run_jobs, []
+    real, kept = strategies.run_jobs, []
 
     def run_jobs(*arguments):
-        results = (answer := real(*arguments))["results"]
-        results[1] |= {"loss": loss, "tensors": {name: 0 * own for name, own in results[1]["tensors"].items()}}
-        kept[:] = results[0]["tensors"], results[2]["tensors"]
-        return answer
+        jobs = real(*arguments)
+        zeros = {name: 0 * tensor for name, tensor in jobs[1].tensors.items()}
+        kept[:] = jobs[0].tensors, jobs[2].tensors
+        return [jobs[0], dataclasses.replace(jobs[1], loss=loss, tensors=zeros), jobs[2]]
 
-    monkeypatch.setattr(rounds, "run_jobs", run_jobs)
+    monkeypatch.setattr(strategies, "run_jobs", run_jobs)
     settings = ["trainer.averaging.jobs_initial=3", "trainer.averaging.tolerance=100", "trainer.final_weights=last"]
     train(tone_corpus, tmp_path / "run", 18, RAMP, *settings)
     assert logged(tmp_path / "run", "jobs_averaged") == [1, 2] and "job 2 is left out" in capsys.readouterr().err
@@ -144,7 +146,7 @@ def test_the_final_model_is_the_running_mean_that_scores_best(tone_corpus, tmp_p
         heads.append(task.model.head.weight.detach().clone())
         return {"loss": next(scores)}
 
-    monkeypatch.setattr(combination, "validate", validate)
+    monkeypatch.setattr(validation, "validate", validate)
     every = ["trainer.combine={max_models: 4}", "trainer.save_every_steps=2", "trainer.keep_last=9"]
     result = train(tone_corpus, tmp_path / "run", 32, *every)
     last = [

@@ -15,8 +15,8 @@ import sayhear
 from sayhear.cli import COMMANDS
 from sayhear.commands.recipes import Options, load_recipe
 from sayhear.data.loader import Loader
-from sayhear.training import diagnosis, loop, sync
-from sayhear.training.checkpoints import Score
+from sayhear.training import diagnosis, loop, strategies
+from sayhear.training.setup import Score
 
 SMALL_BATCHES = ["data.batch_seconds=3", "trainer.validations=1"]
 
@@ -159,7 +159,7 @@ def test_a_loader_that_starves_the_device_but_not_one_that_starts_slowly(
         return real(*arguments)
 
     monkeypatch.setattr(Loader, "_assemble", load)
-    for module in (loop, sync):
+    for module in (loop, strategies):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + sum(lost)))
     result = train(tone_corpus, tmp_path, 30, ["trainer.save_every_minutes=1000"])
     assert "the CPU waits for its data" in only_alarm(result) if expected else alarms(result) == []

@@ -9,7 +9,8 @@ from tones import TINY
 
 import sayhear
 from sayhear import SayhearError
-from sayhear.training import loop, sync
+from sayhear.training import loop
+from sayhear.training import step as stepping
 
 
 @pytest.fixture
@@ -61,14 +62,14 @@ def test_early_stopping_with_nothing_to_watch_says_so(train, capsys, override):
 
 @pytest.fixture
 def a_minute_a_step(monkeypatch):
-    now, real = [0.0], sync.update
+    now, real = [0.0], stepping.update
 
     def update(*arguments):
         now[0] += 60
         return real(*arguments)
 
     monkeypatch.setattr("time.monotonic", lambda: now[0])
-    monkeypatch.setattr(sync, "update", update)
+    monkeypatch.setattr(stepping, "update", update)
 
 
 @pytest.mark.usefixtures("a_minute_a_step")

@@ -26,7 +26,7 @@ def corpus(tmp_path):
 def sides(data, *overrides, **options):
     """The audio files that a run trains on, those that it validates on, and its warnings."""
     prepared = prepare(load_recipe("asr-small", Options(data=data, **options), [*tones.TINY, *overrides]), print)
-    feeds = prepared.job.train, prepared.job.valid
+    feeds = prepared.setup.train, prepared.setup.valid
     return *({clip.source.path for clip in feed.dataset.corpus} if feed else set() for feed in feeds), prepared.warnings
 
 

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 from sayhear.formats.keys import Findings, Section
 from sayhear.formats.nemo.trainer import read_optimizer, read_schedule
-from sayhear.training.optim.muon import orthogonalize
-from sayhear.training.optim.optimizers import OptimizerConfig, build_optimizer
+from sayhear.training.optim.optimizers import OptimizerConfig, build_optimizer, orthogonalize
 from sayhear.training.optim.schedules import Schedule, ScheduleConfig
 
 
@@ -19,7 +18,9 @@ def test_novograd_matches_nemo(reference):
     for name, arguments in json.loads(str(golden["args_json"])).items():
         layer = torch.nn.Linear(5, 3, dtype=x.dtype)
         layer.load_state_dict({"weight": torch.tensor(golden["W0"]), "bias": torch.tensor(golden["b0"])})
-        optimizer = build_optimizer(read_optimizer(Section({"name": "novograd", **arguments}, "", Findings())), layer)
+        optimizer = build_optimizer(
+            read_optimizer(Section({"name": "novograd", **arguments}, "", Findings())), layer.named_parameters()
+        )
         for step in range(6):
             optimizer.zero_grad()
             (layer(x) - y).square().mean().backward()
@@ -31,7 +32,7 @@ def test_novograd_matches_nemo(reference):
 def test_novograd_steps_worked_by_hand():
     layer = torch.nn.Linear(2, 1, bias=False)
     torch.nn.init.zeros_(layer.weight)
-    optimizer = build_optimizer(OptimizerConfig(name="novograd", lr=1, betas=(0.5, 0.5)), layer)
+    optimizer = build_optimizer(OptimizerConfig(name="novograd", lr=1, betas=(0.5, 0.5)), layer.named_parameters())
     for grad in ([3.0, 4.0], [0.0, 5.0]):  # both have length 5, so both are divided by 5
         layer.weight.grad = torch.tensor([grad])
         optimizer.step()
@@ -44,7 +45,7 @@ def test_every_optimizer_fits_a_linear_map(name):
     layer, x = torch.nn.Linear(6, 9), torch.randn(64, 6)
     y = x @ torch.randn(6, 9) * 0.3
     rate = {"adadelta": 10, "sgd": 0.5, "summed_sgd": 0.5, "radam": 0.1}.get(name, 0.03)
-    optimizer = build_optimizer(OptimizerConfig(name=name, lr=rate), layer)
+    optimizer = build_optimizer(OptimizerConfig(name=name, lr=rate), layer.named_parameters())
     losses = []
     for _ in range(120):
         optimizer.zero_grad()

@@ -52,11 +52,11 @@ def test_a_loss_scale_that_goes_unused_is_said(tone_corpus):
 @pytest.mark.parametrize("preset", ["asr-small", "wav2vec2-pretrain"])
 def test_losses_and_features_stay_in_float32(tone_corpus, preset, name):
     loaded = load_recipe(preset, Options(data=tone_corpus, device="cpu"), TINY if preset == "asr-small" else SMALL)
-    job = prepare(loaded, print).job
-    [batch] = next(job.train.steps(0))
+    setup = prepare(loaded, print).setup
+    [batch] = next(setup.train.steps(0))
     with precision.Precision(name).autocast():
-        features, _ = job.task.model.features(*batch.on(CPU))
-        assert features.dtype == job.task.loss(batch, Position(0, 1)).total.dtype == torch.float32
+        features, _ = setup.task.model.features(*batch.on(CPU))
+        assert features.dtype == setup.task.loss(batch, Position(0, 1)).total.dtype == torch.float32
 
 
 def test_the_scale_doubles_after_clean_steps_and_stops_at_its_minimum():

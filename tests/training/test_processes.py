@@ -14,8 +14,8 @@ import tones
 import torch
 from safetensors.torch import load_file
 
-from sayhear.training import sync
-from sayhear.training.distributed.dealing import hands
+from sayhear.training import step as stepping
+from sayhear.training.distributed.process_group import shards
 
 PLAIN = ["~optimizer", "optimizer={name: sgd, lr: 0.1}", "trainer.validations=1", "trainer.final_weights=last"]
 CALM = ["~spec_augment", "model.features.dither=0"]
@@ -45,10 +45,12 @@ def distance(first, second):
 
 def test_every_clip_of_a_step_goes_to_one_process():
     for batches, more, size, split_all in itertools.product(range(1, 7), (0, 3), range(1, 7), (False, True)):
-        dealt = [hands(batches, batches + more, rank, size, split_all) for rank in range(size)]
-        clips = [(hand.index, clip) for own in dealt for hand in own for clip in range(hand.part, 5, hand.parts)]
+        by_rank = [shards(batches, batches + more, rank, size, split_all) for rank in range(size)]
+        clips = [
+            (shard.index, clip) for taken in by_rank for shard in taken for clip in range(shard.part, 5, shard.parts)
+        ]
         assert sorted(clips) == list(itertools.product(range(batches), range(5)))
-        assert len(dealt[0]) == max(map(len, dealt)) and (more or all(dealt))
+        assert len(by_rank[0]) == max(map(len, by_rank)) and (more or all(by_rank))
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -63,17 +65,17 @@ def test_two_processes_give_the_updates_and_scores_of_one(train, case):
 
 
 def test_a_run_outlives_a_process_and_resumes_under_torchrun(train, monkeypatch):
-    keys, real, spawn, helpers = ["trainer.replicas=2"], sync.update, subprocess.Popen, []
+    keys, real, spawn, workers = ["trainer.replicas=2"], stepping.update, subprocess.Popen, []
 
-    def update(task, optimizer, batches, position, *settings):
-        if position.step == 3 and helpers:
-            helpers.pop().send_signal(signal.SIGKILL)
-        return real(task, optimizer, batches, position, *settings)
+    def update(task, rules, batches, position, *settings):
+        if position.step == 3 and workers:
+            workers.pop().send_signal(signal.SIGKILL)
+        return real(task, rules, batches, position, *settings)
 
     train("ctc", "whole", 8, *keys)
     with monkeypatch.context() as patch:
-        patch.setattr(subprocess, "Popen", lambda *line, **how: helpers.append(spawn(*line, **how)) or helpers[-1])
-        patch.setattr(sync, "update", update)
+        patch.setattr(subprocess, "Popen", lambda *line, **how: workers.append(spawn(*line, **how)) or workers[-1])
+        patch.setattr(stepping, "update", update)
         broken = train("ctc", "cut", 8, *keys, "trainer.devices=2")
     assert broken.status == 2 and "another process has ended" in broken.err
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
@@ -85,7 +87,7 @@ def test_a_run_outlives_a_process_and_resumes_under_torchrun(train, monkeypatch)
     assert json.loads(ran.stdout)["steps"] == 8 and distance("whole", "cut") < 1e-5
 
 
-def in_helpers(monkeypatch, code):
+def in_workers(monkeypatch, code):
     """Run some code first in each process that a run starts."""
     Path("early").mkdir()
     Path("early/sitecustomize.py").write_text(code)
@@ -93,7 +95,7 @@ def in_helpers(monkeypatch, code):
 
 
 FAULTY = """
-from sayhear.tasks.ctc import CtcTask
+from sayhear.tasks.ctc.task import CtcTask
 real = CtcTask.loss
 def loss(task, batch, position):
     found = real(task, batch, position)
@@ -107,7 +109,7 @@ CtcTask.loss = loss
 
 
 def test_one_process_s_bad_step_is_skipped_by_all_and_its_error_stops_all(train, monkeypatch):
-    in_helpers(monkeypatch, FAULTY)
+    in_workers(monkeypatch, FAULTY)
     ran = train("ctc", "run", 9, "trainer.devices=2")
     assert "step 3 was skipped, as its loss or gradient is not finite. Clips: " in ran.err
     assert ran.status == 2 and "process 1 on" in ran.err and "the fan has stopped" in ran.err
@@ -116,14 +118,14 @@ def test_one_process_s_bad_step_is_skipped_by_all_and_its_error_stops_all(train,
 
 def test_signals_to_any_process_save_the_run(train, monkeypatch):
     stop = "import os; os.kill(os.getpid(), 15); os.kill(os.getpid(), 15); return found"
-    in_helpers(monkeypatch, FAULTY.replace('return type(found)(found.total * float("nan"), found.count, {})', stop))
+    in_workers(monkeypatch, FAULTY.replace('return type(found)(found.total * float("nan"), found.count, {})', stop))
     ran = train("ctc", "run", 9, "trainer.devices=2")
     assert ran.status == 128 + signal.SIGTERM and "Stopped at step 3" in ran.err
 
 
 def test_a_process_that_ends_before_it_has_joined_keeps_nobody_waiting(train, monkeypatch):
     with monkeypatch.context() as patch:
-        in_helpers(patch, "import os, torch\ntorch.distributed.init_process_group = lambda *_, **__: os._exit(1)")
+        in_workers(patch, "import os, torch\ntorch.distributed.init_process_group = lambda *_, **__: os._exit(1)")
         ran = train("ctc", "run", 2, "trainer.devices=2")
     assert ran.status == 2 and "a process has ended as it started" in ran.err
     assert train("ctc", "run", 2, "trainer.devices=2").status == 0
@@ -142,16 +144,16 @@ Loader._decode = decode
 """
 
 
-def test_the_clips_that_a_helper_of_averaging_skips_are_recorded(train, monkeypatch):
-    in_helpers(monkeypatch, UNREADABLE)
+def test_the_clips_that_a_worker_of_averaging_skips_are_recorded(train, monkeypatch):
+    in_workers(monkeypatch, UNREADABLE)
     ran = train("ctc", "run", 4, TWO_JOBS)
     problems = [json.loads(line) for line in Path("run/problems.jsonl").read_text().splitlines()]
-    assert problems and {own["kind"] for own in problems} == {"unreadable-audio"}
+    assert problems and {problem["kind"] for problem in problems} == {"unreadable-audio"}
     assert len(problems) == ran.err.count("is worn") == str(ran.json()["warnings"]).count("is worn")
 
 
-def test_a_helper_of_averaging_with_other_data_is_named_with_what_differs(train, monkeypatch):
-    in_helpers(monkeypatch, "from sayhear.data.corpus import Corpus\nCorpus.fingerprint = lambda corpus: 'other'")
+def test_a_worker_of_averaging_with_other_data_is_named_with_what_differs(train, monkeypatch):
+    in_workers(monkeypatch, "from sayhear.data.corpus import Corpus\nCorpus.fingerprint = lambda corpus: 'other'")
     ran = train("ctc", "run", 4, TWO_JOBS)
     assert ran.status == 2 and "process 1 differs in the training corpus" in ran.err
 

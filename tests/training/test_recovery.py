@@ -15,8 +15,9 @@ from sayhear.tasks.ctc.task import CtcTask
 from sayhear.tasks.hybrid.task import HybridTask
 from sayhear.tasks.pretrain.task import ContrastiveTask
 from sayhear.tasks.tts.task import TtsTask
-from sayhear.training import loop, sync
-from sayhear.training.distributed.messages import TrainingAborted
+from sayhear.training import loop
+from sayhear.training import step as stepping
+from sayhear.training.setup import TrainingAborted
 
 TASKS = {"ctc": CtcTask, "pre-training": ContrastiveTask, "voice": TtsTask, "hybrid": HybridTask}
 CALM = ["~optimizer", "optimizer={name: sgd, lr: 0.1}", "~spec_augment", "model.features.dither=0"]
@@ -108,15 +109,15 @@ def test_one_flipped_bit_falls_back_to_the_checkpoint_before(train):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_gpu_run_resumes_to_nearly_the_same_weights(train, monkeypatch):
-    keys, real = [*CALM, "--device", "cuda"], sync.update
+    keys, real = [*CALM, "--device", "cuda"], stepping.update
     train("ctc", "whole", 8, *keys)
 
-    def update(task, optimizer, batches, position, *settings):
+    def update(task, rules, batches, position, *settings):
         if position.step == 3:
             os.kill(os.getpid(), signal.SIGTERM)
-        return real(task, optimizer, batches, position, *settings)
+        return real(task, rules, batches, position, *settings)
 
-    monkeypatch.setattr(sync, "update", update)
+    monkeypatch.setattr(stepping, "update", update)
     assert [train("ctc", "cut", 8, *keys).status for _ in range(2)] == [128 + signal.SIGTERM, 0]
     whole, cut = (load_file(f"{out}/model/model.safetensors") for out in ("whole", "cut"))
     torch.testing.assert_close(cut, whole, atol=1e-3, rtol=0)

@@ -15,12 +15,9 @@ from tones import TINY, edit_rows, write_corpus
 
 import sayhear
 from sayhear import SayhearError
-from sayhear.training import sync
-from sayhear.training.report import reporter as run_report
-from sayhear.training.report.charts import chart
-from sayhear.training.report.examples import worst_clips
-from sayhear.training.report.notes import Example, Notes, write_notes
-from sayhear.training.report.page import write_report
+from sayhear.training import report as run_report
+from sayhear.training import step as stepping
+from sayhear.training.report.page import Example, Notes, chart, worst_clips, write_notes, write_report
 
 HOSTILE = "<script>alert(1)<script><img src=x onerror='a'>\"&amp;"
 PERSIAN = "من می\u200cخواهم بروم"
@@ -139,14 +136,14 @@ def test_a_file_name_that_is_no_unicode_or_turns_its_letters_round_is_spelt_out(
 
 
 def test_the_page_is_kept_current_during_the_run(tone_corpus, tmp_path, monkeypatch):
-    real, seen = sync.update, []
+    real, seen = stepping.update, []
 
     def update(*arguments):
         page = Page(tmp_path)
         seen.append((page.of("small")[0], page.of("b")[0]))
         return real(*arguments)
 
-    monkeypatch.setattr(sync, "update", update)
+    monkeypatch.setattr(stepping, "update", update)
     monkeypatch.setattr(run_report, "_SHARE_OF_THE_TIME", float("inf"))
     train(tone_corpus, tmp_path, ["trainer.validate_every_steps=2"], steps=5)
     assert seen == [("At step", step) for step in "00224"]

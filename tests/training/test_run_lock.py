@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from sayhear import SayhearError
-from sayhear.training import run_lock
+from sayhear.training import run_folder
 
 fcntl = pytest.importorskip("fcntl")
 
@@ -18,7 +18,7 @@ def flock_error(request, monkeypatch):
 
     if request.param:
         monkeypatch.setattr(fcntl, "flock", flock)
-    monkeypatch.setattr(run_lock, "_LEASE_SECONDS", 2.0)
+    monkeypatch.setattr(run_folder, "_LEASE_SECONDS", 2.0)
     return request.param
 
 
@@ -26,13 +26,13 @@ def test_a_folder_is_held_by_one_process_until_it_ends(tmp_path, flock_error):
     program = f"""
 import fcntl, pathlib, sys
 from sayhear import files
-from sayhear.training import run_lock
+from sayhear.training import run_folder
 def flock(*_):
     raise OSError({flock_error}, "no locks")
 if {flock_error}:
     fcntl.flock = flock
-run_lock._LEASE_SECONDS, run = 2.0, pathlib.Path(sys.argv[1])
-with run_lock.locked(run), files.replacing(run / "checkpoints/last") as partial:
+run_folder._LEASE_SECONDS, run = 2.0, pathlib.Path(sys.argv[1])
+with run_folder.locked(run), files.replacing(run / "checkpoints/last") as partial:
     partial.touch()
     print(flush=True)
     sys.stdin.read()
@@ -41,9 +41,9 @@ with run_lock.locked(run), files.replacing(run / "checkpoints/last") as partial:
     command = [sys.executable, "-c", program, tmp_path]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.readline()
-        with pytest.raises(SayhearError, match="another process is training"), run_lock.locked(tmp_path):
+        with pytest.raises(SayhearError, match="another process is training"), run_folder.locked(tmp_path):
             pass
         holder.kill()
     for _ in range(2):
-        with run_lock.locked(tmp_path):
+        with run_folder.locked(tmp_path):
             assert not list((tmp_path / "checkpoints").iterdir())

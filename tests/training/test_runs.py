@@ -15,7 +15,8 @@ import sayhear
 from sayhear import SayhearError
 from sayhear.base.errors import Interrupted
 from sayhear.nn.weights import write_tensors
-from sayhear.training import loop, sync
+from sayhear.training import loop
+from sayhear.training import step as stepping
 
 
 def train(data, out, overrides=(), **options):
@@ -36,14 +37,14 @@ def at_step(monkeypatch):
     """Calls a function once, just before the given step."""
 
     def arrange(step, action):
-        real, waiting = sync.update, [action]
+        real, waiting = stepping.update, [action]
 
-        def update(task, optimizer, batches, position, *settings):
+        def update(task, rules, batches, position, *settings):
             if position.step == step and waiting:
                 waiting.pop()()
-            return real(task, optimizer, batches, position, *settings)
+            return real(task, rules, batches, position, *settings)
 
-        monkeypatch.setattr(sync, "update", update)
+        monkeypatch.setattr(stepping, "update", update)
 
     return arrange
 
@@ -103,13 +104,13 @@ def test_a_finished_run_repeats_its_result_and_can_go_on(tone_corpus, tmp_path):
 def test_minutes_run_the_whole_schedule(tone_corpus, tmp_path, monkeypatch, at_step):
     now = [0.0]
     monkeypatch.setattr("time.monotonic", lambda: now[0])
-    real = sync.update
+    real = stepping.update
 
     def one_second(*arguments):
         now[0] += 1
         return real(*arguments)
 
-    monkeypatch.setattr(sync, "update", one_second)
+    monkeypatch.setattr(stepping, "update", one_second)
     overrides = ["schedule.warmup_steps=5000", "trainer.log_every_steps=1"]
     result = train(tone_corpus, tmp_path, overrides, minutes=1)
     rates = list(logged(tmp_path, "lr").values())

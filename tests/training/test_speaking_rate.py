@@ -29,22 +29,22 @@ def prepared(data, *overrides):
 
 def test_ordinary_speech_keeps_the_preset_as_it_is(tmp_path):
     run = prepared(corpus(tmp_path, speed=1, silent_seconds=1))
-    assert run.job.task.model.frame_seconds == 0.04 and run.job.train.dataset.config.trim_silence is None
+    assert run.setup.task.model.frame_seconds == 0.04 and run.setup.train.dataset.config.trim_silence is None
     assert not [warning for warning in run.warnings if "tokens a second" in warning]
 
 
 @pytest.mark.parametrize("silent_seconds", [0, 1])
 def test_fast_speech_gets_more_frames_whatever_silence_follows(tmp_path, silent_seconds):
     run = prepared(corpus(tmp_path, speed=3, silent_seconds=silent_seconds))  # about 24 letters a second
-    assert 1 / run.job.task.model.frame_seconds == pytest.approx(40) and run.utterances == 12
-    assert (run.job.train.dataset.config.trim_silence is not None) == bool(silent_seconds)
-    assert run.job.valid.dataset.config.trim_silence is None
+    assert 1 / run.setup.task.model.frame_seconds == pytest.approx(40) and run.utterances == 12
+    assert (run.setup.train.dataset.config.trim_silence is not None) == bool(silent_seconds)
+    assert run.setup.valid.dataset.config.trim_silence is None
 
 
 @pytest.mark.parametrize("key", ["model.features.hop_samples=320", "fit_speaking_rate=false"])
 def test_a_frame_rate_that_the_user_fixes_stays_and_is_warned_of(tmp_path, key):
     run = prepared(corpus(tmp_path, speed=3, silent_seconds=1), key)
-    assert run.job.task.model.frame_seconds == 0.04
+    assert run.setup.task.model.frame_seconds == 0.04
     assert any("may never learn them" in warning for warning in run.warnings)
 
 

@@ -6,8 +6,9 @@ from tones import TINY
 from sayhear.commands.recipes import Options, load_recipe
 from sayhear.tasks.prepare import prepare
 from sayhear.training.config import TrainerConfig
-from sayhear.training.length import RunLength
-from sayhear.training.step import update
+from sayhear.training.loop import RunLength
+from sayhear.training.optim.update_rules import standard_rule
+from sayhear.training.step import StepContext, update
 from sayhear.training.task import Batch, Position
 
 STEADY = [*TINY, "model.encoder.dropout=0", "spec_augment.time_masks_per_second=0"]
@@ -15,14 +16,15 @@ STEADY = [*TINY, "model.encoder.dropout=0", "spec_augment.time_masks_per_second=
 
 def change(corpus, groups, overrides=(), spoil=False, **settings):
     """How one step of plain SGD at rate 1 moves the model."""
-    job = prepare(load_recipe("asr-small", Options(data=corpus, device="cpu"), [*STEADY, *overrides]), print).job
-    model, rows = job.task.model, job.train.dataset.corpus
-    batches = [Batch(job.train.loader.load(group, None), [rows[row] for row in group]) for group in groups]
+    setup = prepare(load_recipe("asr-small", Options(data=corpus, device="cpu"), [*STEADY, *overrides]), print).setup
+    model, rows = setup.task.model, setup.train.dataset.corpus
+    batches = [Batch(setup.train.loader.load(group, None), [rows[row] for row in group]) for group in groups]
     if spoil:
         batches[-1].audio.samples[0, 5] = np.inf
     before = [tensor.clone() for tensor in model.state_dict().values()]
     optimizer = torch.optim.SGD(model.parameters(), lr=1)
-    result = update(job.task, optimizer, batches, Position(0, 1), TrainerConfig(steps=1, **settings), 0)
+    rule = standard_rule(setup.task, setup.task.phases()[0], optimizer, TrainerConfig(steps=1, **settings))
+    result = update(setup.task, [rule], batches, Position(0, 1), StepContext())
     moves = [(new - old).flatten() for new, old in zip(model.state_dict().values(), before, strict=True)]
     return torch.cat(moves), result
 
@@ -46,7 +48,7 @@ def test_max_change_limits_each_layer_and_then_the_whole(tone_corpus):
     free, _ = change(tone_corpus, [range(4)])
     assert torch.equal(change(tone_corpus, [range(4)], max_change=1e3, max_layer_change=1e3)[0], free)
     torch.testing.assert_close(change(tone_corpus, [range(4)], max_change=0.25)[0], 0.25 * free / free.norm())
-    model = prepare(load_recipe("asr-small", Options(data=tone_corpus, device="cpu"), STEADY), print).job.task.model
+    model = prepare(load_recipe("asr-small", Options(data=tone_corpus, device="cpu"), STEADY), print).setup.task.model
     owners = [name.rpartition(".")[0] for name, tensor in model.state_dict().items() for _ in range(tensor.numel())]
     owners = torch.from_numpy(np.unique(owners, return_inverse=True)[1])
     lengths = torch.zeros(owners.max() + 1).index_add_(0, owners, free.square()).sqrt()
@@ -64,7 +66,7 @@ def test_a_step_that_is_not_finite_changes_neither_weights_nor_statistics(tone_c
 
 def test_a_time_limit_holds_when_the_machine_slows_down(monkeypatch):
     now = [0.0]
-    monkeypatch.setattr("sayhear.training.length.time.monotonic", lambda: now[0])
+    monkeypatch.setattr("sayhear.training.loop.time.monotonic", lambda: now[0])
     length, step, shares = RunLength(TrainerConfig(minutes=1)), 0, []
     length.closing_seconds = 2
     while step < (total := length.total(step)):

@@ -152,7 +152,9 @@ def test_radam(golden):
     case = json.loads((golden / "schedulers.json").read_text())["radam"]
     params = {key: case[key] for key in ("betas", "weight_decay", "eps")}
     model = torch.nn.ParameterList([torch.tensor(case["start"])])
-    optimizer = build_optimizer(read_optimizer(section({"lr": case["lr"], "optimizer_params": params}), True), model)
+    optimizer = build_optimizer(
+        read_optimizer(section({"lr": case["lr"], "optimizer_params": params}), True), model.named_parameters()
+    )
     for expected in case["p_after_each_step"]:
         optimizer.zero_grad()
         (model[0].square() * torch.tensor([1, 2, 3])).sum().backward()

@@ -14,7 +14,8 @@ from sayhear.data.loader import AudioBatch
 from sayhear.decode.monotonic import best_path
 from sayhear.tasks.prepare import prepare
 from sayhear.training.config import TrainerConfig
-from sayhear.training.step import update
+from sayhear.training.optim.update_rules import UpdateRule
+from sayhear.training.step import StepContext, update
 from sayhear.training.task import Batch, Position
 
 STILL = "optimizer.lr=1e-12"
@@ -63,12 +64,14 @@ def test_resumed_equals_uninterrupted_and_the_recipe_trains_again(tone_corpus, t
 def test_a_step_in_two_batches_equals_one(tone_corpus):
     results = []
     for cuts in ([slice(0, 6)], [slice(0, 1), slice(1, 6)]):
-        job = prepare(load_recipe("voice-small", Options(data=tone_corpus, device="cpu"), TINY_VOICE), print).job
-        model, audio = job.task.model.eval(), job.train.loader.load(np.arange(6), None)
+        setup = prepare(load_recipe("voice-small", Options(data=tone_corpus, device="cpu"), TINY_VOICE), print).setup
+        model, audio = setup.task.model.eval(), setup.train.loader.load(np.arange(6), None)
         model.initialized.fill_(True)
-        clips = [job.train.dataset.corpus[row] for row in range(6)]
+        clips = [setup.train.dataset.corpus[row] for row in range(6)]
         batches = [Batch(AudioBatch(audio.samples[c], audio.lengths[c], audio.rows[c], 0), clips[c]) for c in cuts]
-        update(job.task, torch.optim.SGD(model.parameters(), 1), batches, Position(9, 10), TrainerConfig(steps=1), 0)
+        optimizer = torch.optim.SGD(model.parameters(), 1)
+        rule = UpdateRule(setup.task, setup.task.phases()[0], optimizer, TrainerConfig(steps=1))
+        update(setup.task, [rule], batches, Position(9, 10), StepContext())
         results.append(model.state_dict())
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
 
@@ -197,10 +200,10 @@ def test_a_run_from_before_a_key_existed_resumes_if_the_key_is_left_alone(tone_c
 
 def test_the_flat_start_finds_where_each_tone_sounds(tone_corpus):
     overrides = [*TINY_VOICE, "data.trim_silence=false", "text.blank=false", "hold_out.share=0"]
-    job = prepare(load_recipe("voice-small", Options(data=tone_corpus, device="cpu"), overrides), print).job
-    batch = next(job.train.sample(100))
-    inputs = job.task._inputs(batch)
-    paths = best_path(job.task._flat_start.scores(inputs).numpy(), inputs.tokens.tolist(), inputs.frames.tolist())
+    setup = prepare(load_recipe("voice-small", Options(data=tone_corpus, device="cpu"), overrides), print).setup
+    batch = next(setup.train.sample(100))
+    inputs = setup.task._inputs(batch)
+    paths = best_path(setup.task._flat_start.scores(inputs).numpy(), inputs.tokens.tolist(), inputs.frames.tolist())
     middles = [  # a clip has 800 samples of silence and then 2000 for each letter; token 0 is the start
         path[(800 + 2000 * place + 800) // 256] == place + 1
         for clip, path in zip(batch.clips, paths, strict=True)

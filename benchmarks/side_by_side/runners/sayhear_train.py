@@ -1,10 +1,10 @@
 """`sayhear.train`, with the meter called after each update."""
 
 import sayhear
-from sayhear.training import sync
+from sayhear.training import step as stepping
 from side_by_side.meter import Meter
 
-meter, update = Meter(), sync.update
+meter, update = Meter(), stepping.update
 
 
 def metered(*arguments):
@@ -14,7 +14,7 @@ def metered(*arguments):
     return result
 
 
-sync.update, given = metered, meter.settings
+stepping.update, given = metered, meter.settings
 sayhear.train(
     given.recipe, given.data, init=given.init, out="run", steps=100_000, device=given.device, overrides=given.overrides
 )

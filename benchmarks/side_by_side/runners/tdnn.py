@@ -19,7 +19,7 @@ from pathlib import Path
 import sayhear
 from sayhear import cli
 from sayhear.training.averaging import AveragingConfig, RoundPlan, Visits
-from sayhear.training.optim.dropout_schedule import Curve
+from sayhear.training.optim.schedules import Curve
 from side_by_side.meter import Meter
 
 DROPOUT = "0,0@0.20,0.1@0.50,0"
@@ -62,8 +62,8 @@ def with_kaldi():
         jobs = [
             f"nnet3-copy-egs --frame={(visit // 2 + visit % 2 + 1) % 8} ark:{visit % 2}.egs ark:- | "
             f"nnet3-shuffle-egs --buffer-size=5000 --srand={number} ark:- ark:- | "
-            f"nnet3-merge-egs --minibatch-size={256 >> own.fresh} ark:- ark:- | "
-            f"nnet3-train --use-gpu=no --max-param-change={2 ** (0.5 if own.fresh else 1)} "
+            f"nnet3-merge-egs --minibatch-size={256 >> own.new_layers} ark:- ark:- | "
+            f"nnet3-train --use-gpu=no --max-param-change={2 ** (0.5 if own.new_layers else 1)} "
             f"\"nnet3-copy --learning-rate={rate} --edits='{edit}' {number}.raw - |\" ark:- job{job}.raw"
             for job, visit in enumerate(range(own.first_visit, own.first_visit + own.jobs))
         ]

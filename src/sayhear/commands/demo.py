@@ -8,23 +8,12 @@ import random
 import time
 from pathlib import Path
 
-import numpy as np
-
-from sayhear.audio import resample, write_audio
 from sayhear.base import console
-from sayhear.base.files import new_folder
+from sayhear.base.arguments import PathLike
 from sayhear.base.results import DemoResult
-from sayhear.commands.recipes import Options, load_recipe
-from sayhear.commands.train import train
-from sayhear.data.readers import read_corpus
-from sayhear.nn.device import choose_device
-from sayhear.runtime.scoring import EvalSet, Scores
-from sayhear.tasks.ctc.folder import open_model
-from sayhear.tasks.ctc.networks import TorchCtc
-from sayhear.tasks.ctc.recognizer import CtcRecognizer
-from sayhear.text.espeak import espeak
 
-_MINUTES, _SAMPLE_RATE = 1.0, 16000
+_MINUTES = 1.0
+_SAMPLE_RATE = 16000
 _NOTICE = "SYNTHETIC.txt"
 _WORDS = (
     *("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"),
@@ -46,15 +35,62 @@ _SPLITS = {
 }
 
 
+def demo(out: PathLike | None = None, *, minutes: float | None = None, device: str | None = None) -> DemoResult:
+    """Speak a small synthetic corpus, train on it, and score the model on voices that it has not heard."""
+    from sayhear.base.files import new_folder
+    from sayhear.commands.evaluate import evaluate
+    from sayhear.commands.load import load_recognizer
+    from sayhear.commands.recipes import Options, load_recipe
+    from sayhear.commands.train_run import train_recipe
+    from sayhear.data.readers import read_corpus
+    from sayhear.nn.device import choose_device
+
+    folder = Path(out or "runs/demo")
+    corpus = folder / "corpus"
+    options = Options(
+        data=corpus / "train.jsonl",
+        valid=corpus / "valid.jsonl",
+        out=folder / "run",
+        minutes=_MINUTES if minutes is None else minutes,
+        device=device,
+    )
+    loaded = load_recipe("asr-small", options, ["name=demo", "data.batch_seconds=30"])
+    choose_device(device)  # so that a wrong device is refused before the corpus is made
+    heard, unheard = len(_SPLITS["train"][0]), len(_SPLITS["test"][0])
+    console.say(
+        f"The demo's speech is synthetic: espeak-ng speaks in {heard} voices to train on and {unheard} others to score."
+    )
+    if not (corpus / _NOTICE).exists():
+        with new_folder(folder) as scratch:
+            _speak_corpus(scratch / "corpus")
+
+    result = train_recipe(loaded, time.monotonic())
+    recognizer = load_recognizer(result.model, device=device)
+    scores = evaluate(recognizer, corpus / "test.jsonl")
+    metrics = {"wer": scores.wer, "cer": scores.cer, "train_loss": result.metrics["train_loss"]}
+    longer_clips = (clip for clip in read_corpus(corpus / "test.jsonl") if (clip.text or "").count(" ") >= 3)
+    example = recognizer.transcribe(next(longer_clips).audio)
+    return DemoResult(**vars(dataclasses.replace(result, metrics=metrics)), example=example)
+
+
 def _speak_corpus(folder: Path) -> None:
-    engine, choice, noise = espeak(), random.Random(0), np.random.default_rng(0)
+    import numpy as np
+
+    from sayhear.audio import resample, write_audio
+    from sayhear.text.espeak import espeak
+
+    engine = espeak()
+    choice = random.Random(0)
+    noise = np.random.default_rng(0)
     (folder / "audio").mkdir(parents=True)
     for split, (voices, clips) in _SPLITS.items():
         lines = []
         for voice in voices:
             for number in range(clips):
                 text = " ".join(choice.choices(_WORDS, k=choice.randint(1, 5)))
-                accent, speed, pitch = (choice.choice(_ACCENTS), choice.randint(140, 190), choice.randint(30, 70))
+                accent = choice.choice(_ACCENTS)
+                speed = choice.randint(140, 190)
+                pitch = choice.randint(30, 70)
                 spoken = resample(
                     engine.speak(text, f"{accent}+{voice}", speed, pitch), engine.sample_rate, _SAMPLE_RATE
                 )
@@ -66,30 +102,3 @@ def _speak_corpus(folder: Path) -> None:
                 lines.append(json.dumps(row) + "\n")
         (folder / f"{split}.jsonl").write_text("".join(lines))
     (folder / _NOTICE).write_text("These clips are synthetic. `sayhear demo` spoke them with espeak-ng.\n")
-
-
-def run_demo(out: Path, minutes: float | None, device: str | None) -> DemoResult:
-    corpus = out / "corpus"
-    options = Options(
-        data=corpus / "train.jsonl",
-        valid=corpus / "valid.jsonl",
-        out=out / "run",
-        minutes=_MINUTES if minutes is None else minutes,
-        device=device,
-    )
-    loaded, chosen = load_recipe("asr-small", options, ["name=demo", "data.batch_seconds=30"]), choose_device(device)
-    heard, unheard = len(_SPLITS["train"][0]), len(_SPLITS["test"][0])
-    console.say(
-        f"The demo's speech is synthetic: espeak-ng speaks in {heard} voices to train on and {unheard} others to score."
-    )
-    if not (corpus / _NOTICE).exists():
-        with new_folder(out) as scratch:
-            _speak_corpus(scratch / "corpus")
-
-    result = train(loaded, time.monotonic())
-    network, tokenizer = open_model(result.model)
-    recognizer, test = CtcRecognizer(TorchCtc(network.to(chosen)), tokenizer), read_corpus(corpus / "test.jsonl")
-    scores = recognizer.score(EvalSet(corpus / "test.jsonl"), Scores(case=False, punctuation=False, worst=0))
-    metrics = {"wer": scores.wer, "cer": scores.cer, "train_loss": result.metrics["train_loss"]}
-    example = recognizer.transcribe(next(clip.audio for clip in test if (clip.text or "").count(" ") >= 3))
-    return DemoResult(**vars(dataclasses.replace(result, metrics=metrics)), example=example)

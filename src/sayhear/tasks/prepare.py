@@ -25,10 +25,9 @@ from sayhear.tasks.prepared import Prepared
 from sayhear.tasks.recipe import AnyRecipe, ClipRecipe, LoadedRecipe
 from sayhear.tasks.registry import family_of
 from sayhear.tasks.splits import Splits, Splitter
-from sayhear.training.clip_recorder import ClipRecorder
-from sayhear.training.feed import ClipJob, TrainFeed, ValidFeed
-from sayhear.training.job import AnyJob, Job
+from sayhear.training.loaders import ClipRecorder, ClipSetup, EvalLoader, TrainLoader
 from sayhear.training.precision import LossScaleConfig, Precision, choose_precision
+from sayhear.training.setup import AnySetup, TrainSetup
 from sayhear.training.task import Batch, Task
 
 Report = Callable[[Problem], None]  # takes a clip that has to be skipped once the run is under way
@@ -53,7 +52,7 @@ class Preparation(Protocol):
 
 def prepare(loaded: AnyRecipe, report: Report) -> Prepared:
     prepared = family_of(loaded.recipe.task).preparation(loaded).prepare(report)
-    return dataclasses.replace(prepared, warnings=prepared.warnings + _dropout_warnings(loaded, prepared.job))
+    return dataclasses.replace(prepared, warnings=prepared.warnings + _dropout_warnings(loaded, prepared.setup))
 
 
 class _AudioModel(Protocol):
@@ -98,7 +97,7 @@ class ClipPreparation(ABC, Generic[R, T]):
         """Whatever identifies the starting model besides its vocabulary and its encoder's weights."""
         return b""
 
-    def finish(self, task: T, job: ClipJob, report: Report) -> None:
+    def finish(self, task: T, setup: ClipSetup, report: Report) -> None:
         """Give the task whatever depends on how the data was split."""
         return
 
@@ -123,22 +122,22 @@ class ClipPreparation(ABC, Generic[R, T]):
         problems = list(dataset.corpus.problems)
         splitter = Splitter(recipe, self.warnings)
         splits = splitter.split(self.cut(dataset), functools.partial(self._open_scored, task, problems))
-        job = dataclasses.replace(self._job(task, splits, report), precision=precision)
+        setup = dataclasses.replace(self._setup(task, splits, report), precision=precision)
         if self.needs_text:  # a model that never saw a clip's transcript may still be scored on that clip
             held_out = splits.valid.corpus if splits.valid and splits.valid_is_held_out else Corpus()
-            recorder = ClipRecorder(job.train, held_out, splitter.history, splitter.fingerprinter)
-            job = dataclasses.replace(job, record_clips=recorder)
-        self.finish(task, job, report)
+            recorder = ClipRecorder(setup.train, held_out, splitter.history, splitter.fingerprinter)
+            setup = dataclasses.replace(setup, record_clips=recorder)
+        self.finish(task, setup, report)
 
         train, valid = splits.train.corpus, splits.chosen_valid
         symbols, about_symbols = self.vocabulary(task)
         return Prepared(
-            job=job,
-            test=ValidFeed(splits.test, self._loader(splits.test, task, report)) if splits.test else None,
+            setup=setup,
+            test=EvalLoader(splits.test, self._loader(splits.test, task, report)) if splits.test else None,
             utterances=len(dataset),
             train_utterances=len(train),
             seconds=float(train.seconds.sum()),
-            padding=job.train.first_plan.padding(train.seconds),
+            padding=setup.train.first_plan.padding(train.seconds),
             symbols=len(symbols),
             about_symbols=about_symbols,
             hashes=(train.fingerprint(), valid.fingerprint() if valid else None, self._start_hash(task, symbols)),
@@ -169,8 +168,8 @@ class ClipPreparation(ABC, Generic[R, T]):
             self.warnings.append(str(error))
             return
         splits = Splitter(self.recipe, self.warnings).split(self.cut(used), None)
-        job = self._job(task, splits, lambda problem: None)
-        self.warnings += used.warnings + schedule_warnings(self.loaded, job, known_steps(job))
+        setup = self._setup(task, splits, lambda problem: None)
+        self.warnings += used.warnings + schedule_warnings(self.loaded, setup, known_steps(setup))
 
     def _put_on_device(self, task: T, device: torch.device) -> Precision:
         """Move and compile the model, and choose the precision that it trains in."""
@@ -217,15 +216,15 @@ class ClipPreparation(ABC, Generic[R, T]):
             staging=functools.partial(pinned_array, model.device) if model.device.type == "cuda" else None,
         )
 
-    def _job(self, task: T, splits: Splits, report: Report) -> ClipJob:
+    def _setup(self, task: T, splits: Splits, report: Report) -> ClipSetup:
         recipe, trainer = self.recipe, self.recipe.trainer
         batches_per_step = trainer.accumulate * trainer.replicas
         loader = self._loader(splits.train, task, report)
-        train = TrainFeed(splits.train, loader, recipe.seed, batches_per_step, trainer.epoch_batches)
+        train = TrainLoader(splits.train, loader, recipe.seed, batches_per_step, trainer.epoch_batches)
         valid = None
         if splits.valid:
-            valid = ValidFeed(splits.valid, self._loader(splits.valid, task, report), trainer.valid_batches)
-        return Job(task, train, valid, trainer, recipe.optimizer, recipe.schedule, recipe.seed)
+            valid = EvalLoader(splits.valid, self._loader(splits.valid, task, report), trainer.valid_batches)
+        return TrainSetup(task, train, valid, trainer, recipe.optimizer, recipe.schedule, recipe.seed)
 
     def _start_hash(self, task: T, symbols: list[str]) -> str:
         """A hash of the vocabulary and of weights that come from a file. Random weights follow from the seed."""
@@ -241,17 +240,17 @@ def _dataset_warnings(dataset: Dataset) -> list[str]:
     return [*corpus.warnings, *dataset.warnings, *left_out(corpus.problems, corpus.name, len(corpus))]
 
 
-def _dropout_warnings(loaded: AnyRecipe, job: AnyJob) -> list[str]:
+def _dropout_warnings(loaded: AnyRecipe, setup: AnySetup) -> list[str]:
     key = f"{loaded.prefix}trainer.dropout"
-    if not job.task.dropouts():
-        given = {"schedule": job.config.dropout_schedule, "per_frame": job.config.dropout_per_frame}
+    if not setup.task.dropouts():
+        given = {"schedule": setup.config.dropout_schedule, "per_frame": setup.config.dropout_per_frame}
         return [f"{key}_{name}: has no effect, as the model has no dropout" for name, value in given.items() if value]
-    return [f"{key}_schedule: {warning}" for warning in job.dropout.warnings]
+    return [f"{key}_schedule: {warning}" for warning in setup.dropout.warnings]
 
 
-def schedule_warnings(loaded: AnyRecipe, job: AnyJob, total: int | None) -> list[str]:
+def schedule_warnings(loaded: AnyRecipe, setup: AnySetup, total: int | None) -> list[str]:
     """What is amiss with the schedule in a run of `total` steps, or of a length not yet known."""
-    config, literal = job.schedule, f"{loaded.prefix}schedule.fit=false"
+    config, literal = setup.schedule, f"{loaded.prefix}schedule.fit=false"
     if total is None:
         if config.fit and (config.warmup_steps or config.hold_steps or config.tail_steps):
             return [
@@ -259,7 +258,7 @@ def schedule_warnings(loaded: AnyRecipe, job: AnyJob, total: int | None) -> list
                 f"the time; {literal} keeps them as written"
             ]
         return []
-    schedule = job.schedule_for(total)
+    schedule = setup.schedule_for(total)
     too_long = f"the warm-up of {schedule.asked_warmup:,} steps is too long for a run of {total:,}"
     if schedule.warmup < schedule.asked_warmup:
         return [f"{too_long}, so it takes {schedule.warmup:,}; {literal} keeps it as written"]
@@ -273,12 +272,12 @@ def schedule_warnings(loaded: AnyRecipe, job: AnyJob, total: int | None) -> list
         return [warning]
     if schedule.end != total:
         return [f"the schedule ends at step {schedule.end:,}, but the run at {total:,}; remove its own length"]
-    if _STEPS_OF_A_SERIOUS_RUN <= total < job.train.steps_per_epoch and (job.config.steps or job.config.minutes):
-        return [f"the run sees only {total / job.train.steps_per_epoch:.0%} of the data; raise --steps or --minutes"]
-    if config.min_lr > job.optimizer.lr:
-        return [f"the schedule's floor ({config.min_lr:g}) is above the rate ({job.optimizer.lr:g}); lower it"]
+    if _STEPS_OF_A_SERIOUS_RUN <= total < setup.train.steps_per_epoch and (setup.config.steps or setup.config.minutes):
+        return [f"the run sees only {total / setup.train.steps_per_epoch:.0%} of the data; raise --steps or --minutes"]
+    if config.min_lr > setup.optimizer.lr:
+        return [f"the schedule's floor ({config.min_lr:g}) is above the rate ({setup.optimizer.lr:g}); lower it"]
     return []
 
 
-def known_steps(job: AnyJob) -> int | None:
-    return None if job.config.minutes else job.step_limit()
+def known_steps(setup: AnySetup) -> int | None:
+    return None if setup.config.minutes else setup.step_limit()

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from sayhear.data.corpus import Problem
-from sayhear.training.job import AnyJob, Scored
+from sayhear.training.loop import Callbacks
+from sayhear.training.setup import AnySetup, EvalBatches
 
 
 @dataclass(frozen=True)
 class Prepared:
-    job: AnyJob
-    test: Scored[Any] | None
+    setup: AnySetup
+    test: EvalBatches[Any] | None
     utterances: int  # usable ones, held-out ones included
     train_utterances: int
     seconds: float  # of those
@@ -24,3 +25,4 @@ class Prepared:
     warnings: list[str]
     audio_checksum: str | None = None  # of the training and validation clips
     valid_is_held_out: bool = True
+    callbacks: Callbacks = field(default_factory=Callbacks)  # whatever the family does besides training

@@ -1,1 +1,1 @@
-"""The one trainer, with its optimizers, schedules, checkpoints and logs."""
+"""The trainer that every model family shares. Start reading at `loop.py`, then `strategies.py` and `step.py`."""

@@ -1,11 +1,10 @@
-"""The plan of parameter averaging: how many jobs each round has, and which data they visit.
+"""The plan of model averaging: how many jobs each round has, and which data they visit.
 
 In a round, every job starts from the same model and trains on one visit's data. Their models are then averaged.
 """
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -36,21 +35,24 @@ class AveragingConfig(Config):
 
 @dataclass(frozen=True)
 class Visits:
-    """How a feed divides its data among jobs."""
+    """How the training data is divided into visits. A visit is the data that one job trains on in one round."""
 
     steps: int  # of one visit
-    fresh_steps: int  # the same while layers are new, when batches may be smaller
+    new_layer_steps: int  # the same while layers are new, when batches may be smaller
     per_epoch: float
+
+    def length(self, new_layers: bool) -> int:
+        return self.new_layer_steps if new_layers else self.steps
 
 
 @dataclass(frozen=True)
-class Share:
-    """One job's data. A feed goes by `visit` or by `first_step`, whichever it counts in."""
+class JobData:
+    """Which data one job trains on. A loader finds it by `visit` or by `first_step`, whichever it counts in."""
 
     visit: int
     first_step: int
     steps: int
-    fresh: bool
+    new_layers: bool
 
 
 @dataclass(frozen=True)
@@ -61,18 +63,19 @@ class Round:
     steps: tuple[int, ...]  # of each job
     done: float  # the share of the run's data that earlier rounds have seen
     last: bool
-    fresh: bool  # the model has new layers
+    new_layers: bool  # the model has layers that were not trained yet
 
     @property
     def jobs(self) -> int:
         return len(self.steps)
 
-    def share(self, job: int) -> Share:
-        return Share(self.first_visit + job, self.first_step + sum(self.steps[:job]), self.steps[job], self.fresh)
+    def job_data(self, job: int) -> JobData:
+        first_step = self.first_step + sum(self.steps[:job])
+        return JobData(self.first_visit + job, first_step, self.steps[job], self.new_layers)
 
 
 def models_to_combine(rounds: int, visits_per_epoch: float, max_models: int, jobs_final: int) -> list[int]:
-    """Kaldi's choice, by the number of rounds that made each model. It spans half an epoch or `max_models`."""
+    """The models that Kaldi would combine, each as its number of rounds. They span half an epoch or `max_models`."""
     span = min(int(visits_per_epoch // jobs_final) // 2 + 1, rounds // 2)
     if span <= max_models:
         return list(range(rounds - min(max_models, rounds // 2) + 1, rounds + 1))
@@ -80,11 +83,15 @@ def models_to_combine(rounds: int, visits_per_epoch: float, max_models: int, job
 
 
 class RoundPlan:
+    """The rounds of a run. The number of jobs rises from `jobs_initial` to `jobs_final`."""
+
     def __init__(
         self, config: AveragingConfig, visits: Visits, epochs: float | None, growth_rounds: tuple[int, ...] = ()
     ) -> None:
         """With `epochs`, the run has Kaldi's number of rounds. Without, it ends at the step that it is told."""
-        self.config, self.visits, self._growth = config, visits, growth_rounds
+        self.config = config
+        self.visits = visits
+        self._growth = growth_rounds
         self.total_visits = max(int((epochs or 0) * visits.per_epoch), 1)
         self.rounds = max(2 * self.total_visits // (config.jobs_initial + config.jobs_final), 1) if epochs else None
 
@@ -93,29 +100,31 @@ class RoundPlan:
         return int(0.5 + jobs) if jobs < step else int(0.5 + jobs / step) * step
 
     def round(self, index: int, visit: int, step: int, total: int) -> Round:
-        """The one that follows so many rounds, visits and steps, in a run of `total` steps."""
+        """The round that follows so many rounds, visits and steps, in a run of `total` steps."""
         first, final = self.config.jobs_initial, self.config.jobs_final
-        fresh = self.config.best_first and (index == 0 or index in self._growth)
-        each = self.visits.fresh_steps if fresh else self.visits.steps
+        new_layers = self.config.best_first and (index == 0 or index in self._growth)
+        each = self.visits.length(new_layers)
         if self.rounds:
             jobs = self._rounded(first + (final - first) * index / self.rounds)
-            return Round(index, step, visit, (each,) * jobs, visit / self.total_visits, index + 1 >= self.rounds, fresh)
+            last = index + 1 >= self.rounds
+            return Round(index, step, visit, (each,) * jobs, visit / self.total_visits, last, new_layers)
         # Jobs that rise evenly from round to round rise with the square root of the data seen.
         jobs = min(self._rounded(math.sqrt(first**2 + (final**2 - first**2) * step / total)), total - step)
         taken = min(jobs * each, total - step)
         steps = tuple(len(range(job, taken, jobs)) for job in range(jobs))
-        return Round(index, step, visit, steps, step / total, step + taken >= total, fresh)
+        return Round(index, step, visit, steps, step / total, step + taken >= total, new_layers)
 
     def rest(self, index: int = 0, visit: int = 0, step: int = 0, total: int = 0) -> Iterator[Round]:
-        """All rounds from there on."""
-        for own in itertools.count(index):
-            if own >= self.rounds if self.rounds else step >= total:
-                return
-            yield (found := self.round(own, visit, step, total))
-            visit, step = visit + found.jobs, step + sum(found.steps)
+        """All rounds from round number `index` on."""
+        while (index < self.rounds) if self.rounds else (step < total):
+            round_ = self.round(index, visit, step, total)
+            yield round_
+            index += 1
+            visit += round_.jobs
+            step += sum(round_.steps)
 
     def to_combine(self, max_models: int) -> list[int]:
-        """Only models that have all of their layers can be combined."""
+        """The rounds after which the model is kept for combining. It must have all of its layers by then."""
         assert self.rounds
         chosen = models_to_combine(self.rounds, self.visits.per_epoch, max_models, self.config.jobs_final)
         return [model for model in chosen if model > max(self._growth, default=0)]

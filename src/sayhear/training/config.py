@@ -16,9 +16,8 @@ from pydantic import (
 
 from sayhear.base.schema import Config
 from sayhear.training.averaging import AveragingConfig
-from sayhear.training.optim.dropout_schedule import ScheduleText
+from sayhear.training.optim.schedules import ScheduleText
 from sayhear.training.precision import LossScaleConfig, PrecisionName
-from sayhear.training.weights_and_biases import WandbConfig
 
 VALIDATIONS_REMEMBERED = 1000
 LENGTH_KEYS = ("steps", "epochs", "minutes")
@@ -40,10 +39,24 @@ class BackstitchConfig(Config):
 
 
 class EarlyStoppingConfig(Config):
-    """The run ends after so many validations in a row that do not better the monitored figure by `min_delta`."""
+    """The run ends after so many validations in a row that do not improve the monitored metric by `min_delta`."""
 
     patience: int = Field(10, gt=0, lt=VALIDATIONS_REMEMBERED)
     min_delta: NonNegativeFloat = 0.0
+
+
+class WandbConfig(Config):
+    """Logging to Weights & Biases. The fields are passed to `wandb.init`."""
+
+    project: str | None = None
+    name: str | None = None
+    entity: str | None = None
+    group: str | None = None
+    job_type: str | None = None
+    notes: str | None = None
+    tags: tuple[str, ...] | None = None
+    id: str | None = None  # None: one that the run's folder keeps, so that a resumed run goes on in the same charts
+    mode: Literal["online", "offline"] | None = None
 
 
 class TrainerConfig(Config):
@@ -52,8 +65,8 @@ class TrainerConfig(Config):
     epochs: PositiveInt | PositiveFloat | None = None
     minutes: PositiveFloat | None = None
     early_stopping: EarlyStoppingConfig | None = None
-    pause_after_minutes: PositiveFloat | None = None  # of each sitting; the run is saved, to be resumed
-    resume_from: str | None = None  # another run or its checkpoint, for a run that has none of its own yet
+    pause_after_minutes: PositiveFloat | None = None  # of each command; the run is then saved, to be resumed
+    resume_from: str | None = None  # another run or its checkpoint, for a run that has no checkpoint yet
 
     # A step has accumulate * replicas batches, however many processes share it.
     accumulate: PositiveInt = 1

@@ -1,4 +1,4 @@
-"""What a run's own course shows to be going wrong, each in a sentence with the fix.
+"""Rules that notice from a run's metrics that something is going wrong, and say how to fix it.
 
 Every rule waits for more evidence than a healthy run's bad patches give.
 """
@@ -14,9 +14,8 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from sayhear.training.checkpoints import Score
 from sayhear.training.optim.schedules import Schedule
-from sayhear.training.sync import Turn
+from sayhear.training.setup import Score, StepResult
 
 Alarms = dict[str, str]  # a warning for each kind of trouble
 
@@ -32,15 +31,19 @@ class _Divergence:
     """The mean loss of two windows in a row is far above the lowest before them."""
 
     # A run may blow up at once, so its first steps stand in for a window. So few are noisy, and get more leeway.
-    _FIRST_STEPS, _LEEWAY = 3, 3
+    _FIRST_STEPS = 3
+    _LEEWAY = 3
 
     def __init__(self) -> None:
-        self._losses, self._latest, self._lowest = list[float](), list[float](), math.inf
-        self._lowest_per_token, self._only_longer_clips = math.inf, False
+        self._losses: list[float] = []  # of the window that is filling
+        self._latest: list[float] = []  # the means of the last two windows
+        self._lowest = math.inf
+        self._lowest_per_token = math.inf
+        self._only_longer_clips = False
 
-    def note_line(self, figures: Mapping[str, float]) -> None:
+    def note_line(self, metrics: Mapping[str, float]) -> None:
         """A loss per clip also rises when the clips get longer, as they do from one bucket to the next."""
-        if (loss := figures.get("token_loss")) is not None:
+        if (loss := metrics.get("token_loss")) is not None:
             self._lowest_per_token = min(self._lowest_per_token, loss)
             self._only_longer_clips = not _far_above(loss, self._lowest_per_token)
 
@@ -63,7 +66,7 @@ class _Divergence:
 
 
 class _LowRate:
-    """Judged once, near the highest rate: at that pace, not even the tensor that moves most would get anywhere."""
+    """Even the tensor that moves most would hardly change in the whole run. Checked once, near the peak rate."""
 
     _VALUES_WATCHED = 512  # of each tensor
     _LEAST_SIZE = 0.02  # so that tensors which start at zero have one
@@ -72,11 +75,15 @@ class _LowRate:
 
     def __init__(self, model: nn.Module) -> None:
         self._weights = [weight for weight in model.parameters() if weight.numel()]
-        self._before, self._since, self._judged = list[Tensor](), 0, False
+        self._before: list[Tensor] = []
+        self._since = 0
+        self._judged = False
 
     def _sample(self) -> list[Tensor]:
-        strides = (max(weight.numel() // self._VALUES_WATCHED, 1) for weight in self._weights)
-        return [own.detach().flatten()[::stride].clone() for own, stride in zip(self._weights, strides, strict=True)]
+        return [
+            weight.detach().flatten()[:: max(weight.numel() // self._VALUES_WATCHED, 1)].clone()
+            for weight in self._weights
+        ]
 
     def _largest_change(self) -> float:
         squares = [
@@ -87,13 +94,17 @@ class _LowRate:
 
     def check(self, step: int, lr: float, schedule: Schedule) -> Alarms:
         if not self._before and schedule.rate(step - 1) >= schedule.peak / 2:
-            self._before, self._since = self._sample(), step
-        if self._judged or not self._before or (steps := step - self._since) < _STEPS_IN_A_WINDOW:
+            self._before = self._sample()
+            self._since = step
+        steps = step - self._since
+        if self._judged or not self._before or steps < _STEPS_IN_A_WINDOW:
             return {}
-        change, self._judged = self._largest_change(), True
-        if not (in_the_run := change / steps * max(schedule.total, self._USUAL_STEPS)) < self._LEAST_CHANGE:
+        self._judged = True
+        change = self._largest_change()
+        in_the_run = change / steps * max(schedule.total, self._USUAL_STEPS)
+        if not in_the_run < self._LEAST_CHANGE:
             return {}
-        # This would let the weights change by their own size.
+        # This would let the weights change by their metrics size.
         factor = f" about {10 ** math.ceil(-math.log10(in_the_run)):,} times" if in_the_run else ""
         return {
             "low rate": f"the learning rate ({lr:.2g}) is too low to move the weights: in {steps} steps no layer "
@@ -104,15 +115,21 @@ class _LowRate:
 class _SlowLoader:
     """Most of the time goes on waiting for batches. The first ones do not count, as workers and caches are cold."""
 
-    _COLD_STEPS, _LEAST_SECONDS, _MOST_SHARE = 5, 10.0, 0.5
+    _COLD_STEPS = 5
+    _LEAST_SECONDS = 10.0
+    _MOST_SHARE = 0.5
 
     def __init__(self, device_name: str) -> None:
-        self._device_name, self._steps, self._waited, self._seconds = device_name, 0, 0.0, 0.0
+        self._device_name = device_name
+        self._steps = 0
+        self._waited = 0.0
+        self._seconds = 0.0
 
     def check(self, waited: float, seconds: float) -> Alarms:
         self._steps += 1
         if self._steps > self._COLD_STEPS:
-            self._waited, self._seconds = self._waited + waited, self._seconds + seconds
+            self._waited += waited
+            self._seconds += seconds
         starved = self._waited > max(self._LEAST_SECONDS, self._MOST_SHARE * self._seconds)
         if not starved or self._steps < self._COLD_STEPS + _STEPS_IN_A_WINDOW:
             return {}
@@ -129,10 +146,10 @@ def _overdue_step(schedule: Schedule) -> float:
 
 
 class _NothingLearned:
-    """A task's own figures show, line after line, a state that every new model starts in and should have left."""
+    """A task's metrics show, line after line, a state that every new model starts in and should have left."""
 
     _LINES_IN_A_ROW = 10
-    # Figures that must all be above these values, and the warning.
+    # Metrics that must all be above these values, and the warning.
     _SIGNS = (
         (
             "blanks",
@@ -151,12 +168,12 @@ class _NothingLearned:
     def __init__(self) -> None:
         self._lines = Counter[str]()
 
-    def check(self, step: int, figures: Mapping[str, float], schedule: Schedule) -> Alarms:
+    def check(self, step: int, metrics: Mapping[str, float], schedule: Schedule) -> Alarms:
         found = {}
         for kind, limits, warning in self._SIGNS:
-            if not limits.keys() <= figures.keys():
+            if not limits.keys() <= metrics.keys():
                 continue
-            shows = all(figures[name] > limit for name, limit in limits.items())
+            shows = all(metrics[name] > limit for name, limit in limits.items())
             self._lines[kind] = self._lines[kind] + 1 if shows else 0
             if self._lines[kind] >= self._LINES_IN_A_ROW and step >= _overdue_step(schedule):
                 found[kind] = warning
@@ -166,17 +183,21 @@ class _NothingLearned:
 class _Plateau:
     """A recogniser writes letters, but gets most of them wrong, and hardly fewer than after half as many steps."""
 
-    _LINES_AVERAGED, _LEAST_STEPS = 10, 600
-    _LOWEST_CER, _HIGHEST_CER, _LEAST_GAIN = 0.55, 0.9, 0.1
+    _LINES_AVERAGED = 10
+    _LEAST_STEPS = 600
+    _LOWEST_CER = 0.55
+    _HIGHEST_CER = 0.9
+    _LEAST_GAIN = 0.1
 
     def __init__(self) -> None:
-        self._steps, self._cers = list[int](), list[float]()
+        self._steps: list[int] = []
+        self._cers: list[float] = []
 
-    def check(self, step: int, figures: Mapping[str, float], schedule: Schedule) -> Alarms:
-        if "cer" not in figures:
+    def check(self, step: int, metrics: Mapping[str, float], schedule: Schedule) -> Alarms:
+        if "cer" not in metrics:
             return {}
         self._steps.append(step)
-        self._cers.append(figures["cer"])
+        self._cers.append(metrics["cer"])
         halfway = bisect.bisect_right(self._steps, step / 2)
         if step < max(_overdue_step(schedule), self._LEAST_STEPS) or halfway < self._LINES_AVERAGED:
             return {}
@@ -196,43 +217,50 @@ class Diagnosis:
     """The rules that follow a run step by step. They start afresh when it is resumed."""
 
     def __init__(self, model: nn.Module, device_name: str) -> None:
-        self._divergence, self._rate = _Divergence(), _LowRate(model)
-        self._loader, self._learning = _SlowLoader(device_name), _NothingLearned()
+        self._divergence = _Divergence()
+        self._rate = _LowRate(model)
+        self._loader = _SlowLoader(device_name)
+        self._learning = _NothingLearned()
         self._plateau = _Plateau()
 
-    def after_turn(self, step: int, turn: Turn, schedule: Schedule, seconds: float) -> Alarms:
+    def after_step(self, step: int, result: StepResult, schedule: Schedule, seconds: float) -> Alarms:
         return (
-            self._divergence.check(turn.losses)
-            | self._rate.check(step, turn.figures["lr"], schedule)
-            | self._loader.check(turn.waiting_seconds, seconds)
+            self._divergence.check(result.losses)
+            | self._rate.check(step, result.metrics["lr"], schedule)
+            | self._loader.check(result.waiting_seconds, seconds)
         )
 
-    def after_line(self, step: int, figures: Mapping[str, float], schedule: Schedule) -> Alarms:
-        self._divergence.note_line(figures)
-        return self._learning.check(step, figures, schedule) | self._plateau.check(step, figures, schedule)
+    def after_line(self, step: int, metrics: Mapping[str, float], schedule: Schedule) -> Alarms:
+        self._divergence.note_line(metrics)
+        return self._learning.check(step, metrics, schedule) | self._plateau.check(step, metrics, schedule)
 
 
-_VALIDATIONS_WORSE, _WORSE_BY, _LEAST_LOSS = 3, 0.15, 0.3
-_LOW_ERROR_RATE, _FEWER_ERRORS = 0.05, 0.95
+_VALIDATIONS_WORSE = 3
+_WORSE_BY = 0.15
+_LEAST_LOSS = 0.3
+_LOW_ERROR_RATE = 0.05
+_FEWER_ERRORS = 0.95
 
 
 def overfitting(history: Sequence[Score]) -> Alarms:
-    """From all validations so far, each with the `train_loss` of its time."""
-    scored = [score for score in history if {"loss", "train_loss"} <= score.figures.keys()]
-    earlier, latest = scored[:-_VALIDATIONS_WORSE], [score.figures for score in scored[-_VALIDATIONS_WORSE:]]
+    """The validation loss rises while the training loss falls. Each score has the `train_loss` of its time."""
+    scored = [score for score in history if {"loss", "train_loss"} <= score.metrics.keys()]
+    earlier = scored[:-_VALIDATIONS_WORSE]
+    latest = [score.metrics for score in scored[-_VALIDATIONS_WORSE:]]
     if not earlier:
         return {}
-    best = min(earlier, key=lambda score: score.figures["loss"])
-    lowest, now = best.figures["loss"], latest[-1]
+    best = min(earlier, key=lambda score: score.metrics["loss"])
+    lowest = best.metrics["loss"]
+    now = latest[-1]
     margin = _WORSE_BY * max(abs(lowest), _LEAST_LOSS)
-    validates_worse = all(own["loss"] > lowest + margin for own in latest)
-    trains_better = now["train_loss"] < min(best.figures["train_loss"], now["loss"] - 2 * margin)
+    validates_worse = all(metrics["loss"] > lowest + margin for metrics in latest)
+    trains_better = now["train_loss"] < min(best.metrics["train_loss"], now["loss"] - 2 * margin)
     # A recogniser's loss often rises while its errors still fall, or are few.
-    errors_before = min(score.figures.get("cer", math.inf) for score in earlier)
-    hears_well = any(
-        own["cer"] <= max(_FEWER_ERRORS * errors_before, _LOW_ERROR_RATE) for own in latest if "cer" in own
+    errors_before = min(score.metrics.get("cer", math.inf) for score in earlier)
+    recognises_well = any(
+        metrics["cer"] <= max(_FEWER_ERRORS * errors_before, _LOW_ERROR_RATE) for metrics in latest if "cer" in metrics
     )
-    if not (validates_worse and trains_better) or hears_well:
+    if not (validates_worse and trains_better) or recognises_well:
         return {}
     return {
         "overfitting": f"the model is overfitting: since step {best.step:,} its training loss has fallen, but its "

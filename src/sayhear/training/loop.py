@@ -5,31 +5,54 @@ from __future__ import annotations
 import math
 import shlex
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
 from sayhear.base import console
-from sayhear.base.errors import Interrupted, SayhearError
-from sayhear.training.checkpoints import Score, State, copied
-from sayhear.training.combination import combine, is_part
-from sayhear.training.distributed.messages import TrainingAborted
-from sayhear.training.distributed.peers import ALONE, Peers
-from sayhear.training.distributed.team import Team
+from sayhear.base.errors import Interrupted
+from sayhear.training.checkpoints import CheckpointManager, copied
+from sayhear.training.config import TrainerConfig
+from sayhear.training.distributed.process_group import SINGLE_PROCESS, ProcessGroup
+from sayhear.training.distributed.worker_pool import WorkerPool
 from sayhear.training.interrupts import stop_requests
-from sayhear.training.job import AnyJob
-from sayhear.training.journal import MetricsLogger
-from sayhear.training.keeper import CheckpointManager
-from sayhear.training.length import RunLength
-from sayhear.training.optim.optimizers import build_optimizer
+from sayhear.training.metrics import MetricsLogger
 from sayhear.training.precision import LossScale
-from sayhear.training.rounds import every_round
-from sayhear.training.sync import every_step, try_largest
-from sayhear.training.validation import validate_together
+from sayhear.training.setup import AnySetup, Score, State, TrainingAborted
+from sayhear.training.step import Stepper
+from sayhear.training.strategies import DataParallel, ModelAveraging, Strategy
+from sayhear.training.validation import combine, validate_together
+
+_STEPS_BEFORE_ANY_IS_TIMED = 1000
+_SECONDS_TO_EXIT = 3.0
 
 
-def _passed(every: int | None, before: int, now: int) -> bool:
-    return every is not None and now // every > before // every
+class Callbacks:
+    """What a family, the report or a user adds to a run. The methods are listed in the order of their first call."""
+
+    replaces_other_run = False  # the run may take over a folder that holds a run with other settings
+    last_round = math.inf  # training pauses after this many rounds of model averaging
+
+    def check_folder(self, folder: Path, changed: bool) -> None:
+        """Refuse a folder in which the run cannot go on, and write nothing. `changed`: it holds another run."""
+
+    def prepare_folder(self, folder: Path, changed: bool) -> None:
+        """Check the folder and make it ready, before it is locked. A dry run calls `check_folder` in its place."""
+
+    def on_start(self, trainer: Trainer) -> None:
+        """The trainer has loaded its last checkpoint, if there is one."""
+
+    def on_save(self, state: State) -> None:
+        """A last checkpoint has been written, or training is about to go on from one."""
+
+    def on_validation(self, score: Score) -> None:
+        """The model has been validated and saved."""
+
+    def on_combined(self) -> None:
+        """The task's model has become the mean of the last models, and is about to be scored."""
+
+    def on_end(self, state: State) -> None:
+        """Training has finished or paused, and the task's model is the one in the run's `model` folder."""
 
 
 class Trainer:
@@ -37,208 +60,256 @@ class Trainer:
 
     def __init__(
         self,
-        job: AnyJob,
+        setup: AnySetup,
         run: Path,
-        team: Team | None = None,
-        on_save: Callable[[State], None] | None = None,
-        peers: Peers = ALONE,
+        callbacks: Sequence[Callbacks] = (),
+        group: ProcessGroup = SINGLE_PROCESS,
+        pool: WorkerPool | None = None,
     ) -> None:
-        """A `team` shares the jobs of averaging, and `peers` share each step."""
-        self._job, self._run, self._config, self._model = job, run, job.config, job.task.model
-        self._team, self._peers, self._on_save = team or Team(), peers, on_save or (lambda state: None)
-        self._optimizer = build_optimizer(job.optimizer, self._model)
-        self._keeper = CheckpointManager(job, run, self._optimizer)
-        self.state: State = self._keeper.resume()
-        self._length, self._saved_at, self.paused = RunLength(job.config), time.monotonic(), False
-        if not job.precision.needs_scaling:
+        """The processes of `group` share each step, and those of `pool` share the jobs of model averaging."""
+        self._setup = setup
+        self._config = setup.config
+        self._run = run
+        self._callbacks = callbacks
+        self._group = group
+        self._pool = pool or WorkerPool()
+        self._length = RunLength(setup.config)
+        self.stepper = Stepper(setup)
+        self.checkpoints = CheckpointManager(setup, run, self.stepper.rules)
+        self.state = self.checkpoints.resume()
+        self.paused = False
+        self._saved_at = time.monotonic()
+        if not setup.precision.needs_scaling:
             self.state.loss_scale = None
         elif self.state.loss_scale is None:
-            self.state.loss_scale = LossScale(value=job.config.loss_scale.initial)
+            self.state.loss_scale = LossScale(setup.config.loss_scale.initial)
 
     @property
     def finished(self) -> bool:
-        state, config = self.state, self._config
+        state = self.state
         used_minutes = max(state.finished_minutes or 0, state.spent_seconds / 60)
-        if self._keeper.out_of_patience(state):
-            return True
-        return state.step >= (self._job.step_limit(state) or math.inf) or used_minutes >= (config.minutes or math.inf)
-
-    def take_over(self, models: Sequence[int], load: Callable[[int], None]) -> None:
-        """Go on as if stored models had come out of this run, each after so many rounds. `load` puts one in place."""
-        assert self._job.plan and self._job.plan.rounds
-        rounds, parts = list(self._job.plan.rest()), list[int]()
-        for count in models:
-            load(count)
-            step, visits = sum(sum(own.steps) for own in rounds[:count]), sum(own.jobs for own in rounds[:count])
-            self.state = State(step=step, rounds=count, visits=visits, parts=parts)
-            self._keep_part(0, 0)
-            parts = self.state.parts
-        self._optimizer.state.clear()
-        self._keeper.checkpoints.save("last", self.state)
+        return (
+            self.checkpoints.out_of_patience(state)
+            or state.step >= (self._setup.step_limit(state) or math.inf)
+            or used_minutes >= (self._config.minutes or math.inf)
+        )
 
     def fit(self, started: float, last_round: float = math.inf) -> dict[str, float]:
-        """Train to the end, or until there have been `last_round` rounds and no more is done.
+        """Train to the end, or pause after `last_round` rounds. A time limit counts from the moment `started`.
 
-        The task's model is then the one in `run/model`; this returns its figures.
+        Afterwards the task's model is the one in `run/model`. Returns that model's metrics.
         """
-        with self._keeper.explaining():
-            try:
-                return self._fit(started, last_round)
-            except TrainingAborted as cause:
-                raise SayhearError(f"{self._run}: {cause}") from None
-
-    def _fit(self, started: float, last_round: float) -> dict[str, float]:
-        state, config, job = self.state, self._config, self._job
-        steps, finished = job.step_limit(state), self.finished
-        if finished:
-            console.say(f"This run has already finished, at step {state.step}.")
-        elif state.step:
-            console.say(f"Resuming from step {state.step}.")
-        # A run that will read every clip anyway finds the broken ones at once, and its memory then stays flat.
-        if not finished and (steps or math.inf) - state.step >= job.train.steps_per_epoch:
-            began = time.monotonic()
-            job.train.preload()
-            state.train_seconds += time.monotonic() - began
-        if not finished:
-            try_largest(job, (steps or math.inf) - state.step)
-        self._length.begin(started, steps, state.spent_seconds, finished)
-        if not finished or state.unscored:
-            with closing(MetricsLogger(job, self._run, state)) as journal:
-                try:
-                    self._sit(journal, 0 if finished else last_round)
-                except TrainingAborted:
-                    self._save()
-                    raise
-                if state.step and not state.audio_seconds and state.rounds < last_round:
-                    why = "no step changed the model, as each was skipped; see the messages above for why"
-                    journal.raise_alarms({"no update": why})
-        combined = state.combined is not None and state.combined.step == state.step
-        if config.combine and not combined and not self.paused and state.rounds < last_round:
-            self._combine()
-        return self._keeper.publish(state, keep=True)
-
-    def _sit(self, journal: MetricsLogger, last_round: float) -> None:
-        state = self.state
-        if state.unscored or (self._config.validate_every_rounds and state.latest is None):
-            self._validate_and_save(journal)
-        else:
-            self._on_save(state)
-        if state.rounds < last_round and not self._keeper.out_of_patience(state):
-            self._train(journal, last_round)
-
-    def _train(self, journal: MetricsLogger, last_round: float) -> None:
-        state, job = self.state, self._job
-        self._model.train()
-        total = self._total(at_least=state.step + 1)
-        with stop_requests() as signals, console.Progress("training", 1.0) as progress:
-            if job.plan:
-                turns = every_round(job, self._optimizer, state, self._team, lambda: signals)
+        state, finished = self.state, self.finished
+        with self.checkpoints.explaining_faults():
+            if finished:
+                console.say(f"This run has already finished, at step {state.step}.")
             else:
-                turns = every_step(job, self._optimizer, state, self._peers)
-            first_share = share = state.step / total
+                self._get_ready()
+            self._length.begin(started, self._setup.step_limit(state), state.spent_seconds, finished)
+
+            if not finished or state.unscored:
+                with closing(MetricsLogger(self._setup, self._run, state)) as logger:
+                    try:
+                        if state.unscored or (self._config.validate_every_rounds and state.latest is None):
+                            self._validate_and_save(logger)
+                        else:
+                            self._announce_save()
+                        if not finished and state.rounds < last_round and not self.checkpoints.out_of_patience(state):
+                            self._train(logger, last_round)
+                    except TrainingAborted:
+                        self._save()
+                        raise
+                    if state.step and not state.audio_seconds and state.rounds < last_round:
+                        why = "no step changed the model, as each was skipped; see the messages above for why"
+                        logger.raise_alarms({"no update": why})
+
+            if self._config.combine and not state.is_combined and not self.paused and state.rounds < last_round:
+                self._combine()
+            return self.checkpoints.publish(state, final=True)
+
+    def _get_ready(self) -> None:
+        state, batches = self.state, self._setup.train
+        if state.step:
+            console.say(f"Resuming from step {state.step}.")
+        steps_left = (self._setup.step_limit(state) or math.inf) - state.step
+        # A run that will read every clip anyway finds the broken ones at once, and its memory then stays flat.
+        if steps_left >= batches.steps_per_epoch:
             began = time.monotonic()
-            with closing(turns):
-                next(turns)
+            batches.preload()
+            state.train_seconds += time.monotonic() - began
+        self.stepper.try_largest_batch(steps_left)
+
+    def _train(self, logger: MetricsLogger, last_round: float) -> None:
+        state, setup = self.state, self._setup
+        setup.task.model.train()
+        total = self._total_steps(at_least=state.step + 1)
+        first_done = done = state.step / total  # the share of the run that is done
+        began = time.monotonic()
+        with stop_requests() as signals, console.Progress("training", 1.0) as progress:
+            with closing(self._strategy(signals)) as strategy:
                 while True:
-                    before, started = state.step, time.monotonic()
-                    journal.note_turn(turns.send(total), time.monotonic() - started, total)
-                    total = self._total(at_least=state.step)
-                    previous_share, share = share, max(share, state.step / total)
-                    self._keep_part(previous_share, share)
+                    previous_step, previous_done = state.step, done
+                    started = time.monotonic()
+                    result = strategy.advance(state, total)
+                    logger.record_step(result, time.monotonic() - started, total)
+                    total = self._total_steps(at_least=state.step)
+                    done = max(done, state.step / total)
+                    self.checkpoints.keep_for_combining(state, previous_done, done)
                     if state.step >= total or state.rounds >= last_round:
                         break
 
-                    stop = signals[0] if signals else self._peers.stop_signal
+                    stop_signal = signals[0] if signals else self._group.stop_signal
                     self.paused = self._length.pause_due
-                    if job.plan or state.step == 1 or state.step % self._config.log_every_steps == 0:
-                        journal.write_line(total)
-                    if state.step > before and self._validation_due(before, previous_share, share):
-                        self._validate_and_save(journal)
-                    elif stop or self.paused or self._save_due(before):
+                    if setup.plan or state.step == 1 or state.step % self._config.log_every_steps == 0:
+                        logger.write_line(total)
+                    if state.step > previous_step and self._validation_due(previous_step, previous_done, done):
+                        self._validate_and_save(logger)
+                    elif stop_signal or self.paused or self._save_due(previous_step):
                         self._save()
-                    if self._ends_here(stop):
+                    if self._ends_early(stop_signal):
                         return
-                    left = (time.monotonic() - began) * (1 - share) / max(share - first_share, 1e-9)
-                    progress.update(share, journal.status, left)
+                    seconds_left = (time.monotonic() - began) * (1 - done) / max(done - first_done, 1e-9)
+                    progress.update(done, logger.status, seconds_left)
 
-            journal.write_line(total)
+            logger.write_line(total)
             if state.step != self._length.steps:
                 state.finished_minutes = self._config.minutes
-            self._validate_and_save(journal)
+            self._validate_and_save(logger)
 
-    def _ends_here(self, stop_signal: int) -> bool:
-        """Before its last step, once all is saved."""
-        step, go_on = self.state.step, f"To go on, repeat the command with --out {shlex.quote(str(self._run))}"
-        if self._keeper.out_of_patience(self.state):
-            console.say(f"The run ends early, as its {self._keeper.monitor} has stopped improving.")
+    def _strategy(self, signals: list[int]) -> Strategy:
+        if self._setup.plan:
+            return ModelAveraging(self.stepper, self._pool, stopped=lambda: signals)
+        return DataParallel(self.stepper, self._group)
+
+    def _total_steps(self, at_least: int) -> int:
+        state, valid = self.state, self._setup.valid
+        # Until a validation has been timed, its audio is taken to cost a third of what it would in training.
+        guess = valid.seconds * state.train_seconds / max(state.audio_seconds, 1) / 3 if valid else 0.0
+        return max(self._length.total(state.step, guess), at_least)
+
+    def _validation_due(self, previous_step: int, previous_done: float, done: float) -> bool:
+        config = self._config
+        if config.validate_every_rounds:
+            return self.state.rounds % config.validate_every_rounds == 0
+        every = config.validate_every_steps
+        if every is None and config.validate_every_epochs is not None:
+            every = max(int(config.validate_every_epochs * self._setup.train.steps_per_epoch), 1)
+        if every is not None:
+            return _passed_a_multiple(every, previous_step, self.state.step)
+        return math.floor(done * config.validations + 1e-9) > math.floor(previous_done * config.validations + 1e-9)
+
+    def _save_due(self, previous_step: int) -> bool:
+        overdue = time.monotonic() - self._saved_at > 60 * self._config.save_every_minutes
+        return overdue or _passed_a_multiple(self._config.save_every_steps, previous_step, self.state.step)
+
+    def _ends_early(self, stop_signal: int) -> bool:
+        """Whether to stop before the last step. Everything has been saved by now."""
+        step = self.state.step
+        if self.checkpoints.out_of_patience(self.state):
+            console.say(f"The run ends early, as its {self.checkpoints.monitor} has stopped improving.")
             self.paused = False
             return True
+        go_on = f"To go on, repeat the command with --out {shlex.quote(str(self._run))}"
         if stop_signal:
             raise Interrupted(f"Stopped at step {step}. The model is in {self._run / 'model'}. {go_on}", stop_signal)
         if self.paused:
             console.say(f"Paused at step {step}. {go_on}")
         return self.paused
 
-    def _total(self, at_least: int) -> int:
-        state, valid = self.state, self._job.valid
-        # Until a validation has been timed, its audio is taken to cost a third of what it would in training.
-        guess = valid.seconds * state.train_seconds / max(state.audio_seconds, 1) / 3 if valid else 0.0
-        return max(self._length.total(state.step, guess), at_least)
-
-    def _validate_and_save(self, journal: MetricsLogger) -> None:
-        started, state = time.monotonic(), self.state
-        state.unscored = True
-        if self._job.valid is not None or self._job.seen is not None:
-            journal.note_validation(self._score("valid"))
-            self._keeper.rank(state)
+    def _validate_and_save(self, logger: MetricsLogger) -> None:
+        state, started = self.state, time.monotonic()
+        score = None
+        if self._setup.valid is not None or self._setup.seen is not None:
+            state.unscored = True  # so that a resumed run makes up for a validation that is cut short
+            score = self._score("valid")
+            logger.record_validation(score)
+            self.checkpoints.keep_if_best(state)
         state.unscored = False
-        self._save(illustrated=True)
+        self._save(illustrate=True)
+        if score:
+            for callback in self._callbacks:
+                callback.on_validation(score)
         self._length.closing_seconds = 1.2 * (time.monotonic() - started)
 
-    def _keep_part(self, previous_share: float, share: float) -> None:
-        state = self.state
-        if state.step not in state.parts and is_part(self._job, state, previous_share, share):
-            state.parts.append(state.step)
-            self._keeper.save("part", state)
-
-    def _validation_due(self, previous_step: int, previous_share: float, share: float) -> bool:
-        config = self._config
-        if config.validate_every_rounds:
-            return self.state.rounds % config.validate_every_rounds == 0
-        every = config.validate_every_steps
-        if every is None and config.validate_every_epochs is not None:
-            every = max(int(config.validate_every_epochs * self._job.train.steps_per_epoch), 1)
-        if every is not None:
-            return _passed(every, previous_step, self.state.step)
-        return math.floor(share * config.validations + 1e-9) > math.floor(previous_share * config.validations + 1e-9)
-
-    def _save_due(self, previous_step: int) -> bool:
-        overdue = time.monotonic() - self._saved_at > 60 * self._config.save_every_minutes
-        return overdue or _passed(self._config.save_every_steps, previous_step, self.state.step)
-
     def _score(self, name: str) -> Score:
-        feeds, figures = self._job.scored, dict[str, float]()
-        with self._job.precision.autocast():
-            for prefix, own in (("seen_", "seen"), ("", name)):  # the task is left with the worst clips of the last
-                if feed := feeds[own]:
-                    found = validate_together(self._job.task, feed, own, self._peers)
-                    figures = {prefix + figure: value for figure, value in found.items()} | figures
-        return Score(step=self.state.step, figures=figures)
+        setup, metrics = self._setup, dict[str, float]()
+        with setup.precision.autocast():
+            # The training sample goes first, as the task keeps the worst clips of the set that it scored last.
+            for prefix, set_name in (("seen_", "seen"), ("", name)):
+                if eval_set := setup.eval_sets[set_name]:
+                    found = validate_together(setup.task, eval_set, set_name, self._group)
+                    metrics = {prefix + metric: value for metric, value in found.items()} | metrics
+        return Score(step=self.state.step, metrics=metrics)
 
-    def _save(self, illustrated: bool = False) -> None:
-        self.state.spent_seconds = self._length.spent_seconds
-        self._keeper.save("last", self.state)
-        if illustrated:
-            self._job.task.illustrate(self._run, self.state.step, self.state.step / self._job.train.steps_per_epoch)
-        self._on_save(self.state)
+    def _save(self, illustrate: bool = False) -> None:
+        state, setup = self.state, self._setup
+        state.spent_seconds = self._length.spent_seconds
+        self.checkpoints.save("last", state)
+        if illustrate:
+            setup.task.illustrate(self._run, state.step, state.step / setup.train.steps_per_epoch)
+        self._announce_save()
         self._saved_at = time.monotonic()
 
+    def _announce_save(self) -> None:
+        for callback in self._callbacks:
+            callback.on_save(self.state)
+
     def _combine(self) -> None:
-        """The last checkpoint keeps the last weights, for training on."""
-        state, last = self.state, copied(self._model.state_dict())
-        count = combine(self._job, self._keeper.checkpoints, state)
-        state.combined, state.parts = self._score("all_valid"), []
-        state.combined.figures["models_combined"] = count
-        self._keeper.save("combined", state)
-        self._model.load_state_dict(last)
-        self._keeper.checkpoints.save("last", state)
+        """Save the best mean of the last models. The last checkpoint keeps the last weights, for training on."""
+        state, model = self.state, self._setup.task.model
+        last_weights = copied(model.state_dict())
+        count = combine(self._setup, self.checkpoints.files, state)
+        for callback in self._callbacks:
+            callback.on_combined()
+        state.combined = self._score("all_valid")
+        state.combined.metrics["models_combined"] = count
+        state.parts = []
+        self.checkpoints.save("combined", state)
+        model.load_state_dict(last_weights)
+        self.checkpoints.files.save("last", state)
+
+
+def _passed_a_multiple(every: int | None, before: int, now: int) -> bool:
+    return every is not None and now // every > before // every
+
+
+class RunLength:
+    """How long a run is: a number of steps, or as many as fit a time limit at the speed measured so far."""
+
+    def __init__(self, config: TrainerConfig) -> None:
+        self._limit_seconds = None if config.minutes is None else config.minutes * 60
+        self._pause_seconds = 60 * (config.pause_after_minutes or math.inf)
+        self._command_started = self._run_started = time.monotonic()
+        self.steps: int | None = None
+        self.closing_seconds: float | None = None  # held back for the last validation and for saving, once timed
+
+    def begin(self, started: float, steps: int | None, spent_seconds: float, finished: bool) -> None:
+        """Start the clock for a command that began at `started`, on a run that has already used `spent_seconds`."""
+        # Preparation counts against a time limit, but a large corpus must not leave no time to train.
+        preparing = min(time.monotonic() - started, 0.1 * ((self._limit_seconds or math.inf) - spent_seconds))
+        self.steps = steps
+        self._command_started = started
+        self._run_started = time.monotonic() - spent_seconds - (0 if finished else preparing)
+
+    @property
+    def pause_due(self) -> bool:
+        return time.monotonic() - self._command_started > self._pause_seconds
+
+    @property
+    def spent_seconds(self) -> float:
+        return time.monotonic() - self._run_started
+
+    def total(self, step: int, closing_guess: float = 0.0) -> int:
+        """The steps that the run will have taken at its end, as estimated after `step` of them.
+
+        Under a time limit the share of steps taken equals the share of time spent, so the schedule reaches its end
+        with the time, however the machine's speed changes on the way.
+        """
+        if self._limit_seconds is None:
+            return self.steps or 0
+        fitting = _STEPS_BEFORE_ANY_IS_TIMED
+        if step:
+            closing = closing_guess if self.closing_seconds is None else self.closing_seconds
+            usable = self._limit_seconds - min(closing + _SECONDS_TO_EXIT, self._limit_seconds / 4)
+            fitting = max(math.floor(step * usable / self.spent_seconds), step)
+        return min(fitting, self.steps or fitting)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 import torch
-from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from sayhear.base.schema import Config
 from sayhear.nn.device import cpu_capabilities
@@ -30,7 +30,8 @@ class LossScaleConfig(Config):
         return self
 
 
-class LossScale(BaseModel):
+@dataclass
+class LossScale:
     """The scaler's state, which a checkpoint stores."""
 
     value: float
@@ -39,7 +40,8 @@ class LossScale(BaseModel):
     def grow(self, config: LossScaleConfig) -> None:
         self.clean_steps += 1
         if self.clean_steps >= config.growth_steps:
-            self.value, self.clean_steps = 2 * self.value, 0
+            self.value *= 2
+            self.clean_steps = 0
 
     def shrink(self, config: LossScaleConfig) -> bool:
         """Halve the scale after an overflow. False if it can go no lower."""

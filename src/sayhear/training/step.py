@@ -1,67 +1,83 @@
-"""One optimizer update."""
+"""One training step: forward and backward over its micro-batches, then an update for each of the task's phases."""
 
 from __future__ import annotations
 
+import itertools
 import math
+import time
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
+from sayhear.base import console
 from sayhear.nn.layers import BATCH_DRAWS
-from sayhear.training.config import TrainerConfig
-from sayhear.training.distributed.messages import TrainingAborted
-from sayhear.training.distributed.peers import ALONE, Peers
-from sayhear.training.memory import Room, out_of_memory
-from sayhear.training.optim.max_change import ChangeLimit
-from sayhear.training.optim.summed_sgd import SummedSGD
-from sayhear.training.precision import Precision
-from sayhear.training.task import Counts, Position, Task
+from sayhear.training.averaging import JobData
+from sayhear.training.distributed.process_group import SINGLE_PROCESS, ProcessGroup
+from sayhear.training.loaders import TrainLoader
+from sayhear.training.optim.update_rules import Update, UpdateRule
+from sayhear.training.precision import LossScale, Precision
+from sayhear.training.setup import AnySetup, StepResult, TrainingAborted
+from sayhear.training.task import B, MicroBatch, Position, Task
+
+ENDLESS = 2**62  # steps
+_NAMES_SHOWN = 200
+_STEPS_WORTH_A_TRIAL = 100
+_MINUTES_WORTH_A_TRIAL = 5
+_TIMING_SECONDS = 3.0
+_OUT_OF_MEMORY = ("can't allocate memory", "out of memory", "bad_alloc", "ALLOC_FAILED", "could not create a primitive")
+
+
+def out_of_memory(error: BaseException) -> bool:
+    known = isinstance(error, MemoryError | torch.OutOfMemoryError)
+    return known or (isinstance(error, RuntimeError) and any(words in str(error) for words in _OUT_OF_MEMORY))
+
+
+def halves_of(batch: B) -> Sequence[B]:
+    """Split a batch that did not fit the memory, or abort if it is a single clip."""
+    if halves := batch.halves():
+        return halves
+    raise TrainingAborted(
+        f"{batch.names[0]} ({batch.seconds:.1f} s) does not fit the memory even alone; leave such clips out "
+        "with max_seconds, or free some memory"
+    )
+
+
+class BatchSplitter:
+    """Splits the batches that are as large as one that did not fit this process's device."""
+
+    def __init__(self) -> None:
+        self._too_large = math.inf
+
+    def split(self, batch: B) -> list[B]:
+        halves = batch.halves() if batch.size >= self._too_large else []
+        return [part for half in halves for part in self.split(half)] or [batch]
+
+    def did_not_fit(self, batch: B) -> None:
+        halves_of(batch)
+        if self._too_large == math.inf:
+            console.warn(
+                f"a batch of {batch.seconds:.0f} s does not fit the memory, so such batches are split and their "
+                "gradients added up; smaller batches with a higher trainer.accumulate would be quicker"
+            )
+        self._too_large = min(self._too_large, batch.size)
+        if torch.cuda.is_initialized():
+            torch.cuda.empty_cache()
 
 
 @dataclass(frozen=True)
-class Update:
-    """Of all processes together."""
+class StepContext:
+    """How and where an update is computed."""
 
-    loss: float
-    grad_norm: float
-    tallies: Counts
-    seconds: float = 0.0
-
-    @property
-    def applied(self) -> bool:
-        return math.isfinite(self.loss) and math.isfinite(self.grad_norm)
-
-    @property
-    def overflowed(self) -> bool:
-        """Only the gradient is not finite, which a lower loss scale may mend."""
-        return math.isfinite(self.loss) and not self.applied
-
-
-@dataclass(frozen=True)
-class Piece:
-    """One process's part of a step's batch."""
-
-    batch: Any
-    index: int  # of the batch in its step
-    part: int = 0
-    counted: bool = True  # if not, it is run only because shared batch norms need every process
-
-
-def as_pieces(batches: Sequence[Any]) -> list[Piece]:
-    """A process that is alone has whole batches."""
-    return [own if isinstance(own, Piece) else Piece(own, index) for index, own in enumerate(batches)]
-
-
-@dataclass(frozen=True)
-class Setting:
-    """Where an update is computed."""
-
-    peers: Peers = ALONE
-    room: Room = field(default_factory=Room)
+    seed: int = 0
+    precision: Precision = Precision()
+    loss_scale: float = 1.0
+    group: ProcessGroup = SINGLE_PROCESS
+    splitter: BatchSplitter = field(default_factory=BatchSplitter)
 
 
 def _seed_of(*key: int) -> int:
@@ -69,131 +85,229 @@ def _seed_of(*key: int) -> int:
 
 
 def seed_torch(*key: int) -> None:
-    """Key torch's randomness by position in the run, so that a resumed run draws what this one would have."""
+    """Key torch's randomness by the position in the run, so that a resumed run draws the same numbers."""
+    seed = _seed_of(*key)
     # torch.manual_seed would also record a stack trace for each kind of device that is not in use.
-    torch.default_generator.manual_seed(seed := _seed_of(*key))
+    torch.default_generator.manual_seed(seed)
     if torch.cuda.is_initialized():
         torch.cuda.manual_seed_all(seed)
 
 
 def _copy_all(targets: list[torch.Tensor], sources: list[torch.Tensor]) -> None:
-    """In one launch for each type, where a model may have hundreds."""
-    for dtype in {own.dtype for own in sources}:
-        into, given = ([own for own in tensors if own.dtype == dtype] for tensors in (targets, sources))
-        torch._foreach_copy_(into, given)
+    """Copy with one kernel launch for each dtype, as a model may have hundreds of buffers."""
+    for dtype in {tensor.dtype for tensor in sources}:
+        torch._foreach_copy_(
+            [tensor for tensor in targets if tensor.dtype == dtype],
+            [tensor for tensor in sources if tensor.dtype == dtype],
+        )
 
 
-class Passes:
-    """Forward and backward over this process's pieces of one step."""
+def _as_micro_batches(batches: Sequence[Any]) -> list[MicroBatch]:
+    """A single process is given whole batches, and one of several is given micro-batches."""
+    return [batch if isinstance(batch, MicroBatch) else MicroBatch(batch, index) for index, batch in enumerate(batches)]
 
-    def __init__(self, task: Task[Any], position: Position, seed: int, precision: Precision, setting: Setting) -> None:
-        self._task, self._position, self._key = task, position, (seed, position.step)
-        self._precision, self._peers, self._room = precision, setting.peers, setting.room
-        self._buffers = list(task.model.buffers())
-        self._before = [torch.empty_like(buffer) for buffer in self._buffers]
-        _copy_all(self._before, self._buffers)
+
+class _Passes:
+    """The forward and backward passes of one phase over this process's micro-batches. They can be undone."""
+
+    def __init__(self, rule: UpdateRule, micros: list[MicroBatch], position: Position, context: StepContext) -> None:
+        self._rule = rule
+        self._micros = micros
+        self._position = position
+        self._context = context
+        self._buffers = list(rule.task.model.buffers())
+        self._saved_buffers = [torch.empty_like(buffer) for buffer in self._buffers]
+        _copy_all(self._saved_buffers, self._buffers)
 
     def undo(self) -> None:
-        self._task.forget()
-        _copy_all(self._buffers, self._before)
+        self._rule.discard()
+        _copy_all(self._buffers, self._saved_buffers)
 
-    def _run(self, pieces: Sequence[Piece], loss_scale: float) -> tuple[float, float, Counter[str]]:
-        totals, count, tallies = [torch.zeros(())], 0.0, Counter[str]()
-        for turn, piece in enumerate(pieces):
-            parts = [piece.batch] if self._peers.shares_norms else self._room.parts(piece.batch)
-            for half, batch in enumerate(parts):
-                self._current = batch
-                seed_torch(*self._key, piece.index, *((piece.part, half) if piece.part or half else ()))
-                # Processes that share their batch norms must also drop the same layers.
-                BATCH_DRAWS.manual_seed(
-                    _seed_of(*self._key, turn if self._peers.shares_norms else piece.index, 0, 0, 1)
-                )
-                with self._precision.autocast(), self._peers.norms_shared(self._task.model, piece.counted):
-                    loss = self._task.loss(batch, self._position)
-                self._task.backward(loss.total * (loss_scale * piece.counted))
-                if piece.counted:
-                    totals.append(loss.total.detach())
-                    count += loss.count
-                    tallies.update(loss.tallies)
-        return float(sum(totals[1:], totals[0])), count, tallies
-
-    def run(self, pieces: Sequence[Piece], loss_scale: float = 1.0) -> tuple[float, float, Counter[str]]:
-        """The summed loss, its count and the tallies. Out of memory, it starts again with smaller batches."""
+    def run(self) -> tuple[float, float, Counter[str]]:
+        """Returns the summed loss, its count and the task's counts. Out of memory, it retries with smaller batches."""
         while True:
             try:
-                return self._run(pieces, loss_scale)
+                return self._run_once()
             except (MemoryError, RuntimeError) as error:
                 if not out_of_memory(error):
                     raise
-            self.undo()  # out here, as the error holds on to the failed pass's tensors
-            if self._peers.shares_norms:
+            self.undo()  # outside the handler, as the error holds on to the failed pass's tensors
+            if self._context.group.shares_norms:
                 raise TrainingAborted(
                     "a batch does not fit the memory, and cannot be split while batch norms are shared; "
                     "set trainer.sync_batch_norm=false"
                 )
-            self._room.overflowed(self._current)
+            self._context.splitter.did_not_fit(self._current)
+
+    def _run_once(self) -> tuple[float, float, Counter[str]]:
+        rule, context, group = self._rule, self._context, self._context.group
+        key = (context.seed, self._position.step)
+        totals = []
+        count = 0.0
+        counts = Counter[str]()
+        for number, micro in enumerate(self._micros):
+            parts = [micro.batch] if group.shares_norms else context.splitter.split(micro.batch)
+            for part, batch in enumerate(parts):
+                self._current = batch
+                split_key = (micro.part, part) if micro.part or part else ()
+                seed_torch(*key, micro.index, *split_key)
+                # Processes that share their batch norms must also drop the same layers.
+                BATCH_DRAWS.manual_seed(_seed_of(*key, number if group.shares_norms else micro.index, 0, 0, 1))
+                with context.precision.autocast(), group.norms_shared(rule.task.model, micro.counted):
+                    loss = rule.phase.loss(batch, self._position)
+                rule.backward(loss.total * (context.loss_scale if micro.counted else 0.0))
+                if micro.counted:
+                    totals.append(loss.total.detach())
+                    count += loss.count
+                    counts.update(loss.counts)
+        return float(sum(totals, torch.zeros(()))), count, counts
+
+
+def _gradient(rule: UpdateRule, passes: _Passes, seconds: float, position: Position, context: StepContext) -> Update:
+    """Leave in the weights' `grad` the gradient of the mean loss over all processes, clipped."""
+    config, group = rule.config, context.group
+    total, count, counts = passes.run()
+    total, count, seconds = group.add_up([total, count, seconds])
+    if position.logged and group.size > 1:
+        gathered = group.gather(counts)
+        counts = Counter()
+        for process_counts in gathered:
+            counts.update(process_counts)
+    if not seconds:
+        return Update(math.nan, math.nan, {})
+    group.add_up_gradients(rule.weights)
+
+    # Dividing once, by the count of the whole step, weighs every clip alike however uneven the batches are.
+    count = count or 1.0
+    divisor = context.loss_scale * rule.gradient_divisor(count)
+    gradients = [weight.grad for weight in rule.weights if weight.grad is not None]
+    norm = torch.nn.utils.get_total_norm(gradients, foreach=True).item() / divisor
+    result = Update(total / count, norm, counts, seconds)
+    shrink = min(1.0, config.clip_norm / (norm + 1e-6)) if config.clip_norm else 1.0
+    if result.applied and shrink != divisor:
+        torch._foreach_mul_(gradients, shrink / divisor)
+    if result.applied and config.clip_value:
+        torch.nn.utils.clip_grad_value_(rule.weights, config.clip_value)
+    return result
 
 
 def update(
-    task: Task[Any],
-    optimizer: torch.optim.Optimizer,
-    batches: Sequence[Any],
-    position: Position,
-    config: TrainerConfig,
-    seed: int,
-    precision: Precision = Precision(),
-    loss_scale: float = 1.0,
-    setting: Setting | None = None,
+    task: Task[Any], rules: Sequence[UpdateRule], batches: Sequence[Any], position: Position, context: StepContext
 ) -> Update:
-    """Accumulate over `batches` or `Piece`s, and step. If anything is not finite, the model stays as it was."""
-    weights = [weight for group in optimizer.param_groups for weight in group["params"]]
-    pieces = as_pieces(batches)
-    peers, counted = (setting := setting or Setting()).peers, [piece.batch for piece in pieces if piece.counted]
-    seed_torch(seed, position.step)
-    task.begin_step(counted, peers.add_up)
-    passes = Passes(task, position, seed, precision, setting)
-    back = config.backstitch.scale if position.step % config.backstitch.every_steps == 0 else 0.0
-    limited = ChangeLimit.of(task.layers(), config, position.fresh, bool(back))
+    """Accumulate gradients over `batches` and update the weights, for one phase after another.
 
-    def gradient() -> Update:
-        total, count, tallies = passes.run(pieces, loss_scale)
-        total, count, seconds = peers.add_up([total, count, sum(batch.seconds for batch in counted)])
-        if position.logged and peers.size > 1:
-            gathered, tallies = peers.gather(tallies), Counter()
-            for own in gathered:
-                tallies.update(own)
-        if not seconds:
-            return Update(math.nan, math.nan, {})
-        peers.add_gradients(weights)
-        # Dividing once, by the count of the whole step, weighs every clip alike however uneven the batches are.
-        count = count or 1.0
-        divisor = loss_scale * (1.0 if isinstance(optimizer, SummedSGD) else count)
-        gradients = [weight.grad for weight in weights if weight.grad is not None]
-        norm = torch.nn.utils.get_total_norm(gradients, foreach=True).item() / divisor
-        result = Update(total / count, norm, tallies, seconds)
-        shrink = min(1.0, config.clip_norm / (norm + 1e-6)) if config.clip_norm else 1.0
-        if result.applied and shrink != divisor:
-            torch._foreach_mul_(gradients, shrink / divisor)
-        if result.applied and config.clip_value:
-            torch.nn.utils.clip_grad_value_(weights, config.clip_value)
-        return result
+    A phase whose loss or gradient is not finite changes nothing and ends the step. Earlier phases keep their updates.
+    """
+    micros = _as_micro_batches(batches)
+    counted = [micro.batch for micro in micros if micro.counted]
+    seconds = sum(batch.seconds for batch in counted)
+    seed_torch(context.seed, position.step)
+    task.begin_step(counted, context.group.add_up)
 
-    results, applied = list[Update](), False
-    try:
-        for stride in (-back, 1 + back) if back else (1.0,):
-            results.append(result := gradient())
-            if result.applied and limited is None:
-                optimizer.step()
-            elif result.applied and limited and not limited.step(optimizer, stride):
-                result = replace(result, loss=math.nan)
-            optimizer.zero_grad()
-            if not result.applied:
-                return result
-        task.end_step(position)
-        applied = True
-        return results[0]
-    finally:
-        if not applied:
+    results: dict[str, Update] = {}
+    for rule in rules:
+        passes = _Passes(rule, micros, position, context)
+        try:
+            result = rule.apply(partial(_gradient, rule, passes, seconds, position, context), position)
+        except BaseException:
             passes.undo()
-            if limited:
-                limited.undo()
+            raise
+        if not result.applied:
+            passes.undo()
+            return result
+        if len(rules) == 1:
+            return result
+        task.model.zero_grad()  # this phase's loss may also have reached the weights of another
+        results[rule.phase.name] = result
+    return Update(
+        loss=sum(result.loss for result in results.values()),
+        grad_norm=math.hypot(*(result.grad_norm for result in results.values())),
+        counts={name: value for result in results.values() for name, value in result.counts.items()},
+        seconds=result.seconds,
+        phase_losses={name: result.loss for name, result in results.items()},
+    )
+
+
+class Stepper:
+    """Takes the steps of one process. It holds the optimizers, and remembers which batches fit the memory."""
+
+    def __init__(self, setup: AnySetup) -> None:
+        self.setup = setup
+        self.rules = setup.build_rules()
+        self._splitter = BatchSplitter()
+
+    def step(
+        self,
+        batches: Sequence[Any],
+        position: Position,
+        lr: float,
+        scale: LossScale | None,
+        result: StepResult,
+        group: ProcessGroup = SINGLE_PROCESS,
+    ) -> None:
+        """Update the model, adapt the loss scale, and add the outcome to `result`. All of a group get the same."""
+        setup = self.setup
+        for rule in self.rules:
+            for param_group in rule.optimizer.param_groups:
+                param_group["lr"] = lr
+        context = StepContext(setup.seed, setup.precision, scale.value if scale else 1.0, group, self._splitter)
+        outcome = update(setup.task, self.rules, batches, position, context)
+
+        step = position.step + 1
+        if outcome.applied:
+            if scale:
+                scale.grow(setup.config.loss_scale)
+            result.losses.append(outcome.loss)
+            result.audio_seconds += outcome.seconds
+            result.failed_in_a_row = 0
+            result.counts = dict(outcome.counts)
+            result.metrics |= {"lr": lr, "grad_norm": outcome.grad_norm}
+            result.metrics |= {f"{name}_loss": loss for name, loss in outcome.phase_losses.items()}
+        elif scale and outcome.overflowed and scale.shrink(setup.config.loss_scale):  # this is not a failure
+            result.overflows += 1
+            if group.rank == 0:
+                console.say(
+                    f"step {step} was skipped, as its gradient overflowed fp16; the loss scale is now {scale.value:g}"
+                )
+        else:
+            result.failed_in_a_row += 1
+            local_names = [name for micro in _as_micro_batches(batches) if micro.counted for name in micro.batch.names]
+            names = list(itertools.chain(*group.gather(local_names)))
+            if names and group.rank == 0:
+                result.skipped.append((step, names[:_NAMES_SHOWN]))
+                shown = ", ".join(names[:_NAMES_SHOWN]) + (", ..." if len(names) > _NAMES_SHOWN else "")
+                console.warn(f"step {step} was skipped, as its loss or gradient is not finite. Clips: {shown}")
+
+    def try_largest_batch(self, steps_left: float) -> None:
+        """Find out now, and not days into a long run, whether the largest batch fits. The model stays as it is."""
+        setup = self.setup
+        is_long = steps_left >= _STEPS_WORTH_A_TRIAL and (setup.config.minutes or math.inf) >= _MINUTES_WORTH_A_TRIAL
+        if is_long and isinstance(setup.train, TrainLoader) and (batch := setup.train.largest()):
+            late = Position(ENDLESS - 1, ENDLESS)  # so that no first stage, such as a frozen encoder, saves memory
+            context = StepContext(setup.seed, setup.precision, splitter=self._splitter)
+            setup.task.model.train()
+            for rule in self.rules:
+                passes = _Passes(rule, [MicroBatch(batch, 0)], late, context)
+                passes.run()
+                passes.undo()
+
+
+def steps_in_time(setup: AnySetup) -> int:
+    """Estimate how many steps fit the time limit by timing a few. This changes the model's weights."""
+    steps: Iterator[Sequence[Any]]
+    if isinstance(setup.train, TrainLoader):
+        steps = setup.train.noise()
+    else:
+        steps = itertools.cycle(setup.train.visit(JobData(0, 0, 100, False)))
+    rules = setup.build_rules()
+    setup.task.model.train()
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < _TIMING_SECONDS:
+        batches = next(steps)
+        started = time.monotonic()
+        late = 10**9 + len(times)  # so that no first stage makes the step cheaper
+        update(setup.task, rules, batches, Position(late, late + 1), StepContext(setup.seed, setup.precision))
+        times.append(time.monotonic() - started)
+    step_seconds = np.mean(times[len(times) // 3 :])  # the first steps also set kernels up
+    fitting = max(int(60 * (setup.config.minutes or 0) / step_seconds), 1)
+    return min(fitting, setup.step_limit() or fitting)

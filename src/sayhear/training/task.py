@@ -1,4 +1,4 @@
-"""What the trainer asks of a task."""
+"""What the trainer asks of a task, and the types that pass between the two."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, Protocol, Self, TypedDict, TypeVar
+from typing import Any, Generic, Protocol, Self, TypedDict, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -18,24 +18,11 @@ from sayhear.nn.device import sent
 from sayhear.nn.layers import Scheduled
 from sayhear.text.metrics import ErrorCounts
 
-# Counts that add up over batches and ranks. Only `Task.figures` knows what they mean.
+# Counts that add up over batches and processes. `Task.metrics` turns their sums into metrics.
 Counts = Mapping[str, float]
-AddUp = Callable[[Sequence[float]], list[float]]  # over the processes that share a step
+AddUp = Callable[[Sequence[float]], list[float]]  # sums each value over the processes that share a step
 
 _WORST_KEPT = 12
-
-
-class Example(TypedDict):
-    row: int
-    said: str
-    heard: str
-    errors: int
-
-
-def worst_of(examples: Iterable[Example]) -> list[Example]:
-    return sorted((own for own in examples if own["errors"]), key=lambda own: (-own["errors"], own["row"]))[
-        :_WORST_KEPT
-    ]
 
 
 class AnyBatch(Protocol):
@@ -47,10 +34,10 @@ class AnyBatch(Protocol):
     def names(self) -> list[str]: ...
     @property
     def size(self) -> int:
-        """The memory that it needs grows with this."""
+        """A number that grows with the memory that the batch needs."""
 
     def halves(self) -> Sequence[Self]:
-        """There are none if it cannot be split."""
+        """The batch split in two, or an empty sequence if it cannot be split."""
 
 
 B = TypeVar("B", bound=AnyBatch)
@@ -58,6 +45,8 @@ B = TypeVar("B", bound=AnyBatch)
 
 @dataclass(frozen=True)
 class Batch:
+    """A batch of audio clips."""
+
     audio: AudioBatch
     clips: list[Clip]
     share: float = 1.0  # of the planned batch, if that was split
@@ -76,11 +65,21 @@ class Batch:
 
     def halves(self) -> list[Batch]:
         parts = (slice(0, None, 2), slice(1, None, 2)) if len(self.clips) > 1 else ()
-        return [Batch(self.audio.part(own), self.clips[own], self.share / 2) for own in parts]
+        return [Batch(self.audio.part(rows), self.clips[rows], self.share / 2) for rows in parts]
 
     def on(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """The zero-padded (batch, samples) audio and its lengths."""
         return sent(self.audio.samples, device), sent(self.audio.lengths, device)
+
+
+@dataclass(frozen=True)
+class MicroBatch:
+    """One process's part of one of a step's batches."""
+
+    batch: Any
+    index: int  # of the batch in its step
+    part: int = 0
+    counted: bool = True  # False for a filler, which is run only because shared batch norms need every process
 
 
 @dataclass(frozen=True)
@@ -89,9 +88,9 @@ class Position:
 
     step: int
     total: int
-    logged: bool = False  # this step's figures are written down, so costly tallies are worth taking
-    jobs: int = 1  # that train side by side, to be averaged
-    fresh: bool = False  # the model has new layers, so steps are kept shorter
+    logged: bool = False  # this step's metrics are logged, so costly counts are worth taking
+    jobs: int = 1  # the number of jobs that train side by side, to be averaged
+    new_layers: bool = False  # the model has untrained layers, so steps are kept shorter
 
 
 @dataclass(frozen=True)
@@ -100,80 +99,86 @@ class Loss:
 
     total: Tensor
     count: float
-    tallies: Counts
+    counts: Counts
 
 
-def error_figures(tallies: Counts) -> dict[str, float]:
-    """WER and CER, if the fields of `ErrorCounts` were tallied."""
-    if "words" not in tallies:
+@dataclass(frozen=True)
+class Phase(Generic[B]):
+    """Some of the model's parameters and the loss that trains them. Each phase has its own optimizer."""
+
+    name: str
+    parameters: Mapping[str, Tensor]  # by their names in the model
+    loss: Callable[[B, Position], Loss]
+
+
+class Example(TypedDict):
+    """A validation clip with its reference and its hypothesis."""
+
+    row: int
+    said: str
+    heard: str
+    errors: int
+
+
+def worst_of(examples: Iterable[Example]) -> list[Example]:
+    wrong = [example for example in examples if example["errors"]]
+    return sorted(wrong, key=lambda example: (-example["errors"], example["row"]))[:_WORST_KEPT]
+
+
+def error_metrics(counts: Counts) -> dict[str, float]:
+    """WER and CER, if `counts` has the fields of `ErrorCounts`."""
+    if "words" not in counts:
         return {}
-    counts = ErrorCounts(**{field.name: int(tallies[field.name]) for field in dataclasses.fields(ErrorCounts)})
-    return {"wer": counts.wer, "cer": counts.cer}
+    errors = ErrorCounts(**{field.name: int(counts[field.name]) for field in dataclasses.fields(ErrorCounts)})
+    return {"wer": errors.wer, "cer": errors.cer}
 
 
 class Task(ABC, Generic[B]):
+    """A model with its loss and its metrics."""
+
     model: nn.Module
-    monitor: str  # the figure that picks the best checkpoint unless the recipe names another; lower is better
-    growth_rounds: tuple[int, ...] = ()  # the rounds of averaging at which the model gains layers
+    monitor: str  # the metric that picks the best checkpoint unless the recipe names another; lower is better
+    # Shell-style patterns for the names of embeddings, output layers and other matrices that Muon leaves to AdamW.
+    non_hidden_weights: tuple[str, ...] = ()
     worst: list[Example] | None = None  # of the latest validation
-
-    def parameters(self) -> int:
-        return sum(weight.numel() for weight in self.model.parameters())
-
-    def dropouts(self) -> dict[str, Scheduled]:
-        """By the names that a schedule's patterns are matched against."""
-        return {name: module for name, module in self.model.named_modules() if isinstance(module, Scheduled)}
-
-    def layers(self) -> list[tuple[list[Tensor], float | None]]:
-        """The weights of each layer, with the limit that it sets on its own change in one update."""
-        return [(list(module.parameters(recurse=False)), None) for module in self.model.modules()]
-
-    def begin_job(self, round_index: int, lr: float) -> dict[str, float]:
-        """Ready the averaged model for a job's updates, alike in every job. Returns figures to log."""
-        return {}
-
-    def can_run(self, batch: B) -> bool:
-        """False if `loss` would leave all of it out, and so not run the model."""
-        return True
-
-    def begin_step(self, batches: Sequence[B], add_up: AddUp = list) -> None:
-        """See all of this process's batches of a step before the loss of any is taken."""
-        return
 
     @abstractmethod
     def loss(self, batch: B, position: Position) -> Loss: ...
-
-    def backward(self, loss: Tensor) -> None:
-        """Add to the weights' `grad`."""
-        loss.backward()
-
-    def forget(self) -> None:
-        """Drop what the passes since the last update have left."""
-        self.model.zero_grad()
-
-    def end_step(self, position: Position) -> None:
-        """Follow an update that was applied."""
-        return
-
-    def recalibrate(self, batches: Iterable[B]) -> None:
-        """Measure anew what the model keeps of its training data, after its weights have been combined."""
-        return
 
     @abstractmethod
     def evaluate(self, batch: B) -> Counts: ...
 
     @abstractmethod
-    def figures(self, tallies: Counts) -> dict[str, float]:
-        """Named figures, such as `wer`, from summed tallies."""
-
-    def alarms(self, figures: Mapping[str, float]) -> dict[str, str]:
-        """What a training step's figures show to be going wrong: for each kind of trouble, a warning with the fix."""
-        return {}
-
-    def illustrate(self, run: Path, step: int, epochs: float) -> None:
-        """After a validation, write what shows a person how the model is doing, if figures cannot."""
-        return
+    def metrics(self, counts: Counts) -> dict[str, float]:
+        """Named metrics, such as `wer`, from summed counts."""
 
     @abstractmethod
     def save(self, folder: Path) -> None:
         """Write or refresh a model folder."""
+
+    def phases(self) -> list[Phase[B]]:
+        """The updates that make up one step, in order. A GAN has two: its discriminator's and its generator's."""
+        return [Phase("model", dict(self.model.named_parameters()), self.loss)]
+
+    def parameters(self) -> int:
+        return sum(weight.numel() for weight in self.model.parameters())
+
+    def dropouts(self) -> dict[str, Scheduled]:
+        """The dropout layers, by the names that a dropout schedule's patterns are matched against."""
+        return {name: module for name, module in self.model.named_modules() if isinstance(module, Scheduled)}
+
+    def can_run(self, batch: B) -> bool:
+        """False if `loss` would skip every clip of the batch, and so not run the model."""
+        return True
+
+    def begin_step(self, batches: Sequence[B], add_up: AddUp = list) -> None:
+        """See all of this process's batches of a step before any loss is computed."""
+        return
+
+    def alarms(self, metrics: Mapping[str, float]) -> dict[str, str]:
+        """For each kind of trouble that a training step's metrics show, a warning with the fix."""
+        return {}
+
+    def illustrate(self, run: Path, step: int, epochs: float) -> None:
+        """After a validation, write samples that show a person how the model is doing."""
+        return

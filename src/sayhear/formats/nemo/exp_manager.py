@@ -13,9 +13,8 @@ from typing import Any, Literal
 from pydantic import NonNegativeInt
 
 from sayhear.formats.keys import Section
-from sayhear.training.config import EarlyStoppingConfig
+from sayhear.training.config import EarlyStoppingConfig, WandbConfig
 from sayhear.training.distributed.launch import launched
-from sayhear.training.weights_and_biases import WandbConfig
 
 _UNITS = {"days": 1440.0, "hours": 60.0, "minutes": 1.0, "seconds": 1 / 60}
 

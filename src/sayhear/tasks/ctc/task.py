@@ -19,12 +19,13 @@ from sayhear.tasks.ctc.recipe import HeadOnlyConfig, LossConfig
 from sayhear.text.metrics import ErrorCounts, count_errors
 from sayhear.text.normalize import TargetEncoder
 from sayhear.text.tokenizers import Tokenizer
-from sayhear.training.task import Batch, Counts, Example, Loss, Position, Task, error_figures, worst_of
+from sayhear.training.task import Batch, Counts, Example, Loss, Position, Task, error_metrics, worst_of
 
 
 class CtcTask(Task[Batch]):
     model: CtcModel
     monitor = "cer"
+    non_hidden_weights = ("head.*",)
 
     def __init__(
         self,
@@ -48,10 +49,10 @@ class CtcTask(Task[Batch]):
         total, count = self._summed_loss(log_probs, batch)
         if not position.logged:
             return Loss(total, count, {})
-        tallies = {**self._errors(log_probs, batch)[0], **self._blanks(log_probs, batch)}
+        counts = {**self._errors(log_probs, batch)[0], **self._blanks(log_probs, batch)}
         if self._per in ("clip", "batch"):  # such a loss grows with the clips, so it hides how well the model does
-            tallies |= {"summed_loss": total.item(), "tokens": sum(len(self._ids(clip) or ()) for clip in batch.clips)}
-        return Loss(total, count, tallies)
+            counts |= {"summed_loss": total.item(), "tokens": sum(len(self._ids(clip) or ()) for clip in batch.clips)}
+        return Loss(total, count, counts)
 
     def evaluate(self, batch: Batch) -> Counts:
         log_probs, _ = self.model(*batch.on(self.model.device))
@@ -60,11 +61,11 @@ class CtcTask(Task[Batch]):
         self.worst = worst_of([*(self.worst or ()), *examples])
         return {"loss": total.item(), "count": count, **errors}
 
-    def figures(self, tallies: Counts) -> dict[str, float]:
-        figures = {"loss": tallies["loss"] / tallies["count"]} if tallies.get("count") else {}
-        figures |= {"blank_share": tallies.get("blanks", 0) / tallies["frames"]} if tallies.get("frames") else {}
-        figures |= {"token_loss": tallies["summed_loss"] / tallies["tokens"]} if tallies.get("tokens") else {}
-        return figures | error_figures(tallies)
+    def metrics(self, counts: Counts) -> dict[str, float]:
+        metrics = {"loss": counts["loss"] / counts["count"]} if counts.get("count") else {}
+        metrics |= {"blank_share": counts.get("blanks", 0) / counts["frames"]} if counts.get("frames") else {}
+        metrics |= {"token_loss": counts["summed_loss"] / counts["tokens"]} if counts.get("tokens") else {}
+        return metrics | error_metrics(counts)
 
     def save(self, folder: Path) -> None:
         save_model(folder, self.model, self.tokenizer)

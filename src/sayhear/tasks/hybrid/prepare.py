@@ -17,29 +17,21 @@ from sayhear.models.hybrid import HybridConfig
 from sayhear.models.nnet3.learner import Learner
 from sayhear.nn.device import choose_device
 from sayhear.runtime.folder import building
-from sayhear.tasks.hybrid.chunk_feed import ChunkFeed, ScoredChunks
 from sayhear.tasks.hybrid.chunks import ChunkShape, ChunkSource, Floats, UtteranceChunks
 from sayhear.tasks.hybrid.data import HybridData, split_utterances
-from sayhear.tasks.hybrid.fingerprints import Fingerprints
 from sayhear.tasks.hybrid.input_transform import presoftmax_scale
 from sayhear.tasks.hybrid.kaldi.targets import Alignments, Egs, EgsInfo
 from sayhear.tasks.hybrid.network import initial_network, require_fit, source_of
 from sayhear.tasks.hybrid.recipe import ChunksConfig, HybridRecipe, batch_size
-from sayhear.tasks.hybrid.task import HybridTask, LearningConfig
+from sayhear.tasks.hybrid.run import HybridRun
+from sayhear.tasks.hybrid.task import ChunkLoader, EvalChunks, HybridSetup, HybridTask, LearningConfig, Nnet3Rule
 from sayhear.tasks.prepare import Report
 from sayhear.tasks.prepared import Prepared
 from sayhear.tasks.recipe import LoadedRecipe
-from sayhear.training.job import Job
-
-HybridJob = Job[ChunkFeed, ScoredChunks]
+from sayhear.training.setup import TrainSetup
 
 _STRIDES, _ROUNDS_BETWEEN_LAYERS, _ROUNDS_AFTER_GROWING = (3, 2, 1), 2, 2
 _LEAST_SHRINK, _SCORED_FRAMES, _FEWEST_SCORED_FRAMES = 0.5, 10_000, 2000
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class PreparedHybrid(Prepared):
-    utterance_fingerprints: Fingerprints | None  # egs have none
 
 
 def _shape(config: ChunksConfig, learner: Learner, egs: EgsInfo | None, warnings: list[str]) -> ChunkShape:
@@ -68,7 +60,7 @@ def _shape(config: ChunksConfig, learner: Learner, egs: EgsInfo | None, warnings
     return ChunkShape(labels, stride, context, extra, (left, right))
 
 
-def _feed(recipe: HybridRecipe, source: ChunkSource, recurrent: bool) -> ChunkFeed:
+def _feed(recipe: HybridRecipe, source: ChunkSource, recurrent: bool) -> ChunkLoader:
     """As in Kaldi, a job goes through a whole archive only for a recurrent network, and else through a share of one."""
     config, shape = recipe.chunks, source.shape
     visits = 1 if recurrent else max(min(shape.labels, int(source.chunks_per_archive)), 1)
@@ -77,7 +69,7 @@ def _feed(recipe: HybridRecipe, source: ChunkSource, recurrent: bool) -> ChunkFe
     else:
         batches = source.frames_per_archive / batch_size(config.batch_labels or 512, sum(shape.context) + 1)
     frames = max(recipe.learning.prior_frames, recipe.learning.batch_norm_frames)
-    return ChunkFeed(source, visits, max(round(batches / visits), 1), frames, recipe.seed)
+    return ChunkLoader(source, visits, max(round(batches / visits), 1), frames, recipe.seed)
 
 
 def _archives(recipe: HybridRecipe, frames: int, shape: ChunkShape, recurrent: bool) -> int:
@@ -87,11 +79,11 @@ def _archives(recipe: HybridRecipe, frames: int, shape: ChunkShape, recurrent: b
     return max(usual, math.ceil(recipe.trainer.averaging.jobs_final / (1 if recurrent else shape.labels)))
 
 
-def _growth(recipe: HybridRecipe, job: HybridJob, layers: int, warnings: list[str]) -> tuple[int, ...]:
+def _growth(recipe: HybridRecipe, setup: HybridSetup, layers: int, warnings: list[str]) -> tuple[int, ...]:
     """The rounds at which the layers after the first are added."""
     if layers == 1:
         return ()
-    if not (job.plan and (rounds := job.plan.rounds)):
+    if not (setup.plan and (rounds := setup.plan.rounds)):
         raise SayhearError(
             f"{source_of(recipe)}: grows by layers, which needs a known number of rounds; give trainer.epochs"
         )
@@ -120,11 +112,11 @@ def _chosen(config: LearningConfig, name: str) -> bool:
     return name in given and (len(given) < len(fields) or getattr(config, name) != fields[name].default)
 
 
-def _check_rates(job: HybridJob, task: HybridTask, warnings: list[str]) -> None:
+def _check_rates(setup: HybridSetup, task: HybridTask, warnings: list[str]) -> None:
     config, learner = task.config, task.model
     if (
         config.proportional_shrink
-        and config.proportional_shrink * job.peak_rate(job.step_limit() or 1000) >= _LEAST_SHRINK
+        and config.proportional_shrink * setup.peak_rate(setup.step_limit() or 1000) >= _LEAST_SHRINK
     ):
         raise SayhearError("learning.proportional_shrink: would halve the weights in one iteration; lower it")
     if (config.shrink or 1) < 1 and not learner.saturates:
@@ -152,7 +144,7 @@ def _start_hash(learner: Learner, fine_tuned: bool) -> str:
     return digest.hexdigest()
 
 
-def prepare_hybrid(loaded: LoadedRecipe[HybridRecipe]) -> tuple[PreparedHybrid, HybridData]:
+def prepare_hybrid(loaded: LoadedRecipe[HybridRecipe]) -> tuple[Prepared, HybridData]:
     recipe, warnings = loaded.recipe, list(loaded.warnings)
     device, data = choose_device(recipe.trainer.device), HybridData(recipe.data, warnings)
     learner, initial = initial_network(recipe, data, warnings)
@@ -204,11 +196,11 @@ def prepare_hybrid(loaded: LoadedRecipe[HybridRecipe]) -> tuple[PreparedHybrid, 
     visit = source.frames_per_archive * source.archives / feed.visits(None).per_epoch
     some = recipe.hold_out.frames or min(most, max(round(visit / 5), _FEWEST_SCORED_FRAMES))
     chunks = source.held_out(some), source.held_out(most), source.sample(some)
-    valid, all_valid, seen = (ScoredChunks(own, shape.context) if own else None for own in chunks)
+    valid, all_valid, seen = (EvalChunks(own, shape.context) if own else None for own in chunks)
     if valid is None and recipe.hold_out.utterances != 0:
         warnings.append("nothing is held out, so the run is scored only on what it trains on")
     momentum = 0.5 * recurrent if recipe.optimizer.momentum is None else recipe.optimizer.momentum
-    job = Job(
+    setup = TrainSetup(
         task,
         feed,
         valid,
@@ -218,17 +210,19 @@ def prepare_hybrid(loaded: LoadedRecipe[HybridRecipe]) -> tuple[PreparedHybrid, 
         recipe.seed,
         seen=seen,
         all_valid=all_valid,
+        update_rule=Nnet3Rule,
     )
-    task.growth_rounds = _growth(recipe, job, len(learner.stages), warnings)
-    job, learner.stage = dataclasses.replace(job), task.stage_of(0)  # a new job, whose plan knows of the growth
-    _check_rates(job, task, warnings)
+    task.growth_rounds = _growth(recipe, setup, len(learner.stages), warnings)
+    setup = dataclasses.replace(setup, growth_rounds=task.growth_rounds)
+    learner.stage = task.stage_of(0)
+    _check_rates(setup, task, warnings)
     hashes = data.digest.hexdigest(), split_digest, _start_hash(learner, recipe.init is not None)
     learner.to(device)
     frames, outputs = source.frames_per_archive * source.archives, len(learner.priors)
     padding = 1 - source.frames_per_archive / (source.chunks_per_archive * shape.labels)
-    prepared = PreparedHybrid(
-        job, None, utterances, trained_on, frames * frame_seconds, padding, outputs, f"{outputs} outputs", hashes,
-        data.problems, list(dict.fromkeys(warnings)), utterance_fingerprints=fingerprints,
+    prepared = Prepared(
+        setup, None, utterances, trained_on, frames * frame_seconds, padding, outputs, f"{outputs} outputs", hashes,
+        data.problems, list(dict.fromkeys(warnings)), callbacks=HybridRun(recipe, setup, fingerprints),
     )  # fmt: skip
     return prepared, data
 
@@ -237,7 +231,7 @@ def prepare_hybrid(loaded: LoadedRecipe[HybridRecipe]) -> tuple[PreparedHybrid, 
 class HybridPreparation:
     loaded: LoadedRecipe[HybridRecipe]
 
-    def prepare(self, report: Report) -> PreparedHybrid:
+    def prepare(self, report: Report) -> Prepared:
         return prepare_hybrid(self.loaded)[0]
 
     def check(self) -> CheckReport:

@@ -1,10 +1,11 @@
-"""Training an nnet3 network to give each frame's target: the state of a hidden Markov model, or any other."""
+"""Training an nnet3 network to give each frame's target, such as an HMM state: the task, its updates and batches."""
 
 from __future__ import annotations
 
 import bisect
 import itertools
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -22,11 +23,15 @@ from sayhear.models.nnet3.trainable import BatchNorm, Learning, Updatable
 from sayhear.nn.device import sent
 from sayhear.nn.layers import Scheduled
 from sayhear.runtime.folder import write_network
-from sayhear.tasks.hybrid.chunks import Chunks
+from sayhear.tasks.hybrid.chunks import Chunks, ChunkSource
 from sayhear.tasks.hybrid.input_transform import TransformEstimate
+from sayhear.training.averaging import JobData, Visits
+from sayhear.training.optim.update_rules import LimitedRule, Update
+from sayhear.training.setup import TrainSetup
 from sayhear.training.task import Counts, Loss, Position, Task
 
 _SHRINK_OF_A_RECURRENCE = 0.99
+_SCORED_LABELS_AT_ONCE = 1024
 
 
 class LearningConfig(Config):
@@ -34,9 +39,8 @@ class LearningConfig(Config):
     gradient_margin: NonNegativeInt = 8  # frames beyond the network's context to which a recurrence passes gradients
     shrink: float | None = Field(None, gt=0.5, le=1)  # None: 0.99 for a recurrent network, and else 1
     shrink_above_saturation: float = Field(0.4, ge=0, le=1)
-    proportional_shrink: NonNegativeFloat = (
-        0.0  # weights are multiplied by 1 - this * the rate, whatever the saturation
-    )
+    # Weights are multiplied by 1 - this * the rate, whatever the saturation.
+    proportional_shrink: NonNegativeFloat = 0.0
     presoftmax_power: float = Field(-0.25, ge=-10, le=10)
     transform_archives: PositiveInt = 10  # the input transform is measured on at most so many,
     transform_thinning: NonNegativeFloat = 4.0  # and on one in so many of their frames
@@ -50,42 +54,31 @@ class HybridTask(Task[Chunks]):
 
     def __init__(self, model: Learner, around: HybridConfig, transform: Tensor, config: LearningConfig) -> None:
         """`around` and `transform` are all that the finished model has besides its network."""
-        self.model, self.config, self.around = model, config, around
+        self.model = model
+        self.config = config
+        self.around = around
+        self.growth_rounds: tuple[int, ...] = ()  # the rounds at which the network gains layers
         self.scale: npt.NDArray[np.float64] | None = None  # the presoftmax scale, whether or not a layer applies it
-        self._transform, self._decay = transform, 0.0
+        self.l2_factor = 0.0  # for the batch of the latest loss
+        self._transform = transform
 
     def parameters(self) -> int:
         return sum(weight.numel() for weight in self.model.networks[-1].parameters())
 
     def dropouts(self) -> dict[str, Scheduled]:
-        return {own.config.name: own for own in self.model.built.values() if isinstance(own, Scheduled)}
-
-    def layers(self) -> list[tuple[list[Tensor], float | None]]:
-        return [(list(own.parameters()), own.number("MaxChange", 0) or None) for own in self.model.in_use(Updatable)]
+        return {layer.config.name: layer for layer in self.model.built.values() if isinstance(layer, Scheduled)}
 
     def stage_of(self, round_index: int) -> int:
         return bisect.bisect_right(self.growth_rounds, round_index)
 
-    @torch.no_grad()
-    def begin_job(self, round_index: int, lr: float) -> dict[str, float]:
-        model, config = self.model, self.config
-        saturation, shrink = model.saturation(), 1 - config.proportional_shrink * lr
-        model.stage = self.stage_of(round_index)
-        if saturation > config.shrink_above_saturation:
-            shrink = min(shrink, config.shrink or (_SHRINK_OF_A_RECURRENCE if model.network.recurrent else 1.0))
-        for own in model.in_use(Updatable):
-            own.numbers["LearningRate"] = lr * own.number("LearningRateFactor", 1)
-            torch._foreach_mul_(list(own.parameters()), shrink)
-        model.begin_job(config.natural_gradient)
-        return {"saturation": saturation, "shrink": shrink} if saturation or shrink < 1 else {}
-
     def _run(self, batch: Chunks, network: Network | None = None) -> Tensor:
-        device, own, margin = self.model.device, batch.labelled, self.config.gradient_margin
+        device = self.model.device
+        margin = self.config.gradient_margin
         before, after = self.model.network.context
         inputs = sent(batch.inputs, device)
         ivectors = None if batch.ivectors is None else sent(batch.ivectors, device)
-        learned = range(own.start - before - margin, own[-1] + after + margin + 1)
-        return (network or self.model.network).forward(inputs, ivectors, own, learned)
+        learned = range(batch.labelled.start - before - margin, batch.labelled[-1] + after + margin + 1)
+        return (network or self.model.network).forward(inputs, ivectors, batch.labelled, learned)
 
     def _targets(self, batch: Chunks) -> tuple[Tensor | None, Tensor, Tensor]:
         """The classes, their values, and 1 for each label that is real."""
@@ -93,59 +86,52 @@ class HybridTask(Task[Chunks]):
         classes = None if batch.classes is None else sent(batch.classes, device)
         return classes, sent(batch.values, device), sent(batch.real, device).float()
 
-    def _measure(self, batch: Chunks, tally: bool) -> Loss:
-        outputs, (classes, values, real) = self._run(batch), self._targets(batch)
+    def _measure(self, batch: Chunks, with_accuracy: bool) -> Loss:
+        outputs = self._run(batch)
+        classes, values, real = self._targets(batch)
         if self.model.objective == "quadratic":
             wanted = values if classes is None else torch.zeros_like(outputs).scatter_add_(2, classes, values)
             return Loss(((outputs - wanted).square().sum(2) * real).sum() / 2, int(batch.real.sum()), {})
         weights = values * real[:, :, None]
         total = -((outputs if classes is None else outputs.gather(2, classes)) * weights).sum()
-        count, tallies = float(batch.values[batch.real].sum()), {}
-        if tally:
+        count = float(batch.values[batch.real].sum())
+        counts = {}
+        if with_accuracy:
             likeliest = values.argmax(2, keepdim=True)
             right = outputs.max(2, keepdim=True).indices == (
                 likeliest if classes is None else classes.gather(2, likeliest)
             )
-            tallies = {"right": float((right * weights).sum()), "labels": count}
-        return Loss(total, count, tallies)
+            counts = {"right": float((right * weights).sum()), "labels": count}
+        return Loss(total, count, counts)
 
     def loss(self, batch: Chunks, position: Position) -> Loss:
         # Kaldi's L2 term grows with the sequences in a batch, and without a recurrence each label is one.
-        self._decay = (len(batch) if self.model.network.recurrent else int(batch.real.sum())) / position.jobs
+        self.l2_factor = (len(batch) if self.model.network.recurrent else int(batch.real.sum())) / position.jobs
         return self._measure(batch, position.logged)
 
-    def backward(self, loss: Tensor) -> None:
-        self.model.backward(loss, self._decay)
-
-    def forget(self) -> None:
-        super().forget()
-        for own in self.model.in_use(Learning):
-            own.drop_batch()
-
-    def end_step(self, position: Position) -> None:
-        for own in self.model.in_use(Learning):
-            own.end_step(position.step // position.jobs)
-
     def evaluate(self, batch: Chunks) -> Counts:
-        loss = self._measure(batch, tally=True)
-        return {"loss": loss.total.item(), "count": loss.count, **loss.tallies}
+        loss = self._measure(batch, with_accuracy=True)
+        return {"loss": loss.total.item(), "count": loss.count, **loss.counts}
 
-    def figures(self, tallies: Counts) -> dict[str, float]:
+    def metrics(self, counts: Counts) -> dict[str, float]:
         pairs = {"loss": ("loss", "count"), "accuracy": ("right", "labels")}
-        return {name: tallies[part] / tallies[whole] for name, (part, whole) in pairs.items() if tallies.get(whole)}
+        return {name: counts[part] / counts[whole] for name, (part, whole) in pairs.items() if counts.get(whole)}
 
     @torch.no_grad()
     def estimate_transform(self, part: Part, batches: Iterable[Chunks], seed: int) -> Tensor:
         """Measure a fixed affine layer on what it reads. Returns its matrix, with the offset as the last column."""
-        model, stage = self.model.eval(), next(stage for stage in self.model.stages if part in stage.parts)
+        model = self.model.eval()
+        stage = next(stage for stage in self.model.stages if part in stage.parts)
         reads = next(node.input for node in stage.nodes if node.component == part.config.name)
         nodes = tuple(node for node in stage.nodes if node.name != OUTPUT)
         network = model.wired((*nodes, NodeConfig(kind="output", name=OUTPUT, input=reads)), stage.parts)
         estimate = TransformEstimate(network.outputs, model.networks[-1].outputs)
-        thinned, rng = TransformEstimate(network.outputs, len(estimate.counts)), torch.Generator().manual_seed(seed)
+        thinned = TransformEstimate(network.outputs, len(estimate.counts))
+        rng = torch.Generator().manual_seed(seed)
         for batch in batches:
             classes, values, real = self._targets(batch)
-            frames, kept = self._run(batch, network), real.bool()
+            frames = self._run(batch, network)
+            kept = real.bool()
             if thinned.counts.sum() < 100 * network.outputs:  # too few to go by, so far
                 estimate.add(frames[kept], None if classes is None else classes[kept], values[kept])
             kept &= (torch.rand(real.shape, generator=rng) * self.config.transform_thinning < 1).to(model.device)
@@ -158,24 +144,25 @@ class HybridTask(Task[Chunks]):
         return matrix
 
     @staticmethod
-    def _first(batches: Sequence[Chunks], frames: int) -> list[Chunks]:
-        """An even choice of them that holds about so many labels."""
+    def _spread(batches: Sequence[Chunks], frames: int) -> list[Chunks]:
+        """Evenly spaced batches that together hold about `frames` labels."""
         share = frames / sum(int(batch.real.sum()) for batch in batches)
         marks = itertools.pairwise(int((index - 1) * share // 1) for index in range(len(batches) + 1))
         return [batch for batch, (before, now) in zip(batches, marks, strict=True) if now > before]
 
     @torch.no_grad()
     def recalibrate(self, batches: Iterable[Chunks]) -> None:
-        """Batch norm's statistics, and then the priors, as the mean of what the model itself believes."""
-        model, sample = self.model.eval(), list(batches)
+        """Measure batch norm's statistics anew, and then the priors, as the mean of the model's posteriors."""
+        model = self.model.eval()
+        sample = list(batches)
         if norms := model.in_use(BatchNorm):
             for norm in norms:
                 norm.train().forget()
-            for batch in self._first(sample, self.config.batch_norm_frames):
+            for batch in self._spread(sample, self.config.batch_norm_frames):
                 self._run(batch)
             model.eval()
         if model.objective == "linear":
-            chosen = self._first(sample, self.config.prior_frames)
+            chosen = self._spread(sample, self.config.prior_frames)
             sums = [self._targets(batch)[2].flatten() @ self._run(batch).exp().flatten(0, 1) for batch in chosen]
             total = torch.stack(sums).double().sum(0)
             model.priors.copy_(total / total.sum())
@@ -190,3 +177,110 @@ class HybridTask(Task[Chunks]):
 
     def save(self, folder: Path) -> None:
         write_network(folder, self.frozen())
+
+
+class Nnet3Rule(LimitedRule):
+    """Updates as in Kaldi. The components make their own gradients, limit their own change, and shrink in each job."""
+
+    task: HybridTask
+
+    def layers(self) -> list[tuple[list[Tensor], float]]:
+        components = self.task.model.in_use(Updatable)
+        return [(list(layer.parameters()), layer.number("MaxChange", 0) or math.inf) for layer in components]
+
+    @torch.no_grad()
+    def begin_job(self, round_index: int, lr: float) -> dict[str, float]:
+        model, config = self.task.model, self.task.config
+        saturation = model.saturation()
+        shrink = 1 - config.proportional_shrink * lr
+        model.stage = self.task.stage_of(round_index)
+        if saturation > config.shrink_above_saturation:
+            shrink = min(shrink, config.shrink or (_SHRINK_OF_A_RECURRENCE if model.network.recurrent else 1.0))
+        for layer in model.in_use(Updatable):
+            layer.numbers["LearningRate"] = lr * layer.number("LearningRateFactor", 1)
+            torch._foreach_mul_(list(layer.parameters()), shrink)
+        model.begin_job(config.natural_gradient)
+        return {"saturation": saturation, "shrink": shrink} if saturation or shrink < 1 else {}
+
+    def backward(self, loss: Tensor) -> None:
+        self.task.model.backward(loss, self.task.l2_factor)
+
+    def discard(self) -> None:
+        super().discard()
+        for layer in self.task.model.in_use(Learning):
+            layer.drop_batch()
+
+    def apply(self, compute_gradient: Callable[[], Update], position: Position) -> Update:
+        result = super().apply(compute_gradient, position)
+        if result.applied:
+            for layer in self.task.model.in_use(Learning):
+                layer.end_step(position.step // position.jobs)
+        return result
+
+
+def in_batches(chunks: Chunks, context: tuple[int, int]) -> Iterator[Chunks]:
+    """All chunks, shuffled, in batches of a size that is quick to score."""
+    order = np.random.default_rng(0).permutation(len(chunks))
+    order = order[np.lexsort(chunks.extra[order].T)]
+    for rows in np.array_split(order, min(math.ceil(chunks.real.size / _SCORED_LABELS_AT_ONCE), len(order))):
+        yield from chunks.batches(rows, context)
+
+
+class ChunkLoader:
+    """The chunks that each job trains on. A visit is one part of one archive."""
+
+    def __init__(
+        self, source: ChunkSource, visits_per_archive: int, steps_per_visit: int, sample_frames: int, seed: int
+    ) -> None:
+        self.source = source
+        self._parts = visits_per_archive
+        self._steps = steps_per_visit
+        self._sample_frames = sample_frames
+        self._seed = seed
+        self._visits_per_epoch = source.archives * visits_per_archive
+        self.steps_per_epoch = self._visits_per_epoch * steps_per_visit
+
+    def preload(self) -> None:
+        """Every utterance was read when it was checked."""
+
+    def visits(self, steps: int | None) -> Visits:
+        """New layers get batches of half the size."""
+        return Visits(self._steps, 2 * self._steps, self._visits_per_epoch)
+
+    def chunks_of(self, visit: int) -> Chunks:
+        lap, archive = divmod(visit, self.source.archives)
+        return self.source.part(archive, lap % self._parts, self._parts, (self._seed, lap // self._parts))
+
+    def first_chunks(self, archives: int) -> Iterator[Chunks]:
+        """All chunks of the first so many archives."""
+        for archive in range(min(archives, self.source.archives)):
+            for part in range(self._parts):
+                yield from in_batches(self.chunks_of(part * self.source.archives + archive), self.source.shape.context)
+
+    def visit(self, data: JobData) -> Generator[list[Chunks]]:
+        """The visit is divided evenly, so no last batch is left over."""
+        chunks = self.chunks_of(data.visit)
+        rng = np.random.default_rng([self._seed, data.visit, 1])
+        steps = 2 * self._steps if data.new_layers else self._steps
+        order = np.resize(rng.permutation(len(chunks)), max(len(chunks), steps))
+        batches = np.array_split(order[np.lexsort(chunks.extra[order].T)], steps)
+        for index in rng.permutation(steps)[: data.steps]:
+            yield list(chunks.batches(batches[index], self.source.shape.context))
+
+    def calibration(self) -> Iterator[Chunks]:
+        return in_batches(self.source.sample(self._sample_frames), self.source.shape.context)
+
+
+class EvalChunks:
+    sources = 1
+
+    def __init__(self, chunks: Chunks, context: tuple[int, int]) -> None:
+        self._batches = list(in_batches(chunks, context))
+        self.clips = len(chunks.names)
+        self.seconds = chunks.seconds
+
+    def batches(self, rank: int = 0, size: int = 1) -> Iterator[tuple[int, Chunks]]:
+        return ((0, batch) for batch in self._batches[rank::size])
+
+
+HybridSetup = TrainSetup[ChunkLoader, EvalChunks]

@@ -61,6 +61,7 @@ def _perplexity(usage: Tensor) -> Tensor:
 class ContrastiveTask(Task[Batch]):
     model: PretrainedModel
     monitor = "loss"
+    non_hidden_weights = ("quantizer.*",)
 
     def __init__(self, model: PretrainedModel, config: ContrastiveConfig, masking: MaskingConfig) -> None:
         assert model.quantizer is not None
@@ -71,29 +72,29 @@ class ContrastiveTask(Task[Batch]):
         temperature = self._config.gumbel_temperature(position.step, position.total)
         terms = self._drawn_terms(batch, temperature, step_rng())
         frames = len(terms.logits)
-        tallies = {**self._tallies(terms), "gumbel_temperature": temperature * frames} if position.logged else {}
-        return Loss(self._total(terms), frames, tallies)
+        counts = {**self._counts(terms), "gumbel_temperature": temperature * frames} if position.logged else {}
+        return Loss(self._total(terms), frames, counts)
 
     def evaluate(self, batch: Batch) -> Counts:
         """The same clips always get the same masks, so that validations can be compared."""
         terms = self._drawn_terms(batch, 1.0, np.random.default_rng(batch.audio.rows))
-        return {**self._tallies(terms), "loss": self._total(terms).item()}
+        return {**self._counts(terms), "loss": self._total(terms).item()}
 
-    def figures(self, tallies: Counts) -> dict[str, float]:
-        if not (frames := tallies.get("frames")):
+    def metrics(self, counts: Counts) -> dict[str, float]:
+        if not (frames := counts.get("frames")):
             return {}
         groups, codes = self._shape
-        usage = torch.tensor([tallies.get(f"code {code}", 0) / frames for code in range(groups * codes)])
-        means = {name: value / frames for name, value in tallies.items() if not name.startswith("code ")}
+        usage = torch.tensor([counts.get(f"code {code}", 0) / frames for code in range(groups * codes)])
+        means = {name: value / frames for name, value in counts.items() if not name.startswith("code ")}
         return means | {"frames": frames, "perplexity": _perplexity(usage.view(groups, codes)).item()}
 
-    def alarms(self, figures: Mapping[str, float]) -> dict[str, str]:
+    def alarms(self, metrics: Mapping[str, float]) -> dict[str, str]:
         groups, codes = self._shape
         few = max(_COLLAPSED_SHARE * codes, 1.5) * groups
-        if figures.get("frames", 0) < _FRAMES_TO_JUDGE_BY or figures["perplexity"] >= few:
+        if metrics.get("frames", 0) < _FRAMES_TO_JUDGE_BY or metrics["perplexity"] >= few:
             return {}
         return {
-            "collapse": f"the codebook is collapsing: {figures['perplexity']:.1f} of its {groups * codes} codes are in "
+            "collapse": f"the codebook is collapsing: {metrics['perplexity']:.1f} of its {groups * codes} codes are in "
             "effective use, so the loss and accuracy mean little. If the perplexity does not recover, lower "
             "optimizer.lr or raise contrastive.diversity_weight, and check that the audio is not mostly silence"
         }
@@ -161,7 +162,7 @@ class ContrastiveTask(Task[Batch]):
         return terms.contrastive + config.diversity_weight * terms.diversity + config.feature_weight * terms.features
 
     @torch.no_grad()
-    def _tallies(self, terms: Terms) -> dict[str, float]:
+    def _counts(self, terms: Terms) -> dict[str, float]:
         groups, codes = self._shape
         offsets = torch.arange(groups, device=terms.logits.device) * codes
         used = torch.bincount((terms.quantized.likeliest + offsets).flatten()).tolist()

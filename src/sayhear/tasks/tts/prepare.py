@@ -26,7 +26,7 @@ from sayhear.text.frontend import TextFrontend, Tokens, Units, describe
 from sayhear.text.metrics import unify_spelling
 from sayhear.text.spelling import is_said
 from sayhear.text.tags import count_tags, describe_tags, tags_in, without_tags
-from sayhear.training.feed import ClipJob
+from sayhear.training.loaders import ClipSetup
 
 Loaded = LoadedRecipe[VoiceRecipe]
 
@@ -85,15 +85,15 @@ class VoicePreparation(ClipPreparation[VoiceRecipe, TtsTask]):
             identity += task.model.speakers.cpu().numpy().tobytes()
         return identity
 
-    def finish(self, task: TtsTask, job: ClipJob, report: Report) -> None:
+    def finish(self, task: TtsTask, setup: ClipSetup, report: Report) -> None:
         """Give the voice its test sentences, its judge, and clips to fit its guide to."""
         task.report = report
-        task.first_batches = lambda: job.train.sample(_SECONDS_TO_FIT_A_GUIDE)
+        task.first_batches = lambda: setup.train.sample(_SECONDS_TO_FIT_A_GUIDE)
         if self.recipe.judge is not None:
-            if job.valid is None and not self.recipe.test.sources:
+            if setup.valid is None and not self.recipe.test.sources:
                 raise SayhearError("judge: listens to the validation texts, but there are none; add --valid DATA")
             task.judge = load_judge(self.recipe.judge, task.model.device)
-        self.warnings += _choose_sentences(self.loaded, task, (job.valid or job.train).dataset)
+        self.warnings += _choose_sentences(self.loaded, task, (setup.valid or setup.train).dataset)
 
 
 def _screen(loaded: Loaded, task: TtsTask, dataset: Dataset, training: bool) -> tuple[Dataset, list[str]]:

@@ -28,7 +28,7 @@ from sayhear.tasks.tts.synthesizer import GlowSynthesizer
 from sayhear.text.frontend import TextFrontend, Tokens
 from sayhear.text.metrics import ErrorCounts, count_errors
 from sayhear.text.tags import without_tags
-from sayhear.training.task import AddUp, Batch, Counts, Loss, Position, Task, error_figures
+from sayhear.training.task import AddUp, Batch, Counts, Loss, Position, Task, error_metrics
 
 _END_TOKENS, _TOKENS_TO_JUDGE_BY = 2, 10
 
@@ -59,6 +59,7 @@ def _crowding(durations: Tensor, tokens: Tensor) -> dict[str, float]:
 class TtsTask(Task[Batch]):
     model: GlowTts
     monitor = "loss"
+    non_hidden_weights = ("encoder.embedding.*", "speakers", "mean.*", "log_deviation.*", "*.mixing", "*.distance_*")
 
     def __init__(
         self,
@@ -160,18 +161,18 @@ class TtsTask(Task[Batch]):
     def loss(self, batch: Batch, position: Position) -> Loss:
         if (inputs := self._inputs(batch)) is None:
             return Loss(0 * self.model.mean.bias.sum(), 0, {})
-        found, tallies = self._measure(inputs, self._guide(inputs, position))
+        found, counts = self._measure(inputs, self._guide(inputs, position))
         # One loss is a mean over frames and the other over tokens, and the trainer divides by frames alone.
         total = found.negative_log + self._frames_per_token * found.duration_error
-        tallies |= _crowding(found.durations, inputs.tokens) if position.logged else {}
-        return Loss(total, tallies["frames"], tallies)
+        counts |= _crowding(found.durations, inputs.tokens) if position.logged else {}
+        return Loss(total, counts["frames"], counts)
 
     def evaluate(self, batch: Batch) -> Counts:
         if (inputs := self._inputs(batch)) is None:
             return {}
-        found, tallies = self._measure(inputs)
+        found, counts = self._measure(inputs)
         self.samples.note_alignment(inputs.mel[0, : inputs.frames[0]], found.durations[0, : inputs.tokens[0]])
-        return tallies | (self._judged(self.judge, batch.clips) if self.judge else {})
+        return counts | (self._judged(self.judge, batch.clips) if self.judge else {})
 
     def _judged(self, judge: Recognizer, clips: Sequence[Clip]) -> dict[str, float]:
         voice = Voice(GlowSynthesizer(self.voice.model, self.voice.speakers), self.voice.reading, quiet=True)
@@ -186,17 +187,17 @@ class TtsTask(Task[Batch]):
             counts += count_errors(text, heard, language=clip.language or self.voice.reading.language or "")
         return dataclasses.asdict(counts)
 
-    def figures(self, tallies: Counts) -> dict[str, float]:
-        if not tallies.get("tokens"):
+    def metrics(self, counts: Counts) -> dict[str, float]:
+        if not counts.get("tokens"):
             return {}
-        likelihood, duration = tallies["likelihood"] / tallies["frames"], tallies["duration"] / tallies["tokens"]
-        figures = {"loss": likelihood + duration, "likelihood_loss": likelihood, "duration_loss": duration}
-        figures |= {"longest_tokens_share": tallies["longest"] / tallies["spare"]} if tallies.get("spare") else {}
-        return figures | error_figures(tallies)
+        likelihood, duration = counts["likelihood"] / counts["frames"], counts["duration"] / counts["tokens"]
+        metrics = {"loss": likelihood + duration, "likelihood_loss": likelihood, "duration_loss": duration}
+        metrics |= {"longest_tokens_share": counts["longest"] / counts["spare"]} if counts.get("spare") else {}
+        return metrics | error_metrics(counts)
 
-    def alarms(self, figures: Mapping[str, float]) -> dict[str, str]:
+    def alarms(self, metrics: Mapping[str, float]) -> dict[str, str]:
         fault = "no clip of this step has frames enough for its text, so it taught nothing; check the trimming"
-        return {} if "likelihood_loss" in figures else {"no clip fits": fault}
+        return {} if "likelihood_loss" in metrics else {"no clip fits": fault}
 
     def illustrate(self, run: Path, step: int, epochs: float) -> None:
         self.samples.write(run / "samples", step, epochs)

@@ -1,4 +1,4 @@
-"""Joining a group of processes, and leaving it promptly and with the reason when one of them fails or falls silent."""
+"""Joining a group of processes, leaving it promptly when one fails or falls silent, and sharing out the cores."""
 
 from __future__ import annotations
 
@@ -10,43 +10,51 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 
+import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import FileStore, HashStore, PrefixStore, Store
 from torch.distributed.rendezvous import rendezvous
 
 from sayhear.base import console
 from sayhear.base.errors import Interrupted, SayhearError
-from sayhear.training.distributed.messages import TrainingAborted
+from sayhear.nn.device import cores
+from sayhear.training.averaging import AveragingConfig
+from sayhear.training.distributed.messages import LocalGroup
+from sayhear.training.setup import TrainingAborted
 
 _LONGEST_WAIT = datetime.timedelta(days=30)  # a process may have long to wait; one that is gone shows by its silence
-_BEAT_SECONDS, _SILENCE_SECONDS, _GRACE_SECONDS = 1.0, 30.0, 15.0
-_FAILURE, _RESUME = "failure", "The same command again resumes the run"
+_HEARTBEAT_SECONDS = 1.0
+_SILENCE_SECONDS = 30.0
+_GRACE_SECONDS = 15.0
+_FAILURE_KEY = "failure"
+_RESUME = "The same command again resumes the run"
 ENDED_AT_THE_START = "a process has ended as it started, perhaps for lack of memory; use fewer"
-_JOIN_VARIABLE, _JOIN_SECONDS = "SAYHEAR_JOIN_SECONDS", 90
+_JOIN_VARIABLE = "SAYHEAR_JOIN_SECONDS"
+_JOIN_SECONDS = 90
 _ABSENT = f"see whether one has ended, or allow them more time in {_JOIN_VARIABLE}"
-_stores: list[Store] = []  # that of the group which this process is in
+_stores: list[Store] = []  # holds the store of this process's group while it is in one
 
 
 def launched() -> tuple[int, int] | None:
-    """This process's rank and the number of all, if torchrun started it."""
+    """This process's rank and the number of processes, if torchrun started it."""
     rank, size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
     return (int(rank), int(size)) if rank.isdecimal() and size.isdecimal() and int(size) > 1 else None
 
 
 def _failure() -> str | None:
-    """What the first process to fail has left as its message."""
+    """The message that the first process to fail has left in the store."""
     with suppress(RuntimeError):
-        if _stores and _stores[0].check([_FAILURE]):
-            return _stores[0].get(_FAILURE).decode(errors="replace")
+        if _stores and _stores[0].check([_FAILURE_KEY]):
+            return _stores[0].get(_FAILURE_KEY).decode(errors="replace")
     return None
 
 
 @contextmanager
-def lost_contact() -> Iterator[None]:
-    """Around an exchange, whose own errors, but for a GPU's, speak only of sockets."""
+def explaining_lost_contact() -> Iterator[None]:
+    """Explain why an exchange between processes failed. Except on a GPU, torch's error speaks only of sockets."""
     try:
         yield
     except RuntimeError as error:
@@ -55,30 +63,36 @@ def lost_contact() -> Iterator[None]:
         raise TrainingAborted(_failure() or f"{cause}. {_RESUME}") from None
 
 
-def _watch(store: Store, rank: int, size: int, done: threading.Event) -> None:
-    """An exchange with a machine that has vanished never returns, so this ends the process from the side."""
-    watched = range(1, size) if rank == 0 else range(1)
-    heard, failures = dict.fromkeys(watched, (0, time.monotonic())), list[tuple[str, float]]()
+def _watchdog(store: Store, rank: int, size: int, done: threading.Event) -> None:
+    """End this process if another fails or falls silent, as an exchange with a vanished machine never returns."""
+    watched = range(1, size) if rank == 0 else [0]
+    beats = dict.fromkeys(watched, 0)
+    heard_at = dict.fromkeys(watched, time.monotonic())
+    failures: list[tuple[str, float]] = []  # the message, and when it was noticed
 
-    def listen() -> None:
+    def exchange_heartbeats() -> None:
         with suppress(RuntimeError):  # the store is gone, which then shows as silence
-            while not done.wait(_BEAT_SECONDS):
+            while not done.wait(_HEARTBEAT_SECONDS):
                 store.add(f"beat {rank}", 1)
                 for other in watched:
-                    if (beats := store.add(f"beat {other}", 0)) != heard[other][0]:
-                        heard[other] = beats, time.monotonic()
+                    count = store.add(f"beat {other}", 0)
+                    if count != beats[other]:
+                        beats[other] = count
+                        heard_at[other] = time.monotonic()
                 if not failures and (message := _failure()):
                     failures.append((message, time.monotonic()))
 
-    threading.Thread(target=listen, daemon=True).start()
-    last = time.monotonic()
-    while not done.wait(_BEAT_SECONDS):
-        if (now := time.monotonic()) - last > _SILENCE_SECONDS / 2:  # this process was itself suspended
-            heard.update({other: (beats, now) for other, (beats, _) in heard.items()})
-        silent, last = [other for other, (_, when) in heard.items() if now - when > _SILENCE_SECONDS], now
+    threading.Thread(target=exchange_heartbeats, daemon=True).start()
+    last_check = time.monotonic()
+    while not done.wait(_HEARTBEAT_SECONDS):
+        now = time.monotonic()
+        if now - last_check > _SILENCE_SECONDS / 2:  # this process was itself suspended
+            heard_at.update(dict.fromkeys(watched, now))
+        last_check = now
+        silent = [other for other in watched if now - heard_at[other] > _SILENCE_SECONDS]
         if silent and not failures:
             failures.append((f"process {silent[0]} has not been heard for {_SILENCE_SECONDS:.0f} s. {_RESUME}", now))
-        # Until then the process may yet notice by itself, and save.
+        # During the grace period the process may yet notice by itself, and save.
         if failures and now - failures[0][1] > _GRACE_SECONDS:
             console.say(f"error: {failures[0][0]}")
             os._exit(2)
@@ -101,10 +115,11 @@ def _join_unless(gone: Callable[[], bool], join: Callable[[], None], fault: str)
         except Exception as error:
             faults.append(error)
 
-    (thread := threading.Thread(target=run, daemon=True)).start()
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
     while thread.is_alive() and not gone():
         thread.join(0.1)
-    thread.join(_BEAT_SECONDS)
+    thread.join(_HEARTBEAT_SECONDS)
     if not thread.is_alive() and not faults:
         return
     # torch names a group by a count of attempts, which must start anew for this process to meet any others.
@@ -114,25 +129,22 @@ def _join_unless(gone: Callable[[], bool], join: Callable[[], None], fault: str)
 
 
 @contextmanager
-def process_group(meeting: tuple[str, int, int] | None = None, gone: Callable[[], bool] = bool) -> Iterator[None]:
-    """torchrun's, or with a file to meet in, this process's rank and the number of all, one on this machine alone.
-
-    For that one, `gone` tells whether another of its processes has ended.
-    """
+def joined_group(local: LocalGroup | None = None, gone: Callable[[], bool] = lambda: False) -> Iterator[None]:
+    """Join torchrun's process group, or a `local` one. For that, `gone` tells whether another member has ended."""
     store: Store
     patience = _seconds_to_join()
     deadline = time.monotonic() + patience
     try:
-        if meeting:
+        if local:
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
-            store, rank, size = FileStore(meeting[0], meeting[2]), *meeting[1:]
+            store, rank, size = FileStore(local.store_file, local.size), local.rank, local.size
         else:
             store, rank, size = next(rendezvous("env://", timeout=datetime.timedelta(seconds=patience)))
             store.set_timeout(_LONGEST_WAIT)
         # torchrun keeps its store when it starts the processes again.
-        own = PrefixStore(f"sayhear {os.environ.get('TORCHELASTIC_RESTART_COUNT', '')}", store)
-        join = partial(dist.init_process_group, "gloo", store=own, rank=rank, world_size=size, timeout=_LONGEST_WAIT)
-        if meeting:
+        store = PrefixStore(f"sayhear {os.environ.get('TORCHELASTIC_RESTART_COUNT', '')}", store)
+        join = partial(dist.init_process_group, "gloo", store=store, rank=rank, world_size=size, timeout=_LONGEST_WAIT)
+        if local:
             _join_unless(gone, join, ENDED_AT_THE_START)
         else:  # a process elsewhere that has ended shows only by staying away
             absent = f"not all {size} processes have joined after {patience:g} s; {_ABSENT}"
@@ -140,18 +152,17 @@ def process_group(meeting: tuple[str, int, int] | None = None, gone: Callable[[]
     except (RuntimeError, ValueError) as error:
         fix = f"check torchrun's endpoint, name the network interface in GLOO_SOCKET_IFNAME, {_ABSENT}"
         raise SayhearError(f"the processes cannot reach one another ({str(error)[:200]}); {fix}") from None
-    _stores.append(own)
+    _stores.append(store)
     done = threading.Event()
-    if not meeting:  # on one machine, a process that ends closes its connections
-        threading.Thread(target=_watch, args=(own, rank, size, done), daemon=True).start()
+    if not local:  # on one machine, a process that ends closes its connections
+        threading.Thread(target=_watchdog, args=(store, rank, size, done), daemon=True).start()
     try:
         yield
     except (Exception, Interrupted) as error:
         if not _failure():
+            cause = str(error) or type(error).__name__
             with suppress(RuntimeError):
-                own.set(
-                    _FAILURE, f"process {rank} on {socket.gethostname()} failed: {str(error) or type(error).__name__}"
-                )
+                store.set(_FAILURE_KEY, f"process {rank} on {socket.gethostname()} failed: {cause}")
         if isinstance(error, TrainingAborted):
             raise SayhearError(str(error)) from None
         raise
@@ -159,3 +170,22 @@ def process_group(meeting: tuple[str, int, int] | None = None, gone: Callable[[]
         dist.destroy_process_group()  # which may itself wait for a machine that has vanished
         done.set()
         _stores.clear()
+
+
+def threads_of_a_job(config: AveragingConfig) -> int:
+    """The same for any number of processes, because the rounding of sums depends on the number of threads."""
+    return config.threads or max(cores() // config.jobs_final, 1)
+
+
+@contextmanager
+def with_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def job_threads(config: AveragingConfig | None) -> AbstractContextManager[None]:
+    return with_threads(threads_of_a_job(config) if config else torch.get_num_threads())

@@ -1,1 +1,1 @@
-"""Optimizers and their schedules."""
+"""Optimizers, their schedules, and the rules that apply their updates."""

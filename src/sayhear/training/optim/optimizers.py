@@ -1,24 +1,204 @@
-"""Optimizer settings, and building one for a model."""
+"""The optimizers that torch lacks, the settings of all optimizers, and building one from those."""
 
 from __future__ import annotations
 
 import functools
-import re
-from collections.abc import Callable
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, Self
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
-from torch import nn
+from torch import Tensor
 
 from sayhear.base.schema import Config
-from sayhear.training.optim.muon import Muon
-from sayhear.training.optim.novograd import NovoGrad
-from sayhear.training.optim.summed_sgd import SummedSGD
 
 Decay = Annotated[float, Field(ge=0, lt=1)]
 
-_NOT_HIDDEN = re.compile(r"^(head|quantizer|mean|log_deviation|speakers|encoder\.embedding)\b|\.mixing$|\.distance_")
+# Odd quintics, each the closest to 1 on the range that the one before leaves. Together they take every
+# singular value from 0.02 to 1 into 0.9 to 1.1.
+_NEWTON_SCHULZ_ROUNDS = ((7.6418, -21.491, 15.4816), (3.1998, -2.3558, 0.4799), (2.2178, -1.5727, 0.3969))
+
+
+def orthogonalize(matrices: Tensor) -> Tensor:
+    """Bring the singular values of (count, rows, columns >= rows) matrices close to one.
+
+    Each Newton-Schulz round multiplies by a polynomial of the Gram matrix. Tracking that small square matrix,
+    and touching the wide one only at the start and the end, halves the work for feed-forward layers.
+    """
+    # The norm below sums fourth powers, which for a faint gradient would underflow and bound nothing.
+    matrices = matrices / matrices.abs().amax((1, 2), keepdim=True).clamp(min=1e-30)
+    gram = matrices @ matrices.mT
+    scale = torch.linalg.matrix_norm(gram, keepdim=True).clamp(min=1e-20)  # bounds the largest eigenvalue
+    gram = gram / scale
+    total: Tensor | None = None
+    for number, (linear, cubic, quintic) in enumerate(_NEWTON_SCHULZ_ROUNDS, 1):
+        factor = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
+        factor.diagonal(dim1=1, dim2=2).add_(linear)
+        total = factor * scale.rsqrt() if total is None else factor @ total
+        if number < len(_NEWTON_SCHULZ_ROUNDS):
+            gram = factor @ gram @ factor
+    assert total is not None
+    return total @ matrices
+
+
+class Muon(torch.optim.AdamW):
+    """Muon (Jordan et al., 2024): momentum whose update to each weight matrix is made orthogonal.
+
+    It trains `matrices`, and AdamW trains the `others`. Updates are scaled so that one rate suits both.
+    """
+
+    def __init__(
+        self,
+        matrices: Iterable[Tensor],
+        others: Iterable[Tensor],
+        *,
+        lr: float,
+        momentum: float = 0.95,
+        betas: tuple[float, float] = (0.9, 0.98),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+    ) -> None:
+        others = list(others)
+        groups: list[dict[str, Any]] = [
+            {"params": list(matrices), "momentum": momentum},
+            {"params": [p for p in others if p.ndim > 1]},
+            {"params": [p for p in others if p.ndim <= 1], "weight_decay": 0.0},
+        ]
+        super().__init__(groups, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, fused=True)
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        groups = self.param_groups
+        self._update_matrices(groups[0])
+        self.param_groups = groups[1:]
+        try:
+            super().step()
+        finally:
+            self.param_groups = groups
+
+    def _update_matrices(self, group: dict[str, Any]) -> None:
+        by_shape: dict[torch.Size, list[tuple[Tensor, Tensor]]] = defaultdict(list)
+        for weight in group["params"]:
+            if weight.grad is None:
+                continue
+            if "momentum" not in (state := self.state[weight]):
+                state.update(step=torch.zeros(()), momentum=torch.zeros_like(weight))
+            state["momentum"].lerp_(weight.grad, 1 - group["momentum"])
+            update = weight.grad.lerp(state["momentum"], group["momentum"]).flatten(1)
+            wide = update.T if len(update) > update.shape[1] else update
+            by_shape[wide.shape].append((weight, wide))
+        for (_, columns), pairs in by_shape.items():
+            # An orthogonal matrix's entries have a spread of columns**-0.5, and Adam's updates about 0.2.
+            size = group["lr"] * 0.2 * columns**0.5
+            for (weight, _), wide in zip(pairs, orthogonalize(torch.stack([w for _, w in pairs])), strict=True):
+                update = wide.T if len(weight) > weight[0].numel() else wide
+                weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update.reshape(weight.shape), alpha=size)
+
+
+def _stacked(states: list[dict[str, Tensor]], name: str) -> Tensor:
+    return torch.stack([state[name] for state in states])
+
+
+class NovoGrad(torch.optim.Optimizer):
+    """NovoGrad (Ginsburg et al., 2019): momentum on gradients that are normalised tensor by tensor."""
+
+    def __init__(
+        self,
+        parameters: Iterable[Tensor],
+        *,
+        lr: float,
+        betas: tuple[float, float] = (0.95, 0.98),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        grad_averaging: bool = False,
+        amsgrad: bool = False,
+        luc: bool = False,
+        luc_trust: float = 1e-3,
+        luc_eps: float = 1e-8,
+    ) -> None:
+        """With `luc`, no update is longer than `luc_trust` times its weight."""
+        super().__init__(parameters, {"lr": lr})
+        self.betas = betas
+        self.eps = eps
+        self.weight_decay = weight_decay
+        self.amsgrad = amsgrad
+        self.gain = 1 - betas[0] if grad_averaging else 1.0
+        self.luc = luc
+        self.luc_trust = luc_trust
+        self.luc_eps = luc_eps
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            if weights := [weight for weight in group["params"] if weight.grad is not None]:
+                self._update(weights, group["lr"])
+
+    def _gains(self, gradients: list[Tensor], states: list[dict[str, Tensor]]) -> Tensor:
+        """What each gradient is multiplied by: one over the root of its running squared norm."""
+        squares = torch.stack(torch._foreach_norm(gradients)).square()
+        before = _stacked(states, "square")
+        squares = torch.where(before == 0, squares, squares.lerp(before, self.betas[1]))
+        torch._foreach_copy_([state["square"] for state in states], squares.unbind())
+        if self.amsgrad:
+            squares = torch.maximum(_stacked(states, "peak"), squares)
+            torch._foreach_copy_([state["peak"] for state in states], squares.unbind())
+        return self.gain / (squares.sqrt() + self.eps)
+
+    def _update(self, weights: list[Tensor], lr: float) -> None:
+        """All tensors go through each operation together, which spares a GPU thousands of launches."""
+        states = [self.state[weight] for weight in weights]
+        gradients = [weight.grad for weight in weights if weight.grad is not None]
+        for weight, state in zip(weights, states, strict=True):
+            if not state:
+                state.update(momentum=torch.zeros_like(weight), square=weight.new_zeros(()), peak=weight.new_zeros(()))
+        momenta = [state["momentum"] for state in states]
+        torch._foreach_mul_(momenta, self.betas[0])
+        torch._foreach_addcmul_(momenta, gradients, self._gains(gradients, states).unbind())
+        if self.weight_decay:
+            torch._foreach_add_(momenta, weights, alpha=self.gain * self.weight_decay)
+        if self.luc:
+            sizes, lengths = (torch.stack(torch._foreach_norm(tensors)) for tensors in (weights, momenta))
+            rates = (self.luc_trust * sizes / (lengths + self.luc_eps)).clamp(max=lr)
+            torch._foreach_addcmul_(weights, momenta, rates.unbind(), value=-1)
+        else:
+            torch._foreach_sub_(weights, momenta, alpha=lr)
+
+
+class SummedSGD(torch.optim.Optimizer):
+    """Kaldi's SGD: the rate applies to a batch's summed loss, not its mean, and momentum does not lengthen steps."""
+
+    def __init__(self, weights: Iterable[Tensor], *, lr: float, momentum: float = 0.0) -> None:
+        super().__init__(weights, {"lr": lr, "momentum": momentum})
+
+    @property
+    def lr(self) -> float:
+        return float(self.param_groups[0]["lr"])
+
+    @torch.no_grad()
+    def direction(self, weight: Tensor) -> Tensor | None:
+        """The next step subtracts this, times the rate, from `weight`. Call it once per step: it advances momentum."""
+        if weight.grad is None or not (momentum := self.param_groups[0]["momentum"]):
+            return weight.grad
+        if "momentum" not in (state := self.state[weight]):
+            state["momentum"] = torch.zeros_like(weight)
+        average: Tensor = state["momentum"]
+        return average.lerp_(weight.grad, 1 - momentum)
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        for weight in self.param_groups[0]["params"]:
+            if (direction := self.direction(weight)) is not None:
+                weight.sub_(direction, alpha=self.lr)
+
+
+# torch wraps these to hide them from its compiler, which it imports for that, taking two seconds in each process.
+for _name in ("add_param_group", "zero_grad", "state_dict", "load_state_dict"):
+    setattr(SummedSGD, _name, inspect.unwrap(getattr(torch.optim.Optimizer, _name)))
+
+
 _ADAM = ("betas", "eps", "weight_decay", "amsgrad")
 # Each optimizer with the settings that it takes beside the rate. One left unset has the optimizer's default.
 _OPTIMIZERS: dict[str, tuple[Callable[..., torch.optim.Optimizer], tuple[str, ...]]] = {
@@ -71,13 +251,20 @@ class OptimizerConfig(Config):
         return self
 
 
-def build_optimizer(config: OptimizerConfig, model: nn.Module) -> torch.optim.Optimizer:
-    named = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+def build_optimizer(
+    config: OptimizerConfig, parameters: Iterable[tuple[str, Tensor]], non_hidden: Sequence[str] = ()
+) -> torch.optim.Optimizer:
+    """An optimizer for named parameters. Muon leaves those that match a pattern in `non_hidden` to AdamW."""
+    trained = {name: weight for name, weight in parameters if weight.requires_grad}
     if config.name == "muon":
+        matrices: list[Tensor] = []
+        others: list[Tensor] = []
         # Muon is for hidden layers that mix channels: not for depthwise kernels, tables or the rows of an output.
-        hidden = {name for name, w in named.items() if w.ndim > 1 and w.shape[1] > 1 and not _NOT_HIDDEN.search(name)}
-        matrices = [weight for name, weight in named.items() if name in hidden]
-        others = [weight for name, weight in named.items() if name not in hidden]
+        for name, weight in trained.items():
+            mixes_channels = weight.ndim > 1 and weight.shape[1] > 1
+            is_hidden = not any(fnmatchcase(name, pattern) for pattern in non_hidden)
+            (matrices if mixes_channels and is_hidden else others).append(weight)
         return Muon(matrices, others, lr=config.lr, **config.settings)
+    build, _ = _OPTIMIZERS[config.name]
     fused = {"fused": True} if config.name in ("adam", "adamw") else {}
-    return _OPTIMIZERS[config.name][0](named.values(), lr=config.lr, **config.settings, **fused)
+    return build(trained.values(), lr=config.lr, **config.settings, **fused)

@@ -12,7 +12,7 @@ from pathlib import Path
 from sayhear.base.errors import SayhearError
 from sayhear.base.files import write_bytes
 from sayhear.formats.kaldi.model import final_model_name
-from sayhear.training.logs import METRICS, read_log, rewrite_log
+from sayhear.training.metrics import METRICS, read_log, rewrite_log
 
 REPORT, POSTERIORS = "accuracy.report", "post.final.vec"
 PROJECTION = ("final.mat", "splice_opts")

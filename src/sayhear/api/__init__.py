@@ -1,1 +1,0 @@
-"""The Python calls. Each imports what it needs when it is called, so that the light ones start quickly."""
