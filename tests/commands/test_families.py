@@ -1,0 +1,157 @@
+"""The table of families, and the typed ways into the library that go through it."""
+
+import ast
+import copy
+import subprocess
+import sys
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pytest
+from torch import nn
+
+import sayhear
+from sayhear import SayhearError
+from sayhear.commands.recipes import Options, load_recipe
+from sayhear.data.fingerprints import HISTORY_FILE
+from sayhear.models import encoders
+from sayhear.tasks.registry import FAMILIES, family_of, recipe_class
+
+SOURCE = Path(sayhear.__file__).parent
+PACKAGES = {module.split(".")[2] for module in FAMILIES.values()}
+NETWORKS = {path.stem for path in (SOURCE / "models").iterdir()} - {"__init__", "__pycache__", "encoders"}
+
+# Pre-training is the first stage of a CTC recogniser, and shares its recipe. The rest is the command for Kaldi's flags.
+ALLOWED = {("tasks/pretrain", "tasks.ctc"), ("commands/nnet3.py", "tasks.hybrid"), ("cli/training.py", "tasks.hybrid")}
+
+
+def imported_names(path):
+    """Every import of a file, including those inside functions and those for type checkers."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_only_a_family_imports_its_own_package():
+    found = set()
+    for path in SOURCE.glob("*/**/*.py"):
+        parts = path.relative_to(SOURCE).parts
+        in_family = parts[0] == "tasks" and parts[1] in PACKAGES
+        importer = "/".join(parts[:2] if in_family else parts)
+        for name in imported_names(path):
+            root, layer, package, *_ = [*name.split("."), "", ""]
+            if root != "sayhear":
+                continue
+            if layer == "tasks" and package in PACKAGES and importer != f"tasks/{package}":
+                found.add((importer, f"tasks.{package}"))
+            if layer == "models" and package in NETWORKS and not in_family and parts[0] not in ("models", "formats"):
+                found.add((importer, f"models.{package}"))
+    assert found == ALLOWED
+
+
+def test_every_package_of_tasks_is_in_the_table():
+    assert {path.parent.name for path in SOURCE.glob("tasks/*/__init__.py")} == PACKAGES
+
+
+@pytest.mark.parametrize("task", FAMILIES)
+def test_a_family_s_recipe_accepts_its_task(task):
+    if schema := family_of(task).recipe:
+        assert task in schema.model_fields["task"].annotation.__args__
+        assert recipe_class({"task": task}) is schema
+
+
+@pytest.mark.parametrize("task", ["tst", "vocoder", ["ctc"], 3])
+def test_a_task_that_cannot_be_trained_is_named(task):
+    with pytest.raises(SayhearError, match="task: should be"):
+        load_recipe({"base": "asr-small", "task": task}, Options())
+
+
+def test_running_a_model_imports_no_other_family(trained):
+    script = "import sys, sayhear; sayhear.load(sys.argv[1]); print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", script, trained.model], capture_output=True, text=True, check=True)
+    others = ("sayhear.tasks.tts", "sayhear.tasks.hybrid", "sayhear.formats.nemo", "sayhear.training.loop", "onnx")
+    assert [name for name in modules.stdout.split() if name.startswith(others)] == []
+
+
+def test_typed_loading_refuses_the_other_kind(trained):
+    assert isinstance(sayhear.load_recognizer(trained.model, device="cpu"), sayhear.Recognizer)
+    with pytest.raises(SayhearError, match="is a recogniser, not a voice"):
+        sayhear.load_voice(trained.model)
+
+
+def test_a_saved_recogniser_remembers_its_training_clips(trained, tmp_path):
+    saved = sayhear.load_recognizer(trained.model).save(tmp_path / "saved")
+    assert (saved / HISTORY_FILE).read_bytes() == (trained.model / HISTORY_FILE).read_bytes()
+
+
+def test_a_mapping_is_read_like_a_file_and_left_unchanged(tmp_path):
+    (tmp_path / "run.yaml").write_text(
+        f"base: asr-small\nout: {tmp_path}\nmodel: {{encoder: {{stem_channels: [4, 8]}}}}"
+    )
+    mapping = {"base": "asr-small", "out": tmp_path, "model": {"encoder": {"stem_channels": (4, 8)}}}
+    before = copy.deepcopy(mapping)
+    overrides = ["model.encoder.layers=2"]
+    from_file = load_recipe(tmp_path / "run.yaml", Options(), overrides).recipe
+    assert load_recipe(mapping, Options(), overrides).recipe == from_file
+    assert mapping == before
+
+
+@pytest.mark.parametrize(
+    ("recipe", "message"),
+    [
+        ({"base": "asr-small", "optimizer": {"lrr": 1}}, r"recipe: optimizer\.lrr: unknown key"),
+        ({"base": "asr-small", "seed": object()}, "seed"),
+        ({"base": ["asr-small"]}, "is no preset"),
+        (["asr-small"], "give a preset's name, the path of a config, or a mapping"),
+    ],
+)
+def test_a_mistake_in_a_mapping_is_named(recipe, message):
+    with pytest.raises(SayhearError, match=message):
+        load_recipe(recipe, Options())
+
+
+class PointwiseConfig(sayhear.EncoderConfig):
+    kind: Literal["pointwise"] = "pointwise"
+    width: int = 8
+
+    def build(self, feature_width):
+        return Pointwise(feature_width, self.width)
+
+    def output_lengths(self, frames):
+        return frames
+
+    @property
+    def subsampling_factor(self):
+        return 1
+
+    @property
+    def approximate_parameters(self):
+        return self.width
+
+
+class Pointwise(sayhear.Encoder):
+    def __init__(self, feature_width, width):
+        super().__init__(width)
+        self.linear = nn.Linear(feature_width, width)
+
+    def forward(self, features, lengths, extents):
+        return self.linear(features).relu()
+
+
+def test_a_registered_encoder_goes_from_a_recipe_to_a_model_folder(tone_corpus, tmp_path, monkeypatch):
+    table = dict(encoders._table())
+    monkeypatch.setattr(encoders, "_table", lambda: table)
+    sayhear.register_encoder(PointwiseConfig)
+    recipe = {"model": {"encoder": {"kind": "pointwise", "width": 12}}, "trainer": {"steps": 2}}
+    first = sayhear.train(recipe, tone_corpus, out=tmp_path / "first", device="cpu")
+    assert sayhear.train(recipe, tone_corpus, out=tmp_path / "first", steps=3, device="cpu").steps == 3
+    tuned = sayhear.train("finetune", tone_corpus, init=first.model, out=tmp_path / "tuned", steps=2, device="cpu")
+    moved = sayhear.import_model(tuned.model, tmp_path / "moved")
+    assert np.isfinite(sayhear.load_recognizer(moved).log_probs(np.zeros(8000, np.float32))).all()
+
+    del table["pointwise"]
+    with pytest.raises(SayhearError, match="register_encoder"):
+        sayhear.load(moved)
