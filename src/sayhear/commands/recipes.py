@@ -32,7 +32,7 @@ _MAPPING_SOURCE = "recipe"  # what messages call a recipe that has no file
 
 @dataclass(frozen=True)
 class Options:
-    """What a command sets, whatever the recipe says."""
+    """The options of a command, which win over the recipe."""
 
     data: Data | None = None
     valid: Data | None = None
@@ -49,13 +49,17 @@ class Options:
 
     def mistakes(self) -> list[str]:
         positive = {"--steps": self.steps, "--minutes": self.minutes, "--save-every": self.save_every}
-        found = [f"{flag} is {n}; give a number above 0" for flag, n in positive.items() if n is not None and not n > 0]
+        found = [
+            f"{flag} is {value}; give a number above 0"
+            for flag, value in positive.items()
+            if value is not None and not value > 0
+        ]
         if self.steps is not None and self.minutes is not None:
             found.append("--steps and --minutes both set the length of the run; give one")
         return found
 
     def given(self) -> set[str]:
-        """What a foreign config need not say, as the command does."""
+        """The settings that the command gives, which a foreign config may then leave out."""
         paths = {key for key in ("data", "valid", "init", "out") if getattr(self, key) is not None}
         return paths | ({"length"} if self.steps or self.minutes else set())
 
@@ -88,7 +92,7 @@ class _Written:
 
     tree: Tree
     source: str  # its name in messages
-    path: Path
+    path: Path  # its stem names the run, and a foreign config's files are looked for beside it
     text: str
 
 
@@ -154,7 +158,8 @@ def _find(recipe: PathLike) -> Path:
 
 def _read(recipe: PathLike | Mapping[str, Any]) -> _Written:
     if isinstance(recipe, Mapping):
-        return _Written(_plain(recipe), _MAPPING_SOURCE, Path(BaseRecipe.model_fields["name"].default), "")
+        tree = _plain(recipe)
+        return _Written(tree, _MAPPING_SOURCE, Path(BaseRecipe.model_fields["name"].default), str(tree))
     if not isinstance(recipe, str | os.PathLike):
         raise SayhearError(f"recipe: is {recipe!r:.40}; give a preset's name, the path of a config, or a mapping")
     path, source = _find(recipe), os.fspath(recipe)
@@ -283,6 +288,7 @@ def _with_model_changes(tree: Tree) -> Tree:
 
 
 def _placeholders(value: Any, key: str = "") -> list[str]:
+    """The dotted keys whose value is still `???`."""
     if isinstance(value, dict | list):
         items = value.items() if isinstance(value, dict) else enumerate(value)
         return [found for name, item in items for found in _placeholders(item, f"{key}.{name}".lstrip("."))]

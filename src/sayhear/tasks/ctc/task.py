@@ -37,8 +37,13 @@ class CtcTask(Task[Batch]):
         masking: MaskingConfig,
         head_only: HeadOnlyConfig,
     ) -> None:
-        self.model, self.tokenizer, self._targets = model, tokenizer, targets
-        self._augment, self._per, self._masking, self._head_only = augment, loss.per, masking, head_only
+        self.model = model
+        self.tokenizer = tokenizer
+        self._targets = targets
+        self._augment = augment
+        self._mean_per = loss.per
+        self._masking = masking
+        self._head_only = head_only
 
     def loss(self, batch: Batch, position: Position) -> Loss:
         audio, samples = batch.on(self.model.device)
@@ -49,15 +54,18 @@ class CtcTask(Task[Batch]):
         total, count = self._summed_loss(log_probs, batch)
         if not position.logged:
             return Loss(total, count, {})
-        counts = {**self._errors(log_probs, batch)[0], **self._blanks(log_probs, batch)}
-        if self._per in ("clip", "batch"):  # such a loss grows with the clips, so it hides how well the model does
-            counts |= {"summed_loss": total.item(), "tokens": sum(len(self._ids(clip) or ()) for clip in batch.clips)}
+        counts = {**self._count_errors(log_probs, batch)[0], **self._count_blanks(log_probs, batch)}
+        if self._mean_per in ("clip", "batch"):  # these losses grow with the length of the clips
+            counts |= {
+                "summed_loss": total.item(),
+                "tokens": sum(len(self._token_ids(clip) or ()) for clip in batch.clips),
+            }
         return Loss(total, count, counts)
 
     def evaluate(self, batch: Batch) -> Counts:
         log_probs, _ = self.model(*batch.on(self.model.device))
         total, count = self._summed_loss(log_probs, batch)
-        errors, examples = self._errors(log_probs, batch)
+        errors, examples = self._count_errors(log_probs, batch)
         self.worst = worst_of([*(self.worst or ()), *examples])
         return {"loss": total.item(), "count": count, **errors}
 
@@ -75,7 +83,8 @@ class CtcTask(Task[Batch]):
         if self._augment != SpecAugmentConfig():
             features = spec_augment(features, frames, self._augment, model.feature_seconds)
         if self._masking.time_prob or self._masking.channel_prob:
-            rng, lengths = step_rng(), model.config.features.lengths(torch.from_numpy(batch.audio.lengths)).tolist()
+            rng = step_rng()
+            lengths = model.config.features.lengths(torch.from_numpy(batch.audio.lengths)).tolist()
             times = time_spans(lengths, features.shape[1], self._masking, rng)
             features = hide(features, times, model.features.mask, self._masking, rng)
         return features
@@ -83,43 +92,48 @@ class CtcTask(Task[Batch]):
     def _frames(self, batch: Batch) -> list[int]:
         return self.model.lengths(torch.from_numpy(batch.audio.lengths)).tolist()
 
-    def _ids(self, clip: Clip) -> list[int] | None:
+    def _token_ids(self, clip: Clip) -> list[int] | None:
         """None for a clip that the vocabulary cannot spell. Only validation keeps those, to count their errors."""
         if clip.token_ids is None:
             return self._targets(clip.text or "", clip.language).ids
         return list(clip.token_ids) if all(0 <= token < self.model.blank for token in clip.token_ids) else None
 
     def _summed_loss(self, log_probs: Tensor, batch: Batch) -> tuple[Tensor, float]:
-        targets = [self._ids(clip) for clip in batch.clips]
+        targets = [self._token_ids(clip) for clip in batch.clips]
         sizes = [len(ids or ()) for ids in targets]
         tokens = torch.tensor([token for ids in targets for token in ids or ()], dtype=torch.long)
         tokens = sent(tokens, log_probs.device)
         # Speeding a clip up can leave too few frames for its text. It then adds nothing to this one step.
         lengths = torch.tensor(self._frames(batch)), torch.tensor(sizes)
         losses = F.ctc_loss(log_probs.transpose(0, 1), tokens, *lengths, self.model.blank, "none", zero_infinity=True)
-        weights = [
-            0.0 if ids is None else 1 / max(len(ids), 1) if self._per == "clip_token" else 1.0 for ids in targets
-        ]
-        count = {"token": sum(sizes), "batch": batch.share}.get(self._per, sum(ids is not None for ids in targets))
-        # A matrix product could be cast to 16 bits.
+        weights = [0.0 if ids is None else 1.0 for ids in targets]
+        counts = {"token": sum(sizes), "batch": batch.share}
+        count = counts.get(self._mean_per, sum(ids is not None for ids in targets))
+        if self._mean_per == "clip_token":
+            weights = [weight / max(size, 1) for weight, size in zip(weights, sizes, strict=True)]
+        # Not a dot product, which autocast could run in 16 bits.
         return (losses * sent(torch.tensor(weights), losses.device)).sum(), count
 
-    def _blanks(self, log_probs: Tensor, batch: Batch) -> Counts:
-        frames, blank = self._frames(batch), (log_probs.detach().argmax(2) == self.model.blank).cpu()
+    def _count_blanks(self, log_probs: Tensor, batch: Batch) -> Counts:
+        frames = self._frames(batch)
+        is_blank = (log_probs.detach().argmax(2) == self.model.blank).cpu()
         return {
-            "blanks": sum(int(row[:own].sum()) for row, own in zip(blank, frames, strict=True)),
+            "blanks": sum(int(row[:length].sum()) for row, length in zip(is_blank, frames, strict=True)),
             "frames": sum(frames),
         }
 
-    def _errors(self, log_probs: Tensor, batch: Batch) -> tuple[Counts, list[Example]]:
-        counts, examples, scores = ErrorCounts(), [], log_probs.detach().cpu().numpy()
-        for clip, row, own, frames in zip(batch.clips, batch.audio.rows, scores, self._frames(batch), strict=True):
+    def _count_errors(self, log_probs: Tensor, batch: Batch) -> tuple[Counts, list[Example]]:
+        counts = ErrorCounts()
+        examples = []
+        on_cpu = log_probs.detach().cpu().numpy()
+        for clip, row, scores, frames in zip(batch.clips, batch.audio.rows, on_cpu, self._frames(batch), strict=True):
             if clip.text:
                 said = self._targets(clip.text, clip.language).text
             else:
-                said = self.tokenizer.decode(self._ids(clip) or [])
-            heard = self.tokenizer.decode(greedy_tokens(own[:frames], self.model.blank).ids)
-            counts += (found := count_errors(said, heard, language=clip.language))
+                said = self.tokenizer.decode(self._token_ids(clip) or [])
+            heard = self.tokenizer.decode(greedy_tokens(scores[:frames], self.model.blank).ids)
+            found = count_errors(said, heard, language=clip.language)
+            counts += found
             errors = found.substitutions + found.deletions + found.insertions
             examples.append(Example(row=int(row), said=said, heard=heard, errors=errors))
         return dataclasses.asdict(counts), examples

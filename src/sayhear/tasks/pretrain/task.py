@@ -23,7 +23,8 @@ from sayhear.training.task import Batch, Counts, Loss, Position, Task
 
 Negatives = npt.NDArray[np.int64]
 
-_COLLAPSED_SHARE, _FRAMES_TO_JUDGE_BY = 0.02, 100
+_COLLAPSED_SHARE = 0.02  # a codebook with fewer of its codes in use has collapsed
+_FRAMES_TO_JUDGE_BY = 100
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Terms:
     quantized: Quantized
 
 
-def _places(masked: Spans) -> npt.NDArray[np.int64]:
+def _index_in_clip(masked: Spans) -> npt.NDArray[np.int64]:
     """(masked frames, 1): each one's number among the masked frames of its clip."""
     places: npt.NDArray[np.int64] = (masked.cumsum(1) - 1)[masked][:, None]
     return places
@@ -47,9 +48,9 @@ def _places(masked: Spans) -> npt.NDArray[np.int64]:
 def draw_negatives(masked: Spans, count: int, rng: np.random.Generator) -> Negatives:
     """(masked frames, count): other masked frames of the same clip, numbered among that clip's masked frames."""
     sizes = masked.sum(1)
-    own = _places(masked)
+    places = _index_in_clip(masked)
     size = np.repeat(sizes, sizes)[:, None]
-    drawn: Negatives = (own + 1 + rng.integers(np.maximum(size - 1, 1), size=(len(own), count))) % size
+    drawn: Negatives = (places + 1 + rng.integers(np.maximum(size - 1, 1), size=(len(places), count))) % size
     return drawn
 
 
@@ -65,23 +66,27 @@ class ContrastiveTask(Task[Batch]):
 
     def __init__(self, model: PretrainedModel, config: ContrastiveConfig, masking: MaskingConfig) -> None:
         assert model.quantizer is not None
-        self.model, self._quantizer, self._config, self._masking = model, model.quantizer, config, masking
+        self.model = model
+        self._quantizer = model.quantizer
+        self._config = config
+        self._masking = masking
         self._shape = (model.quantizer.config.groups, model.quantizer.config.codes)
 
     def loss(self, batch: Batch, position: Position) -> Loss:
         temperature = self._config.gumbel_temperature(position.step, position.total)
-        terms = self._drawn_terms(batch, temperature, step_rng())
+        terms = self._terms_with_random_masks(batch, temperature, step_rng())
         frames = len(terms.logits)
         counts = {**self._counts(terms), "gumbel_temperature": temperature * frames} if position.logged else {}
         return Loss(self._total(terms), frames, counts)
 
     def evaluate(self, batch: Batch) -> Counts:
         """The same clips always get the same masks, so that validations can be compared."""
-        terms = self._drawn_terms(batch, 1.0, np.random.default_rng(batch.audio.rows))
+        terms = self._terms_with_random_masks(batch, 1.0, np.random.default_rng(batch.audio.rows))
         return {**self._counts(terms), "loss": self._total(terms).item()}
 
     def metrics(self, counts: Counts) -> dict[str, float]:
-        if not (frames := counts.get("frames")):
+        frames = counts.get("frames")
+        if not frames:
             return {}
         groups, codes = self._shape
         usage = torch.tensor([counts.get(f"code {code}", 0) / frames for code in range(groups * codes)])
@@ -102,7 +107,7 @@ class ContrastiveTask(Task[Batch]):
     def save(self, folder: Path) -> None:
         write_network(folder, self.model)
 
-    def _drawn_terms(self, batch: Batch, temperature: float, rng: np.random.Generator) -> Terms:
+    def _terms_with_random_masks(self, batch: Batch, temperature: float, rng: np.random.Generator) -> Terms:
         frames = self.model.config.features.lengths(torch.from_numpy(batch.audio.lengths)).tolist()
         masked = time_spans(frames, max(frames), self._masking, rng)
         masked[0, 0] |= not masked.any()  # a batch of very short clips still needs a frame to score
@@ -129,19 +134,21 @@ class ContrastiveTask(Task[Batch]):
 
         clip, frame = (sent(index, device) for index in masked.nonzero())
         sizes = masked.sum(1)
-        choices = np.concatenate([_places(masked), negatives], axis=1)
+        choices = np.concatenate([_index_in_clip(masked), negatives], axis=1)
         rows = sent(choices + np.repeat(sizes.cumsum() - sizes, sizes)[:, None], device)
         with torch.autocast(device.type, enabled=False):
             quantized = self._quantizer(
                 dropout(normed[clip, frame], config.quantizer_dropout, model.training), temperature
             )
             predictions = self._quantizer.prediction(encoded[clip, frame].float())
-            # One product per clip compares all its masked frames, which is far less than a copy of each negative.
-            ours, theirs = (
-                F.normalize(x, dim=1, eps=1e-8).split(sizes.tolist()) for x in (predictions, quantized.targets)
+            # One product per clip compares all its masked frames, which costs far less than copying each negative.
+            clips = zip(
+                F.normalize(predictions, dim=1, eps=1e-8).split(sizes.tolist()),
+                F.normalize(quantized.targets, dim=1, eps=1e-8).split(sizes.tolist()),
+                sent(choices, device).split(sizes.tolist()),
+                strict=True,
             )
-            picks = sent(choices, device).split(sizes.tolist())
-            cosines = torch.cat([(a @ b.T).gather(1, pick) for a, b, pick in zip(ours, theirs, picks, strict=True)])
+            cosines = torch.cat([(predicted @ targets.T).gather(1, picks) for predicted, targets, picks in clips])
 
             candidates = quantized.codes[rows]
             same = (candidates == candidates[:, :1]).all(2)
@@ -166,7 +173,7 @@ class ContrastiveTask(Task[Batch]):
         groups, codes = self._shape
         offsets = torch.arange(groups, device=terms.logits.device) * codes
         used = torch.bincount((terms.quantized.likeliest + offsets).flatten()).tolist()
-        # A guess is right once in as many times as the candidates have different targets.
+        # The accuracy of chance is one over the number of different targets among a frame's candidates.
         names = terms.candidates.flatten(0, 1).unique(dim=0, return_inverse=True)[1].view_as(terms.logits)
         different = 1 + (names.sort(1).values.diff(dim=1) != 0).sum(1)
         return {
