@@ -26,7 +26,7 @@ from sayhear.formats.wav2vec2 import Model, Stored, foreign_weights, letter_toke
 from sayhear.models.ctc import CtcConfig, CtcModel
 from sayhear.models.wav2vec2 import PretrainedConfig, QuantizerConfig, TransformerConfig, WaveformConfig
 from sayhear.nn.weights import read_tensors, write_weights
-from sayhear.runtime.search_files import SEARCH_FOLDER, write_search_files
+from sayhear.runtime.folder import SEARCH_FOLDER, write_search_files
 from sayhear.text.spelling import lower
 from sayhear.text.tokenizers import Tokenizer
 from sayhear.text.tokenizers.kinds import is_tag

@@ -14,7 +14,9 @@ from sayhear.base.files import write_bytes
 from sayhear.base.schema import Config, read_versioned
 from sayhear.runtime.folder import DESCRIPTION, read_description
 
-FORMAT, FORMAT_VERSION, WEIGHTS_FILE = "sayhear-onnx", 1, "weights.bin"
+FORMAT = "sayhear-onnx"
+FORMAT_VERSION = 1
+WEIGHTS_FILE = "weights.bin"
 _BLOCK_BYTES = 1 << 20
 
 
@@ -35,8 +37,9 @@ class ExportDescription(Config):
 
     @classmethod
     def write(cls, folder: Path, int8: bool, **fields: object) -> Self:
-        """It goes last, as it is what marks the folder as a model."""
-        (weights := folder / WEIGHTS_FILE).touch()
+        """Write `model.json`. Call this last, because it marks the folder as a model and has the files' checksums."""
+        weights = folder / WEIGHTS_FILE
+        weights.touch()
         fields |= {"format": FORMAT, "format_version": FORMAT_VERSION, "weights_bytes": weights.stat().st_size}
         checksums = {path.name: _checksum(path) for path in (weights, *sorted(folder.glob("*.onnx")))}
         description = cls.model_validate(fields | {"int8": int8, "crc32": checksums})
@@ -48,12 +51,12 @@ D = TypeVar("D", bound=ExportDescription)
 
 
 def graph_file(stem: str, context: int = 0) -> str:
-    """A Conformer has graphs for each of its contexts."""
+    """The name of a graph's file. An encoder with several attention contexts has graphs for each."""
     return f"{stem}-{context}.onnx" if context else f"{stem}.onnx"
 
 
 def exported_task(folder: Path) -> Any:
-    """None for any other folder, or for what is no folder."""
+    """The `task` of an exported folder, or None for any other path."""
     if not (folder / DESCRIPTION).is_file():
         return None
     if read_versioned(folder / DESCRIPTION, sys.maxsize).get("format") != FORMAT:
@@ -62,7 +65,9 @@ def exported_task(folder: Path) -> Any:
 
 
 def read_export(folder: Path, kind: type[D]) -> D:
-    description, weights = read_description(folder, kind, FORMAT_VERSION), folder / WEIGHTS_FILE
+    """Read the description, and check the weights and the graphs against it."""
+    description = read_description(folder, kind, FORMAT_VERSION)
+    weights = folder / WEIGHTS_FILE
     if not weights.is_file() or weights.stat().st_size != description.weights_bytes:
         raise SayhearError(f"{weights}: is missing, cut short or from another export; copy the whole exported folder")
     for path in folder.iterdir():

@@ -1,8 +1,14 @@
-"""The model folder: `model.json`, `model.safetensors` and, for a recogniser, the tokenizer's files."""
+"""The model folder: `model.json`, `model.safetensors` and, for a recogniser, its tokenizer and search files.
+
+The folder holds copies of a beam search's files, so that the model decodes alike wherever it is moved. `model.json`
+names them relative to the folder, and a model in memory has their full paths.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import filecmp
+import shutil
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Generic, Literal, Protocol, Self, TypeVar
@@ -11,14 +17,20 @@ import torch
 from pydantic import ValidationError
 from torch import nn
 
+from sayhear.base import console
 from sayhear.base.errors import SayhearError, error_list
-from sayhear.base.files import write_bytes
+from sayhear.base.files import replacing, write_bytes
 from sayhear.base.schema import Config, explain, read_versioned
+from sayhear.decode.ngrams import is_arpa
+from sayhear.decode.search import LM_WEIGHTS
 from sayhear.nn.weights import misfits, read_tensors, require_finite, write_weights
 from sayhear.text.tokenizers import Tokenizer, tokenizer_from_files
 
-DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
+DESCRIPTION = "model.json"
+WEIGHTS = "model.safetensors"
 FORMAT_VERSION = 1
+SEARCH_FOLDER = "language_model"  # as in Hugging Face's models
+FILE_KEYS = ("lm", "boost_file")  # the settings of a search that name a file
 
 C = TypeVar("C", bound=Config)
 M = TypeVar("M", bound=nn.Module)
@@ -63,7 +75,7 @@ def read_description(folder: Path, kind: type[C], newest: int = FORMAT_VERSION) 
     try:
         return kind.model_validate(read_versioned(folder / DESCRIPTION, newest))
     except ValidationError as error:
-        raise error_list(folder / DESCRIPTION, [f"{k}: {v}" for k, v in explain(kind, error)]) from None
+        raise error_list(folder / DESCRIPTION, [f"{key}: {why}" for key, why in explain(kind, error)]) from None
 
 
 def write_folder(folder: Path, description: Description, model: nn.Module) -> None:
@@ -127,3 +139,47 @@ def read_tokenizer(folder: Path, entry: TokenizerEntry) -> Tokenizer:
         raise SayhearError(f"{folder}: {error}") from None
     tokenizer.tight_punctuation = entry.tight_punctuation
     return tokenizer
+
+
+def _copy_if_changed(source: Path, target: Path) -> None:
+    """A run saves its model again and again, and a language model may be gigabytes."""
+    if not (target.is_file() and filecmp.cmp(source, target)):
+        target.parent.mkdir(exist_ok=True)
+        with replacing(target) as partial:
+            shutil.copyfile(source, partial)
+
+
+def write_search_files(folder: Path, config: C) -> C:
+    """Copy the files that `config.decoding` names into `folder`, and return the config to store there."""
+    decoding = dict(getattr(config, "decoding", None) or {})
+    for key in FILE_KEYS:
+        if not decoding.get(key):
+            continue
+        source = Path(decoding.pop(key))
+        if key == "lm":
+            name = "lm.arpa.gz" if source.suffix == ".gz" else "lm.arpa"
+            is_usable = is_arpa(source)
+            its_weights: Sequence[str] = LM_WEIGHTS
+        else:
+            name = "boost.txt"
+            is_usable = source.is_file()
+            its_weights = () if decoding.get("boost") else ("boost_weight",)
+        target = folder / SEARCH_FOLDER / name
+        if is_usable:
+            _copy_if_changed(source, target)
+        if target.is_file():  # even if the original has gone since the run's last save
+            decoding[key] = f"{SEARCH_FOLDER}/{name}"
+            continue
+        console.warn(f"{source}: {'is no ARPA file' if source.exists() else 'no such file'}, so the model goes without")
+        decoding = {setting: value for setting, value in decoding.items() if setting not in its_weights}
+    return config.model_copy(update={"decoding": decoding or None})
+
+
+def with_search_files(folder: Path, config: C) -> C:
+    """The config that is stored in `folder`, with the full paths of the files that the folder holds."""
+    decoding = getattr(config, "decoding", None)
+    if not decoding:
+        return config
+    paths = {key: Path(decoding[key]) for key in FILE_KEYS if decoding.get(key)}
+    held = {key: str(folder.absolute() / path) for key, path in paths.items() if path.parent == Path(SEARCH_FOLDER)}
+    return config.model_copy(update={"decoding": decoding | held})

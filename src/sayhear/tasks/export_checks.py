@@ -13,12 +13,13 @@ from sayhear.runtime.onnx_session import Array
 from sayhear.text.espeak import espeak
 
 TOLERANCE = 1e-3
-# A model may be unsure of synthetic speech, and then moves far more than on its own data. So some doubt is left to
-# the user, who has that data.
-INT8_DOUBT, INT8_TOLERANCE = 0.05, 0.15
+# A model may be unsure of synthetic speech, so that quantising changes it far more there than on real data. Between
+# these two limits the export is kept with a warning, and the user can compare on real data.
+INT8_DOUBT = 0.05
+INT8_TOLERANCE = 0.15
 
 _SENTENCES = {"Seven yellow birds sang near the old bridge.": "en-us+f3", "Call four, please.": "en", "No.": "en-us"}
-_ROUNDINGS = 5  # a difference of so many times the original's own rounding is not the export's
+_ROUNDINGS = 5  # a difference up to this many times the original's rounding noise is not the export's fault
 
 Outputs = Sequence[Array]
 
@@ -40,14 +41,18 @@ class Check:
 
 def spoken_clips(rate: int) -> list[Samples]:
     """Synthetic speech of three lengths, with a pause at each end and faint noise, as a recording has."""
-    engine, noise = espeak(), np.random.default_rng(0)
-    spoken = (engine.speak(text, voice, 150, 45) for text, voice in _SENTENCES.items())
-    clips = (np.pad(resample(own, engine.sample_rate, rate), rate // 5) for own in spoken)
-    return [0.5 * clip + 0.001 * noise.standard_normal(len(clip), np.float32) for clip in clips]
+    engine = espeak()
+    noise = np.random.default_rng(0)
+    clips = []
+    for text, voice in _SENTENCES.items():
+        speech = resample(engine.speak(text, voice, 150, 45), engine.sample_rate, rate)
+        clip = np.pad(speech, rate // 5)
+        clips.append(0.5 * clip + 0.001 * noise.standard_normal(len(clip), np.float32))
+    return clips
 
 
 def _distance(found: Outputs, wanted: Outputs, measure: Callable[[Array, Array], object]) -> float:
-    if [own.shape for own in found] != [own.shape for own in wanted]:
+    if [output.shape for output in found] != [output.shape for output in wanted]:
         return float("inf")
     return float(np.asarray(measure(np.concatenate(found), np.concatenate(wanted))))
 
@@ -56,9 +61,9 @@ def largest_difference(found: Outputs, wanted: Outputs) -> float:
     return _distance(found, wanted, lambda ours, theirs: np.abs(ours - theirs).max())
 
 
-def _moved(found: Array, wanted: Array) -> Array:
+def _moved_probability(found: Array, wanted: Array) -> Array:
     """For each frame, the share of its probability that went to other classes."""
-    ours, theirs = (torch.from_numpy(own).softmax(1) for own in (found, wanted))
+    ours, theirs = (torch.from_numpy(scores).softmax(1) for scores in (found, wanted))
     return ((ours - theirs).abs().sum(1) / 2).numpy()
 
 
@@ -71,11 +76,12 @@ def close(what: str, found: Outputs, wanted: Outputs) -> Check:
 
 
 def alike_scores(what: str, found: Outputs, wanted: Outputs, int8: bool, rounding: float = 0.0) -> list[Check]:
-    """For (frames, classes) scores. `rounding` is how far the original is from itself."""
+    """Compare (frames, classes) scores. `rounding` is how much float32's rounding alone moves the original."""
     if int8:
-        moved = _distance(found, wanted, lambda ours, theirs: _moved(ours, theirs).mean())
+        moved = _distance(found, wanted, lambda ours, theirs: _moved_probability(ours, theirs).mean())
         return [Check(what, "mean share of a frame's probability that moved", moved, INT8_TOLERANCE)]
-    if (check := close(what, found, wanted)).passed or _ROUNDINGS * rounding <= TOLERANCE:
+    check = close(what, found, wanted)
+    if check.passed or _ROUNDINGS * rounding <= TOLERANCE:
         return [check]
     measure = f"float32's rounding alone moves the original by {rounding:.2g}; largest difference"
     in_probability = largest_difference(list(map(np.exp, found)), list(map(np.exp, wanted)))

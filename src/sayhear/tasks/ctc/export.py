@@ -1,4 +1,7 @@
-"""A CTC recogniser's graphs: one for whole clips and, where it can stream, one for a step."""
+"""Exporting a CTC recogniser to ONNX, and checking the export against the model.
+
+Each attention context has a graph for whole clips and, if it streams through caches, a graph for one step.
+"""
 
 from __future__ import annotations
 
@@ -40,29 +43,31 @@ def classify(part: Part, config: CtcConfig, encoded: Value, order: Sequence[int]
     return linear(encoded, weight, bias).op("LogSoftmax")
 
 
-def _whole(graph: Graph, part: Part, model: CtcModel, context: int) -> None:
-    config, front = model.config, model.config.features
-    audio, samples = graph.input("audio", ("batch", "samples")), graph.input("lengths", ("batch",), np.int64)
-    lengths, extents = front.lengths(samples), front.extents(samples)
-    if isinstance(front, MelConfig):
-        count, led_in = (
-            front.extents(audio.size(1)),
-            audio.pad(None, (front.lead_in_samples, 0)),
-        )
-        energies = band_energies(part / "features", front, led_in, samples * 0, count, samples)
-        features = features_of(energies, front, lengths)
+def _clip_graph(graph: Graph, part: Part, model: CtcModel, context: int) -> None:
+    config = model.config
+    features_config = config.features
+    audio = graph.input("audio", ("batch", "samples"))
+    samples = graph.input("lengths", ("batch",), np.int64)
+    lengths, extents = features_config.lengths(samples), features_config.extents(samples)
+    if isinstance(features_config, MelConfig):
+        count = features_config.extents(audio.size(1))
+        led_in = audio.pad(None, (features_config.lead_in_samples, 0))
+        energies = band_energies(part / "features", features_config, led_in, samples * 0, count, samples)
+        features = features_of(energies, features_config, lengths)
     else:
-        features = wav2vec2.extract(part / "features", front, audio, samples)
+        features = wav2vec2.extract(part / "features", features_config, audio, samples)
     frames = framing.output_lengths(samples, config)
     encoded = encode(part, config, features, lengths, extents, context)[:, : frames.reduce("Max", 0)]
     graph.output("log_probs", classify(part, config, encoded, model.class_order), ("batch", "frames", model.blank + 1))
     graph.output("frame_lengths", frames, ("batch",))
 
 
-def _step(graph: Graph, part: Part, model: CtcModel, context: int) -> None:
-    config, front, encoder = model.config, model.config.features, model.config.encoder
-    assert isinstance(front, MelConfig)
-    audio, layout = graph.input("audio", ("batch", "samples")), step_layout(config, context)
+def _step_graph(graph: Graph, part: Part, model: CtcModel, context: int) -> None:
+    config = model.config
+    features_config, encoder = config.features, config.encoder
+    assert isinstance(features_config, MelConfig)
+    audio = graph.input("audio", ("batch", "samples"))
+    layout = step_layout(config, context)
     start, samples = (graph.input(name, ("batch",), np.int64) for name in ("start", "lengths"))
     shapes: list[tuple[int | str, ...]] = []
 
@@ -70,70 +75,73 @@ def _step(graph: Graph, part: Part, model: CtcModel, context: int) -> None:
         shapes.append(("batch", frames or f"history_{len(shapes)}", *shape))
         return graph.input(f"state_{len(shapes) - 1}", shapes[-1])
 
-    count = (audio.size(1) - layout.overlap_samples) // front.hop_samples
+    count = (audio.size(1) - layout.overlap_samples) // features_config.hop_samples
     first = start * encoder.subsampling_factor - framing.stream_timing(config, context).lead_features
-    lengths, extents = front.lengths(samples), front.extents(samples)
-    features = features_of(
-        band_energies(part / "features", front, audio, first, count, samples), front, lengths - first
-    )
+    lengths, extents = features_config.lengths(samples), features_config.extents(samples)
+    energies = band_energies(part / "features", features_config, audio, first, count, samples)
+    features = features_of(energies, features_config, lengths - first)
     encoded, caches = encoder.onnx_step(
-        part / "encoder", features, front.width, lengths, extents, context, start, cache
+        part / "encoder", features, features_config.width, lengths, extents, context, start, cache
     )
     graph.output("log_probs", classify(part, config, encoded, model.class_order), ("batch", "frames", model.blank + 1))
     graph.output("frame_lengths", framing.output_lengths(samples, config), ("batch",))
     for index, (kept, (batch, frames, *shape)) in enumerate(zip(caches, shapes, strict=True)):
-        graph.output(
-            f"next_state_{index}", kept, (batch, frames if isinstance(frames, int) else f"next_{frames}", *shape)
-        )
+        next_frames = frames if isinstance(frames, int) else f"next_{frames}"
+        graph.output(f"next_state_{index}", kept, (batch, next_frames, *shape))
 
 
-def write_recogniser(folder: Path, model: CtcModel, tokenizer: Tokenizer, int8: bool) -> None:
-    part, weights = Part.of(model, int8), WeightsFile(folder / WEIGHTS_FILE)
+def write_recognizer(folder: Path, model: CtcModel, tokenizer: Tokenizer, int8: bool) -> None:
+    part = Part.of(model, int8)
+    weights = WeightsFile(folder / WEIGHTS_FILE)
     for context in range(len(model.look_aheads_ms) or 1):
-        _whole(graph := Graph(weights), part, model, context)
+        graph = Graph(weights)
+        _clip_graph(graph, part, model, context)
         graph.save(folder / graph_file("model", context))
         if not why_not_exact(model.config, context):
-            _step(graph := Graph(weights), part, model, context)
+            graph = Graph(weights)
+            _step_graph(graph, part, model, context)
             graph.save(folder / graph_file("step", context))
     describe_recogniser(folder, model, tokenizer, int8)
 
 
 def _streamed(exported: ExportedCtc, context: int, clips: list[Samples]) -> list[Array]:
     """Each stream starts a round after the one before, so that streams of several ages share steps."""
-    engine, tracks, frames = (
-        exported.cached_engine(context),
-        [StreamState() for _ in clips],
-        [list[Array]() for _ in clips],
-    )
-    size = exported.sample_rate // 3 + 1
-    for turn in range(max(map(len, clips)) // size + len(clips) + 1):
-        for age, (track, clip) in enumerate(zip(tracks, clips, strict=True)):
-            if turn >= age:
-                track.add(clip[track.samples : track.samples + size])
-                track.ended = track.samples == len(clip)
-        while rows := [row for row, track in enumerate(tracks) if engine.ready(track)]:
-            for row, own in zip(rows, engine.step([tracks[row] for row in rows]), strict=True):
-                frames[row].append(own)
-    return [np.concatenate(own) for own in frames]
+    engine = exported.cached_engine(context)
+    streams = [StreamState() for _ in clips]
+    frames: list[list[Array]] = [[] for _ in clips]
+    chunk = exported.sample_rate // 3 + 1
+    for turn in range(max(map(len, clips)) // chunk + len(clips) + 1):
+        for stream, clip in zip(streams[: turn + 1], clips, strict=False):
+            stream.add(clip[stream.samples : stream.samples + chunk])
+            stream.ended = stream.samples == len(clip)
+        while rows := [row for row, stream in enumerate(streams) if engine.ready(stream)]:
+            for row, log_probs in zip(rows, engine.step([streams[row] for row in rows]), strict=True):
+                frames[row].append(log_probs)
+    return [np.concatenate(steps) for steps in frames]
 
 
-def check_recogniser(folder: Path, model: CtcModel, int8: bool) -> list[Check]:
-    exported, clips, checks = ExportedCtc(folder), spoken_clips(model.sample_rate), list[Check]()
+def check_recognizer(folder: Path, model: CtcModel, int8: bool) -> list[Check]:
+    original, exported = TorchCtc(model), ExportedCtc(folder)
+    clips = spoken_clips(model.sample_rate)
     audio, lengths = padded(clips[1:], torch.device("cpu"))
+    checks = []
     for context, look_ahead in enumerate(model.look_aheads_ms or [None]):
         chosen = context if model.look_aheads_ms else None
-        wanted = [TorchCtc(model).log_probs([clip], chosen)[0] for clip in clips]
-        together, counts = exported.wholes[context](audio=audio.numpy(), lengths=lengths.numpy())
-        batched = [exported.blank_last(row[:count]) for row, count in zip(together, counts, strict=True)]
-        found, rounding = [*exported.log_probs(clips, context), *batched], 0.0
-        if not int8 and largest_difference(found, [*wanted, *wanted[1:]]) > TOLERANCE:
-            # A very sure model magnifies rounding in its least likely classes. The next float up shows how much.
-            rounding = largest_difference(
-                [TorchCtc(model).log_probs([np.nextafter(clip, np.float32(1))], chosen)[0] for clip in clips], wanted
-            )
+        wanted_alone = [original.log_probs([clip], chosen)[0] for clip in clips]
+        batch, counts = exported.wholes[context](audio=audio.numpy(), lengths=lengths.numpy())
+        batched = [exported.blank_last(row[:count]) for row, count in zip(batch, counts, strict=True)]
+        found = [*exported.log_probs(clips, context), *batched]
+        wanted = [*wanted_alone, *wanted_alone[1:]]
+        rounding = 0.0
+        if not int8 and largest_difference(found, wanted) > TOLERANCE:
+            # A very sure model magnifies rounding in its least likely classes. To measure how much, change each
+            # sample by the smallest possible amount.
+            nudged = [original.log_probs([np.nextafter(clip, np.float32(1))], chosen)[0] for clip in clips]
+            rounding = largest_difference(nudged, wanted_alone)
         setting = f" with {look_ahead:g} ms of look-ahead" if look_ahead is not None else ""
         what = f"log-probabilities of {len(clips)} clips, alone and batched{setting}"
-        checks += alike_scores(what, found, [*wanted, *wanted[1:]], int8, rounding)
+        checks += alike_scores(what, found, wanted, int8, rounding)
         if context in exported.steps:
-            checks += alike_scores("the same, streamed", _streamed(exported, context, clips), wanted, int8, rounding)
+            streamed = _streamed(exported, context, clips)
+            checks += alike_scores("the same, streamed", streamed, wanted_alone, int8, rounding)
     return checks

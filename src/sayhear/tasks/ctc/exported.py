@@ -17,10 +17,16 @@ from sayhear.base.schema import Config
 from sayhear.models.ctc import CtcConfig, CtcModel
 from sayhear.models.framing import StepLayout, step_layout, why_not_exact
 from sayhear.runtime.exported_folder import ExportDescription, graph_file, read_export
-from sayhear.runtime.folder import DESCRIPTION, TokenizerEntry, read_tokenizer, write_tokenizer
+from sayhear.runtime.folder import (
+    DESCRIPTION,
+    TokenizerEntry,
+    read_tokenizer,
+    with_search_files,
+    write_search_files,
+    write_tokenizer,
+)
 from sayhear.runtime.onnx_session import Session
 from sayhear.runtime.recognizer import LogProbs
-from sayhear.runtime.search_files import with_search_files, write_search_files
 from sayhear.tasks.ctc.networks import NOT_ENDED, CachedEngine, CtcNetwork, StepOutput, StreamState
 from sayhear.text.tokenizers import Tokenizer
 

@@ -66,10 +66,10 @@ class CtcFamily(Family[StoredCtc, ExportedCtc]):
 
 
 def _to_onnx(stored: StoredCtc, export: Export) -> None:
-    from sayhear.tasks.ctc.export import check_recogniser, write_recogniser
+    from sayhear.tasks.ctc.export import check_recognizer, write_recognizer
 
-    write_recogniser(export.folder, stored.model.eval(), stored.tokenizer, export.int8)
-    export.checks += check_recogniser(export.folder, stored.model, export.int8)
+    write_recognizer(export.folder, stored.model.eval(), stored.tokenizer, export.int8)
+    export.checks += check_recognizer(export.folder, stored.model, export.int8)
 
 
 def _warn_of_lost_search(model: CtcModel, export: Export) -> None:
@@ -78,8 +78,7 @@ def _warn_of_lost_search(model: CtcModel, export: Export) -> None:
 
 
 def _to_sherpa(stored: StoredCtc, export: Export) -> None:
-    from sayhear.tasks.ctc.sherpa import sherpa_usage, write_sherpa
-    from sayhear.tasks.ctc.sherpa_checks import check_sherpa
+    from sayhear.tasks.ctc.sherpa import check_sherpa, sherpa_usage, write_sherpa
 
     model = stored.model.eval()
     _warn_of_lost_search(model, export)

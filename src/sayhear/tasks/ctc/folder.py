@@ -15,10 +15,11 @@ from sayhear.runtime.folder import (
     fill_from_folder,
     read_description,
     read_tokenizer,
+    with_search_files,
     write_folder,
+    write_search_files,
     write_tokenizer,
 )
-from sayhear.runtime.search_files import with_search_files, write_search_files
 from sayhear.tasks.family import RECOGNIZER
 from sayhear.tasks.loading import open_as
 from sayhear.text.tokenizers import Tokenizer

@@ -16,7 +16,7 @@ from sayhear.base.errors import SayhearError, error_list, flag
 from sayhear.base.schema import explain
 from sayhear.decode.search import LM_WEIGHTS, Search, SearchConfig
 from sayhear.models.ctc import CtcConfig
-from sayhear.runtime.search_files import FILE_KEYS, SEARCH_FOLDER
+from sayhear.runtime.folder import FILE_KEYS, SEARCH_FOLDER
 from sayhear.tasks.family import NO_LM
 from sayhear.text.tokenizers import Tokenizer
 

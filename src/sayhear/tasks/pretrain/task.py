@@ -124,8 +124,10 @@ class ContrastiveTask(Task[Batch]):
         rng: np.random.Generator,
     ) -> Terms:
         """The loss for a (batch, frames) mask and negatives as `draw_negatives` gives them."""
-        model, config, device = self.model, self._config, audio.device
-        convolved, frames = model.features.convolve(audio, samples), model.config.features.lengths(samples)
+        model, config = self.model, self._config
+        device = audio.device
+        convolved = model.features.convolve(audio, samples)
+        frames = model.config.features.lengths(samples)
         normed = model.features.normed(convolved)
         masking = self._masking if model.training else MaskingConfig()
         encoded = model.encoder(

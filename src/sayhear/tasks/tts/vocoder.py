@@ -33,8 +33,7 @@ class VocoderFamily(Family[HifiGan, ExportedVocoder]):
 
 
 def _to_onnx(vocoder: HifiGan, export: Export) -> None:
-    from sayhear.tasks.tts.export import check_vocoder
-    from sayhear.tasks.tts.export_waveform import write_vocoder
+    from sayhear.tasks.tts.export import check_vocoder, write_vocoder
 
     if export.int8:
         raise SayhearError(f"{export.source}: is a vocoder, which is exported only in float32; leave --int8 out")
