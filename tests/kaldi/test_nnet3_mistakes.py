@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from small_hybrid import BLSTM, TDNN, flags, write_alignments, write_table, write_xconfig
 
-from sayhear.tasks.hybrid.kaldi.flags import FLAGS, OTHER_NAMES, parse_flags
+from sayhear.formats.kaldi.flags import FLAGS, OTHER_NAMES, parse_flags
 
 OPTIMIZATION = "trainer.optimization."
 

@@ -10,8 +10,8 @@ from pydantic import BaseModel
 from sayhear.base.schema import models_in
 from sayhear.cli import COMMANDS, parse
 from sayhear.commands.recipes import Options, load_recipe, preset_names
+from sayhear.formats.kaldi.flags import FLAGS
 from sayhear.tasks.ctc.recipe import CtcRecipe
-from sayhear.tasks.hybrid.kaldi.flags import FLAGS
 from sayhear.tasks.hybrid.recipe import HybridRecipe
 from sayhear.tasks.tts.recipe import VoiceRecipe
 

@@ -22,7 +22,7 @@ from sayhear.cli.options import (
     values_of,
 )
 from sayhear.cli.output import show
-from sayhear.tasks.hybrid.kaldi.flags import FLAGS, OTHER_NAMES, parse_flags
+from sayhear.formats.kaldi.flags import FLAGS, OTHER_NAMES, parse_flags
 
 
 def preset_files() -> dict[str, Path]:

@@ -28,11 +28,11 @@ from sayhear.formats.coqui.model import (
 )
 from sayhear.formats.keys import Findings, Section
 from sayhear.formats.pickles import is_state_dict, is_torch_file, read_checkpoint, setting
+from sayhear.models.glow_tts import GlowTts
 from sayhear.models.hifigan import HifiGan, HifiGanConfig
 from sayhear.models.voice import StoredVoice
 from sayhear.nn.weights import misfits, require_finite
 from sayhear.runtime.folder import building
-from sayhear.tasks.tts.folder import blank_voice
 from sayhear.text.frontend import ReadingConfig
 
 
@@ -197,7 +197,8 @@ def _voice(path: Path, root: Section, source: object, weights: Weights) -> Loade
     vectors = _speaker_vectors(root, path.parent, warnings) if config.speaker_vector_width else {}
     table = weights.get("emb_g.weight")
     speakers = tuple(vectors) if table is None else _speaker_names(root, path.parent, len(table), warnings)
-    voice = blank_voice(config, reading, speakers, source)
+    with building(source):
+        voice = StoredVoice(GlowTts(config, len(reading.symbols), len(speakers)), reading, speakers)
     fresh = voice.model.state_dict()
     computed = {name: tensor for name, tensor in fresh.items() if name.startswith("features.")}
     if config.speaker_vector_width:

@@ -1,1 +1,1 @@
-"""Kaldi: nnet3 models in and out, stored features, and decoding graphs."""
+"""Kaldi's nnet3 models, option files and training flags. This file imports nothing, so that `flags` stays light."""

@@ -1,1 +1,1 @@
-"""What Kaldi's training scripts take and leave behind: their flags, data folders, targets, and experiment folder."""
+"""What Kaldi's training scripts take and leave: their flags as a recipe, data folders, targets and experiments."""

@@ -12,10 +12,10 @@ import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from sayhear.base.yaml_config import Tree, merged
+from sayhear.formats.kaldi.flags import FLAGS
 from sayhear.formats.kaldi.model import normalisation
 from sayhear.formats.kaldi.options import parse_options
 from sayhear.formats.keys import Findings, Section
-from sayhear.tasks.hybrid.kaldi.flags import FLAGS
 
 _DEFAULTS: Tree = {
     "name": "nnet3",
