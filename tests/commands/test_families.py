@@ -5,18 +5,26 @@ import copy
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Literal
 
 import numpy as np
 import pytest
+import torch
 from torch import nn
 
 import sayhear
 from sayhear import SayhearError
+from sayhear.base.schema import Config
 from sayhear.commands.recipes import Options, load_recipe
 from sayhear.data.fingerprints import HISTORY_FILE
 from sayhear.models import encoders
+from sayhear.runtime.folder import building, read_network, write_network
+from sayhear.tasks.family import Family
+from sayhear.tasks.prepare import ClipPreparation
+from sayhear.tasks.recipe import ClipRecipe, HoldOutSeconds
 from sayhear.tasks.registry import FAMILIES, family_of, recipe_class
+from sayhear.training.task import Loss, Task
 
 SOURCE = Path(sayhear.__file__).parent
 PACKAGES = {module.split(".")[2] for module in FAMILIES.values()}
@@ -155,3 +163,87 @@ def test_a_registered_encoder_goes_from_a_recipe_to_a_model_folder(tone_corpus, 
     del table["pointwise"]
     with pytest.raises(SayhearError, match="register_encoder"):
         sayhear.load(moved)
+
+
+class PredictorConfig(Config):
+    order: int = 4
+
+
+class Predictor(nn.Module):
+    """Linear prediction of each sample from the ones before it: the smallest model that is a new family."""
+
+    task = "predictor"
+    sample_rate = 16000
+    device = torch.device("cpu")
+
+    def __init__(self, config):
+        super().__init__()
+        self.config = config
+        self.filter = nn.Conv1d(1, 1, config.order)
+
+
+class PredictorRecipe(ClipRecipe):
+    task: Literal["predictor"]
+    model: PredictorConfig | None = None
+    hold_out: HoldOutSeconds = HoldOutSeconds()
+
+
+class PredictorTask(Task):
+    monitor = "loss"
+
+    def __init__(self, model):
+        self.model = model
+
+    def loss(self, batch, position):
+        audio, _ = batch.on(self.model.device)
+        errors = self.model.filter(audio[:, None, :-1])[:, 0] - audio[:, self.model.config.order :]
+        return Loss(errors.square().sum(), errors.numel(), {})
+
+    def evaluate(self, batch):
+        loss = self.loss(batch, None)
+        return {"loss": loss.total.item(), "count": loss.count}
+
+    def metrics(self, counts):
+        return {"loss": counts["loss"] / counts["count"]} if counts.get("count") else {}
+
+    def save(self, folder):
+        write_network(folder, self.model)
+
+
+class PredictorPreparation(ClipPreparation):
+    needs_text = False
+
+    def build_task(self, dataset):
+        with building(self.loaded.source, self.recipe.seed):
+            model = self.recipe.model and Predictor(self.recipe.model)
+        return PredictorTask(model or read_network(Path(self.recipe.init), PredictorConfig, Predictor)), dataset
+
+
+class PredictorFamily(Family):
+    kind = "a predictor"
+    usage = "train it further"
+    recipe = PredictorRecipe
+
+    def preparation(self, loaded):
+        return PredictorPreparation(loaded)
+
+    def read(self, folder):
+        return read_network(folder, PredictorConfig, Predictor)
+
+    def write(self, folder, model):
+        write_network(folder, model)
+
+
+def test_a_new_family_needs_only_a_line_in_the_table(tone_corpus, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "predictor_family", SimpleNamespace(FAMILY=PredictorFamily()))
+    monkeypatch.setitem(FAMILIES, "predictor", "predictor_family")
+    recipe = {"task": "predictor", "model": {"order": 3}, "trainer": {"steps": 2, "device": "cpu"}}
+    assert sayhear.check(tone_corpus, recipe).usable > 0
+    sayhear.train(recipe, tone_corpus, out=tmp_path / "run")
+    assert sayhear.train(recipe, tone_corpus, out=tmp_path / "run", steps=3).steps == 3
+    moved = sayhear.import_model(tmp_path / "run", tmp_path / "moved")
+    assert sayhear.train(recipe | {"model": None}, tone_corpus, init=moved, dry_run=True).parameters == 4
+    with pytest.raises(SayhearError, match="is a predictor, not a voice; train it further"):
+        sayhear.load_voice(moved)
+    with pytest.raises(SayhearError, match="is a predictor, not a recogniser"):
+        sayhear.export(moved, "nemo", tmp_path / "exported")

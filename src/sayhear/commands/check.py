@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from sayhear.base.arguments import ColumnRoles, Data, Overrides, PathLike
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 def check(
     data: Data,
-    recipe: PathLike | None = None,
+    recipe: PathLike | Mapping[str, Any] | None = None,
     *,
     init: PathLike | None = None,
     steps: int | None = None,
@@ -47,7 +48,7 @@ def check(
 
 def _checked(
     data: Data,
-    recipe: PathLike | None,
+    recipe: PathLike | Mapping[str, Any] | None,
     init: PathLike | None,
     steps: int | None,
     overrides: Overrides,

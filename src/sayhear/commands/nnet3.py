@@ -27,8 +27,7 @@ from sayhear.formats.keys import Findings, Section
 from sayhear.tasks.hybrid.kaldi.command import flag_of, in_flags, recipe_of
 from sayhear.tasks.hybrid.recipe import HybridRecipe
 from sayhear.tasks.hybrid.run import HybridRun, Stages
-from sayhear.tasks.prepare import prepare
-from sayhear.tasks.prepared import Prepared
+from sayhear.tasks.prepare import Prepared, prepare
 from sayhear.tasks.recipe import AnyRecipe, LoadedRecipe
 from sayhear.tasks.run_identity import AnotherRun
 from sayhear.training.distributed.launch import launched

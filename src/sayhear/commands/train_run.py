@@ -16,8 +16,7 @@ from sayhear.base.results import DryRun, TrainResult, ValidationResult
 from sayhear.commands import train_workers
 from sayhear.data.corpus import Problem
 from sayhear.nn.device import tuned_for_training
-from sayhear.tasks.prepare import known_steps, prepare, schedule_warnings
-from sayhear.tasks.prepared import Prepared
+from sayhear.tasks.prepare import Prepared, known_steps, prepare, schedule_warnings
 from sayhear.tasks.recipe import AnyRecipe, BaseRecipe
 from sayhear.tasks.run_identity import AnotherRun, as_begun, choose_folder, refuse_foreign_folder, run_identity
 from sayhear.training import run_folder

@@ -23,8 +23,7 @@ from sayhear.base.results import TrainResult
 from sayhear.data.corpus import Problem
 from sayhear.nn.device import choose_device, cores, tuned_for_training
 from sayhear.nn.layers import BatchNorm
-from sayhear.tasks.prepare import prepare
-from sayhear.tasks.prepared import Prepared
+from sayhear.tasks.prepare import Prepared, prepare
 from sayhear.tasks.recipe import AnyRecipe, ClipRecipe, LoadedRecipe, differences
 from sayhear.tasks.registry import recipe_class
 from sayhear.tasks.run_identity import run_identity

@@ -7,7 +7,8 @@ import functools
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Generic, Protocol, TypeVar, cast
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 import torch
 
@@ -21,13 +22,13 @@ from sayhear.data.listing import DefaultSplit
 from sayhear.data.loader import Loader
 from sayhear.nn.device import choose_device, pinned_array
 from sayhear.nn.layers import compile_layers, why_not_compiling
-from sayhear.tasks.prepared import Prepared
 from sayhear.tasks.recipe import AnyRecipe, ClipRecipe, LoadedRecipe
 from sayhear.tasks.registry import family_of
 from sayhear.tasks.splits import Splits, Splitter
 from sayhear.training.loaders import ClipRecorder, ClipSetup, EvalLoader, TrainLoader
+from sayhear.training.loop import Callbacks
 from sayhear.training.precision import LossScaleConfig, Precision, choose_precision
-from sayhear.training.setup import AnySetup, TrainSetup
+from sayhear.training.setup import AnySetup, EvalBatches, TrainSetup
 from sayhear.training.task import Batch, Task
 
 Report = Callable[[Problem], None]  # takes a clip that has to be skipped once the run is under way
@@ -38,6 +39,26 @@ T = TypeVar("T", bound=Task[Batch])
 _ENOUGH_SECONDS_FROM_SCRATCH = 600
 _ENOUGH_SECONDS_TO_FINE_TUNE = 60
 _STEPS_OF_A_SERIOUS_RUN = 1000
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A run that is ready for its first step, whatever its task."""
+
+    setup: AnySetup
+    test: EvalBatches[Any] | None
+    utterances: int  # usable clips, including any that are held out
+    train_utterances: int
+    seconds: float  # of the training clips
+    padding: float
+    symbols: int
+    about_symbols: str  # for the line that announces the run
+    hashes: tuple[str, str | None, str]  # of the training corpus, the validation corpus and the starting model
+    problems: list[Problem]
+    warnings: list[str]
+    audio_checksum: str | None = None  # of the training and validation clips
+    valid_is_held_out: bool = True
+    callbacks: Callbacks = field(default_factory=Callbacks)  # whatever the family does besides training
 
 
 class Preparation(Protocol):
@@ -60,7 +81,6 @@ class _AudioModel(Protocol):
 
     device: torch.device
     sample_rate: int
-    encoder: torch.nn.Module
 
 
 def _model_of(task: Task[Batch]) -> _AudioModel:
@@ -93,8 +113,12 @@ class ClipPreparation(ABC, Generic[R, T]):
         """The task's symbols, and a few words about them for the line that announces the run."""
         return [], ""
 
+    def inherited_weights(self, task: T) -> torch.nn.Module:
+        """The part of the model that identifies the model of `--init`: by default its `encoder`, or else all of it."""
+        return getattr(task.model, "encoder", task.model)
+
     def start_identity(self, task: T) -> bytes:
-        """Whatever identifies the starting model besides its vocabulary and its encoder's weights."""
+        """Whatever identifies the starting model besides its vocabulary and its inherited weights."""
         return b""
 
     def finish(self, task: T, setup: ClipSetup, report: Report) -> None:
@@ -230,7 +254,7 @@ class ClipPreparation(ABC, Generic[R, T]):
         """A hash of the vocabulary and of weights that come from a file. Random weights follow from the seed."""
         digest = hashlib.sha256(ascii(symbols).encode() + self.start_identity(task))
         if self.recipe.init:
-            for tensor in _model_of(task).encoder.state_dict().values():
+            for tensor in self.inherited_weights(task).state_dict().values():
                 digest.update(tensor.cpu().numpy().tobytes())
         return digest.hexdigest()
 
@@ -249,7 +273,7 @@ def _dropout_warnings(loaded: AnyRecipe, setup: AnySetup) -> list[str]:
 
 
 def schedule_warnings(loaded: AnyRecipe, setup: AnySetup, total: int | None) -> list[str]:
-    """What is amiss with the schedule in a run of `total` steps, or of a length not yet known."""
+    """Warnings about the learning-rate schedule in a run of `total` steps. None is a length not yet known."""
     config, literal = setup.schedule, f"{loaded.prefix}schedule.fit=false"
     if total is None:
         if config.fit and (config.warmup_steps or config.hold_steps or config.tail_steps):

@@ -13,7 +13,7 @@ from sayhear.base.errors import SayhearError
 from sayhear.base.files import is_scratch
 from sayhear.base.schema import read_versioned
 from sayhear.data.corpus import Problem
-from sayhear.tasks.prepared import Prepared
+from sayhear.tasks.prepare import Prepared
 from sayhear.tasks.recipe import BaseRecipe, differences
 from sayhear.training.checkpoints import last_checkpoints
 from sayhear.training.metrics import METRICS

@@ -25,8 +25,7 @@ from sayhear.tasks.hybrid.network import initial_network, require_fit, source_of
 from sayhear.tasks.hybrid.recipe import ChunksConfig, HybridRecipe, batch_size
 from sayhear.tasks.hybrid.run import HybridRun
 from sayhear.tasks.hybrid.task import ChunkLoader, EvalChunks, HybridSetup, HybridTask, LearningConfig, Nnet3Rule
-from sayhear.tasks.prepare import Report
-from sayhear.tasks.prepared import Prepared
+from sayhear.tasks.prepare import Prepared, Report
 from sayhear.tasks.recipe import LoadedRecipe
 from sayhear.training.setup import TrainSetup
 
