@@ -104,3 +104,23 @@ def test_changed_audio_is_another_run_and_moved_audio_is_not(corpus, tmp_path):
     soundfile.write(moved.with_name("17.wav"), np.where(np.abs(samples) < 0.005, 0, samples), rate)
     with pytest.raises(SayhearError, match="differs in the audio"):
         train(moved, tmp_path / "run")
+
+
+def test_a_copy_is_known_with_more_silence_around_it(corpus, tmp_path):
+    valid, originals = copy_of(corpus, tmp_path / "dev", slice(6))
+    for path in originals:
+        samples, rate = soundfile.read(path)
+        soundfile.write(path, np.pad(samples, (rate // 3, rate)), rate)
+    assert len(sides(corpus, valid=valid)[0]) == 34
+
+
+def test_segments_of_one_recording_are_known_by_their_times(tmp_path, either_size):
+    soundfile.write(tmp_path / "long.wav", tones.say("abcd dcba ab " * 20), tones.RATE)
+
+    def listing(name, starts, seconds):
+        rows = [{"audio_filepath": "long.wav", "offset": at, "duration": seconds, "text": "ab"} for at in starts]
+        (tmp_path / name).write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return read_corpus(tmp_path / name)
+
+    trained, scored = listing("a.jsonl", range(0, 24, 2), 2), listing("b.jsonl", [2.3, 23.9, 26], 1.4)
+    assert copies.CopyFinder(trained).copies_of(scored).tolist() == [1]
