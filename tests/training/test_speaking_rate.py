@@ -29,7 +29,7 @@ def prepared(data, *overrides):
 
 def test_ordinary_speech_keeps_the_preset_as_it_is(tmp_path):
     run = prepared(corpus(tmp_path, speed=1, silent_seconds=1))
-    assert run.setup.task.model.frame_seconds == 0.04 and run.setup.train.dataset.config.trim_silence is None
+    assert run.setup.task.model.frame_seconds == 0.04
     assert not [warning for warning in run.warnings if "tokens a second" in warning]
 
 
@@ -37,8 +37,6 @@ def test_ordinary_speech_keeps_the_preset_as_it_is(tmp_path):
 def test_fast_speech_gets_more_frames_whatever_silence_follows(tmp_path, silent_seconds):
     run = prepared(corpus(tmp_path, speed=3, silent_seconds=silent_seconds))  # about 24 letters a second
     assert 1 / run.setup.task.model.frame_seconds == pytest.approx(40) and run.utterances == 12
-    assert (run.setup.train.dataset.config.trim_silence is not None) == bool(silent_seconds)
-    assert run.setup.valid.dataset.config.trim_silence is None
 
 
 @pytest.mark.parametrize("key", ["model.features.hop_samples=320", "fit_speaking_rate=false"])

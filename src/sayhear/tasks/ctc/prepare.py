@@ -6,7 +6,6 @@ that, but a model can only learn to put a token where it is heard, so the speaki
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import operator
 import re
@@ -49,7 +48,6 @@ _FAST_CLIPS_PERCENTILE = 90
 _WANTED_FRAMES_PER_TOKEN = 1.6
 _TOO_FEW_FRAMES_PER_TOKEN = 1.2
 _SPEED_UPS = (1.25, 1.6, 2.0, 2.5)  # factors for the frame rate
-_SILENCE_WORTH_TRIMMING = 0.15  # as a share of the audio
 
 
 class CtcPreparation(ClipPreparation[CtcRecipe, CtcTask]):
@@ -65,8 +63,6 @@ class CtcPreparation(ClipPreparation[CtcRecipe, CtcTask]):
                 recipe, note = fitted
                 assert recipe.model is not None
                 model = blank_model(recipe.model, tokenizer, loaded.source, recipe.seed)
-                config = dataset.config.model_copy(update={"trim_silence": recipe.data.trim_silence})
-                dataset = dataclasses.replace(dataset, config=config)
                 self.warnings.append(note)
             self.warnings += _frame_rate_warnings(rate, model, loaded.prefix)
 
@@ -206,19 +202,14 @@ def screen(corpus: Corpus, model: CtcModel, targets: TargetEncoder, key_prefix: 
     return Screening(usable, problems, warnings)
 
 
-@dataclass(frozen=True)
-class SpeakingRate:
-    tokens_per_second: float
-    """In the faster clips, without the silence at their ends. A repeated token counts twice, for its blank."""
-    silent_share: float
+def _measure_speaking_rate(dataset: Dataset, targets: TargetEncoder) -> float | None:
+    """Tokens per second in the faster of some evenly spaced clips, without the silence at their ends.
 
-
-def _measure_speaking_rate(dataset: Dataset, targets: TargetEncoder) -> SpeakingRate | None:
-    """Measure evenly spaced clips. Returns None if none of them can be read and spelt."""
+    A repeated token counts twice, for its blank. Returns None if no clip can be read and spelt.
+    """
     trim = SilenceTrim(below_db=_SILENT_BELOW_DB, frame_samples=2 * _FRAME_SAMPLES, hop_samples=_FRAME_SAMPLES)
     rows = np.flatnonzero(dataset.corpus.seconds <= _MAX_CLIP_SECONDS)
     rates = []
-    total_samples = speech_samples = 0
     for clip in dataset.corpus.select(rows[:: max(len(rows) // _SAMPLED_CLIPS, 1)]):
         try:
             samples = clip.load(_SAMPLE_RATE, dataset.config.channel)
@@ -227,42 +218,36 @@ def _measure_speaking_rate(dataset: Dataset, targets: TargetEncoder) -> Speaking
         if ids := clip.token_ids or targets(clip.text or "").ids:
             speech = len(trim.apply(samples))
             rates.append(frames_needed(list(ids)) * _SAMPLE_RATE / speech)
-            total_samples += len(samples)
-            speech_samples += speech
-    if not rates:
-        return None
-    return SpeakingRate(float(np.percentile(rates, _FAST_CLIPS_PERCENTILE)), 1 - speech_samples / total_samples)
+    return float(np.percentile(rates, _FAST_CLIPS_PERCENTILE)) if rates else None
 
 
-def _rate_mismatch(rate: SpeakingRate, model: CtcModel) -> str:
+def _rate_mismatch(rate: float, model: CtcModel) -> str:
     return (
-        f"the faster clips have {rate.tokens_per_second:.0f} tokens a second of speech, which is too many for "
+        f"the faster clips have {rate:.0f} tokens a second of speech, which is too many for "
         f"{1 / model.frame_seconds:.3g} frames a second"
     )
 
 
-def _with_higher_frame_rate(rate: SpeakingRate, recipe: CtcRecipe, model: CtcModel) -> tuple[CtcRecipe, str] | None:
+def _with_higher_frame_rate(rate: float, recipe: CtcRecipe, model: CtcModel) -> tuple[CtcRecipe, str] | None:
     """The recipe with a higher frame rate and a note on it, if it allows that and `model` has too few frames."""
     if not recipe.fit_speaking_rate or recipe.init or recipe.model is None:
         return None
     features = recipe.model.features
-    shortfall = _WANTED_FRAMES_PER_TOKEN * rate.tokens_per_second * model.frame_seconds
+    shortfall = _WANTED_FRAMES_PER_TOKEN * rate * model.frame_seconds
     if shortfall <= 1 or not isinstance(features, MelConfig):
         return None
     speed_up = next((factor for factor in _SPEED_UPS if factor >= shortfall), _SPEED_UPS[-1])
     features = features.model_copy(update={"hop_samples": max(round(features.hop_samples / speed_up), 1)})
-    changes: dict[str, object] = {"model": recipe.model.model_copy(update={"features": features})}
-    note = f"{_rate_mismatch(rate, model)}, so the run takes model.features.hop_samples={features.hop_samples}"
-    if rate.silent_share > _SILENCE_WORTH_TRIMMING and recipe.data.trim_silence is None:
-        trim = SilenceTrim(below_db=_SILENT_BELOW_DB, hop_samples=256)
-        changes["data"] = recipe.data.model_copy(update={"trim_silence": trim})
-        note += f", and trims the silence that takes {rate.silent_share:.0%} of the training clips"
-    return recipe.model_copy(update=changes), f"{note}; fit_speaking_rate=false keeps the recipe as written"
+    note = (
+        f"{_rate_mismatch(rate, model)}, so the run takes model.features.hop_samples={features.hop_samples}; "
+        "fit_speaking_rate=false keeps the recipe as written"
+    )
+    return recipe.model_copy(update={"model": recipe.model.model_copy(update={"features": features})}), note
 
 
-def _frame_rate_warnings(rate: SpeakingRate, model: CtcModel, key_prefix: str) -> list[str]:
+def _frame_rate_warnings(rate: float, model: CtcModel, key_prefix: str) -> list[str]:
     """A warning for a model whose frame rate is fixed, and too low to learn this speech."""
-    if _TOO_FEW_FRAMES_PER_TOKEN * rate.tokens_per_second * model.frame_seconds <= 1:
+    if _TOO_FEW_FRAMES_PER_TOKEN * rate * model.frame_seconds <= 1:
         return []
     return [
         f"{_rate_mismatch(rate, model)}, so the model may never learn them; use word pieces "

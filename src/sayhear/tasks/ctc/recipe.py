@@ -130,6 +130,4 @@ def _sets_frame_rate(changes: Tree) -> bool:
     match changes:
         case {"model": {"features": {"hop_samples": _}} | {"encoder": {"stride": _}}}:
             return True
-        case {"data": {"trim_silence": False}}:
-            return True
     return False
