@@ -32,7 +32,7 @@ def encoded(samples, rate=tones.RATE, container="WAV", subtype=None):
 def form(content, **fields):
     parts = [(f'name="{name}"', value.encode()) for name, value in fields.items()]
     parts.append(('name="file"; filename="a.wav"', content))
-    lines = (b"--b\r\nContent-Disposition: form-data; %s\r\n\r\n%s\r\n" % (head.encode(), own) for head, own in parts)
+    lines = (b"--b\r\nContent-Disposition: form-data; %s\r\n\r\n%s\r\n" % (head.encode(), body) for head, body in parts)
     return b"".join(lines) + b"--b--\r\n"
 
 

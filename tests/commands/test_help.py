@@ -31,7 +31,7 @@ def options_under(title, help_text):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_help_shows_an_example_that_parses(name, capsys):
     examples = help_of(name, capsys).partition("\nexamples:\n")[2].partition("\n\n")[0]
-    calls = [shlex.split(call) for call in re.findall(r"\bsayhear ([^>|\n]+)", examples)]
+    calls = [shlex.split(call) for call in re.findall(r"\bsayhear ([^>|)\n]+)", examples)]
     assert name in [arguments[0] for arguments in calls]
     for arguments in calls:
         options = parse(arguments)[1]

@@ -95,5 +95,4 @@ def test_every_class_that_a_user_receives_is_exported():
 
 def test_no_result_holds_an_untyped_value():
     untyped = [name for name, annotation in output_annotations() if "Any" in annotation and "._" not in name]
-    # `load` returns a recogniser or a voice, and `load_recognizer` and `load_voice` are its typed forms.
-    assert [name for name in untyped if not name.endswith(".to_json")] == ["load"]
+    assert [name for name in untyped if not name.endswith(".to_json")] == []

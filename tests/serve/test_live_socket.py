@@ -34,8 +34,8 @@ def test_streams_side_by_side_equal_direct_ones(server, direct):
         results = [stream.feed(samples), stream.finish()]
         assert (ready["type"], ready["exact"], code) == ("ready", model == "exact", 1000)
         assert done == {"type": "done", "text": results[-1].text}
-        finals = [(own["text"], own["words"][0]["start"]) for own in middle if own["type"] == "final"]
-        assert finals == [(own.text, own.words[0].start) for result in results for own in result.ended] != []
+        finals = [(event["text"], event["words"][0]["start"]) for event in middle if event["type"] == "final"]
+        assert finals == [(final.text, final.words[0].start) for result in results for final in result.ended] != []
 
     cases = [("tones", 16000, "s16", 1, 3201), ("tones", 44100, "f32", 2, 50_001), ("tones", 16000, "s16", 1, 500_000)]
     with ThreadPoolExecutor(6) as threads:

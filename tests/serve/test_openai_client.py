@@ -29,7 +29,7 @@ def clip(tmp_path):
 
 def test_models_are_listed_and_found(server):
     listed = list(server.api.models.list())
-    assert [(own.id, own.kind) for own in listed] == [
+    assert [(entry.id, entry.kind) for entry in listed] == [
         ("tones", "recognizer"),
         ("exact", "recognizer"),
         ("duo", "voice"),
@@ -58,7 +58,7 @@ def test_each_format_holds_what_the_command_gives(server, direct, folders, cli, 
 def test_streamed_text_adds_up_to_the_whole(server, direct, tmp_path, model, comes_early):
     soundfile.write(path := tmp_path / "long.wav", tones.say("abc d ca " * 9), getattr(direct, model).sample_rate)
     *deltas, done = server.api.audio.transcriptions.create(model=model, file=path, stream=True)
-    assert "".join(own.delta for own in deltas) == done.text == getattr(direct, model).transcribe(path).text
+    assert "".join(event.delta for event in deltas) == done.text == getattr(direct, model).transcribe(path).text
     assert (len(deltas) > 1) == comes_early
 
 
@@ -66,7 +66,7 @@ def test_what_has_no_effect_is_told(server, clip):
     create = server.api.audio.transcriptions.with_raw_response.create
     answer = create(model="tones", file=clip, language="fa", prompt="ab", temperature=0.4, extra_body={"streám": 1})
     warnings = answer.parse().warnings
-    assert {own.split()[0] for own in warnings} == {"language", "prompt", "temperature", "'streám'"}
+    assert {warning.split()[0] for warning in warnings} == {"language", "prompt", "temperature", "'streám'"}
     assert answer.headers["Sayhear-Warning"].encode().decode("unicode_escape").split(" | ") == warnings
     assert "Sayhear-Warning" not in create(model="tones", file=clip, temperature=0, prompt="").headers
     speak = server.api.audio.speech.with_raw_response.create
@@ -107,7 +107,8 @@ def test_speech_as_events(server):
         *deltas, done = [json.loads(line.removeprefix("data: ")) for line in answer.iter_lines() if line]
     assert len(deltas) > 1
     assert (
-        b"".join(base64.b64decode(own["audio"]) for own in deltas) == server.api.audio.speech.create(**wanted).content
+        b"".join(base64.b64decode(event["audio"]) for event in deltas)
+        == server.api.audio.speech.create(**wanted).content
     )
     assert (done["type"], "ж" in done["warnings"][-1]) == ("speech.audio.done", True)
 

@@ -18,6 +18,7 @@ from serving import PATIENCE, SPEECH, answer_on, encoded, until
 
 import sayhear
 from sayhear.serve.catalog import load_catalog, sources_by_name
+from sayhear.tasks import loading
 from sayhear.tasks.family import LoadOptions
 
 
@@ -41,7 +42,7 @@ from sayhear.tasks.family import LoadOptions
 )
 def test_mistakes(cli, folders, monkeypatch, arguments, message):
     monkeypatch.delenv("SAYHEAR_API_KEY", raising=False)
-    result = cli("serve", folders["tones"], "--port", 0, *(str(own).format(**folders) for own in arguments))
+    result = cli("serve", folders["tones"], "--port", 0, *(str(word).format(**folders) for word in arguments))
     assert (result.status, result.out, message in result.err) == (2, "", True), result.err
 
 
@@ -72,12 +73,20 @@ def test_each_option_goes_to_the_models_that_take_it(serve, folders, tmp_path):
     search = {"lm": tmp_path / "lm.arpa", "decoding": {"lm_weight": 20, "unknown_penalty": 200, "beam_threshold": 500}}
     catalog = load_catalog([str(folders["duo"]), str(folders["tones"])], "cpu", LoadOptions(**search), "mina")
     (clip := tmp_path / "clip.wav").write_bytes(encoded(tones.say("cab")))
-    greedy, searched = (sayhear.load(folders["tones"], **own).transcribe(clip).text for own in ({}, search))
+    greedy, searched = (sayhear.load(folders["tones"], **extra).transcribe(clip).text for extra in ({}, search))
     server = serve(models=catalog)
     assert server.upload(clip.read_bytes()).json["text"] == searched != greedy
     assert server.api.models.retrieve("tts-1").speakers == ["mina", "ali"]
     with server.live() as stream:
         assert "greedily" in json.loads(stream.recv())["warnings"][0]
+
+
+def test_each_model_is_read_once(folders, monkeypatch):
+    opened, open_any = [], loading.open_any
+    monkeypatch.setattr(loading, "open_any", lambda source: opened.append(source) or open_any(source))
+    sources = [str(folders["duo"]), str(folders["tones"])]
+    load_catalog(sources, "cpu", LoadOptions(decoding={"beam": 2}), None)
+    assert opened == sources
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends signals")

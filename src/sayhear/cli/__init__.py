@@ -7,6 +7,7 @@ runs, so that help comes at once.
 from __future__ import annotations
 
 import io
+import re
 import signal
 import sys
 import textwrap
@@ -33,7 +34,7 @@ def _run_completion(options: Namespace) -> int:
     import shtab
 
     presets = " ".join(training.preset_files())
-    by_metavar = dict.fromkeys(_PATH_METAVARS, shtab.FILE)
+    by_metavar = dict.fromkeys([*_PATH_METAVARS, "KEY=VALUE"], shtab.FILE)
     by_metavar["PRESET"] = {"bash": "_sayhear_presets", "zsh": f"({presets})", "fish": presets}
     by_metavar["RECIPE"] = {
         "bash": "_sayhear_presets_and_files",
@@ -50,6 +51,8 @@ def _run_completion(options: Namespace) -> int:
             if action.metavar in by_metavar:
                 action.complete = by_metavar[action.metavar]  # type: ignore[attr-defined]
     script = shtab.complete(root, options.shell, preamble=bash_functions if options.shell == "bash" else "")
+    if options.shell == "zsh":  # shtab would complete only the first of a repeated argument, such as AUDIO...
+        script = re.sub(r'(?m)^  "\(\*\)::?', '  "*:', script)
     show(options, {"shell": options.shell, "script": script}, script)
     return 0
 
@@ -75,6 +78,7 @@ COMMANDS = {
         usage="SHELL",
         examples=(
             "sayhear completion bash > ~/.sayhear.bash && echo '. ~/.sayhear.bash' >> ~/.bashrc",
+            """echo 'eval "$(sayhear completion zsh)"' >> ~/.zshrc""",
             "sayhear completion fish > ~/.config/fish/completions/sayhear.fish",
         ),
         declare=_declare_completion,

@@ -27,7 +27,6 @@ from sayhear.data.readers.paths import folded
 from sayhear.runtime.recognizer import Recognizer
 from sayhear.runtime.transcripts import SUFFIXES, ctm_id, write_json, write_transcript
 from sayhear.tasks.family import LoadOptions
-from sayhear.tasks.hybrid.recognizer import HybridRecognizer
 from sayhear.tasks.loading import load_recognizer
 
 _TIMED_FORMATS = ("srt", "vtt", "ctm")
@@ -127,7 +126,7 @@ class _OutputFolder:
         return path
 
 
-def _transcribe_files(options: Namespace, recognizer: Recognizer | HybridRecognizer, selection: Selection) -> int:
+def _transcribe_files(options: Namespace, recognizer: Recognizer, selection: Selection) -> int:
     failures: list[str] = []
     inputs = find_inputs(options.audio, recognizer.capabilities.data_folders, failures)
     folder = None
@@ -220,7 +219,9 @@ def _transcribe_live(options: Namespace, load_options: LoadOptions, selection: S
         raise SayhearError(f"--encoding: '{options.encoding}' is unknown; {suggest(options.encoding, ENCODINGS)}")
     recognizer = load_recognizer(options.model, options.device, load_options)
     if not recognizer.capabilities.stream:
-        raise SayhearError(f"{options.model}: is a Kaldi model, which does not stream here; leave --stream out")
+        raise SayhearError(
+            f"{options.model}: is {recognizer.description}, which does not stream here; leave --stream out"
+        )
     settings = LiveOptions(
         options.look_ahead, options.end_silence, options.rate, options.channels, options.encoding, selection
     )

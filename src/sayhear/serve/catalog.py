@@ -16,15 +16,12 @@ import numpy as np
 
 from sayhear.base import console
 from sayhear.base.errors import SayhearError, flag
-from sayhear.base.results import StreamInfo
-from sayhear.decode.search import SearchConfig
+from sayhear.nn.device import choose_device
 from sayhear.runtime.recognizer import Recognizer
 from sayhear.runtime.voice import Voice
 from sayhear.serve.messages import ApiError
 from sayhear.tasks.family import LoadOptions
-from sayhear.tasks.hybrid.decoding import DecodingConfig
-from sayhear.tasks.hybrid.recognizer import HybridRecognizer
-from sayhear.tasks.loading import load
+from sayhear.tasks.loading import load_opened, open_runnable
 
 _NAMED = re.compile(r"([\w.:-]+)=(.+)", re.DOTALL)
 _GENERIC_NAME = re.compile(r"model|run|final|best_model|checkpoint")
@@ -35,12 +32,11 @@ _OPENAI_VOICES = re.compile(r"(tts-1|gpt-4o-mini-tts)[\w-]*")
 @dataclass(frozen=True)
 class ServedRecognizer:
     name: str
-    model: Recognizer | HybridRecognizer
-    live: StreamInfo | None  # None if the model cannot stream
-    searches: bool  # with a beam, which a stream does not
+    model: Recognizer
+    streams_exactly: bool  # whether a stream gives the same text as the whole file
 
     def describe(self) -> dict[str, Any]:
-        return {"kind": "recognizer", "sample_rate": self.model.sample_rate, "live": self.live is not None}
+        return {"kind": "recognizer", "sample_rate": self.model.sample_rate, "live": self.model.capabilities.stream}
 
 
 @dataclass(frozen=True)
@@ -89,7 +85,8 @@ class Catalog:
         fitting = [model for model in self.models.values() if isinstance(model, kind)]
         if not fitting:
             raise ApiError(404, "model_not_found", f"this server has no {noun}; start it with one", "model")
-        if isinstance(found := self.find(name) if name else fitting[0], kind):
+        found = self.find(name) if name else fitting[0]
+        if isinstance(found, kind):
             return found
         choices = ", ".join(model.name for model in fitting)
         raise ApiError(400, "wrong_model", f"'{name}' is no {noun}; choose from: {choices}", "model")
@@ -97,7 +94,8 @@ class Catalog:
 
 def _name_of(source: str) -> str:
     """A Hugging Face name, or else the last part of the path that tells models apart."""
-    if not (path := Path(source)).exists():
+    path = Path(source)
+    if not path.exists():
         return source
     path = Path(os.path.normpath(path.absolute()))
     names = [path.name if path.is_dir() else path.stem, *(folder.name for folder in path.parents)]
@@ -118,20 +116,8 @@ def sources_by_name(arguments: Sequence[str]) -> dict[str, str]:
     return sources
 
 
-def _share_of(source: str, given: LoadOptions) -> LoadOptions:
-    """The options that a model of its kind takes. Only loading tells the kind."""
-    with redirect_stderr(io.StringIO()):  # the real load says it all again
-        model = load(source, "cpu", LoadOptions())
-    if isinstance(model, Voice):
-        return LoadOptions(given.vocoder, given.lexicon)
-    hybrid = isinstance(model, HybridRecognizer)
-    known = (DecodingConfig if hybrid else SearchConfig).model_fields
-    decoding = {name: value for name, value in (given.decoding or {}).items() if name in known}
-    return LoadOptions(graph=given.graph, decoding=decoding) if hybrid else LoadOptions(lm=given.lm, decoding=decoding)
-
-
-def _ready(name: str, model: Recognizer | HybridRecognizer | Voice, speaker: str | None) -> Served:
-    """Tried once, so that what no request could get past stops the server from starting."""
+def _warm_up(name: str, model: Recognizer | Voice, speaker: str | None) -> Served:
+    """Run the model once, so that a fault that would fail every request stops the server from starting."""
     if isinstance(model, Voice):
         speaker = speaker if speaker in model.speakers else next(iter(model.speakers), None)
         model.stream("", speaker=speaker)
@@ -139,24 +125,33 @@ def _ready(name: str, model: Recognizer | HybridRecognizer | Voice, speaker: str
     with redirect_stderr(io.StringIO()):
         model.transcribe(np.random.default_rng(0).normal(0, 0.01, model.sample_rate).astype(np.float32))
     if not model.capabilities.stream:
-        return ServedRecognizer(name, model, None, searches=True)
+        return ServedRecognizer(name, model, streams_exactly=False)
     for look_ahead in model.look_aheads_ms:  # an exported model reads each one's graph on first use
         model.stream(look_ahead_ms=look_ahead)
-    return ServedRecognizer(name, model, model.stream().info, searches=model.uses_beam_search)
+    return ServedRecognizer(name, model, streams_exactly=model.stream().info.exact and not model.uses_beam_search)
 
 
-def load_catalog(arguments: Sequence[str], device: str | None, given: LoadOptions, speaker: str | None) -> Catalog:
-    """An option goes to every model that takes it, and must have one."""
+def load_catalog(arguments: Sequence[str], device: str | None, options: LoadOptions, speaker: str | None) -> Catalog:
+    """Load the models. Each option goes to every model that takes it, and at least one must."""
     sources = sources_by_name(arguments)
-    shares = dict.fromkeys(sources, given)
-    if given.given and len(sources) > 1:
-        shares = {name: _share_of(source, given) for name, source in sources.items()}
-    if unused := [name for name in given.given if not any(name in share.given for share in shares.values())]:
-        raise SayhearError(f"{flag(unused[0])}: none of these models takes it; leave it out")
-    models = []
+    choose_device(device)  # so that a wrong name is refused before a large model is read
+    opened = {}
     for name, source in sources.items():
         console.say(f"Loading {name}")
-        models.append(_ready(name, load(source, device, shares[name]), speaker))
+        opened[name] = open_runnable(source)
+
+    if len(sources) == 1:  # a single model gets every option, and says itself which it does not take
+        options_of = dict.fromkeys(sources, options)
+    else:
+        options_of = {name: options.taken_by(runnable.family) for name, runnable in opened.items()}
+    for option in options.given:
+        if not any(option in taken.given for taken in options_of.values()):
+            raise SayhearError(f"{flag(option)}: none of these models takes it; leave it out")
+
+    models = [
+        _warm_up(name, load_opened(source, opened.pop(name), device, options_of[name]), speaker)
+        for name, source in sources.items()
+    ]
     if speaker is not None and not any(isinstance(model, ServedVoice) and model.speaker == speaker for model in models):
         raise SayhearError(f"--speaker: none of these models has a speaker '{speaker}'; correct it, or leave it out")
     return Catalog(models)

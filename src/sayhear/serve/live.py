@@ -20,7 +20,7 @@ from sayhear.audio.source import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from sayhear.base.errors import suggest
 from sayhear.base.results import StreamResult
 from sayhear.runtime.recognizer import Recognizer, Stream
-from sayhear.serve.catalog import Catalog
+from sayhear.serve.catalog import Catalog, ServedRecognizer
 from sayhear.serve.jobs import CancelCheck, ConcurrencyLimit, WorkerThread, run_until_first_ends
 from sayhear.serve.messages import ApiError, Parameters, as_api_error, audio_too_long
 from sayhear.serve.settings import Limits
@@ -185,21 +185,23 @@ class LiveRoute:
         self._batchers = {
             name: _StreamBatcher(served.model)
             for name, served in catalog.models.items()
-            if isinstance(served.model, Recognizer) and served.model.capabilities.stream
+            if isinstance(served, ServedRecognizer) and served.model.capabilities.stream
         }
 
     async def _begin(self, socket: WebSocket) -> _Session:
         parameters, warnings = LiveParameters.read(socket.query_params)
         served = self._catalog.recognizer(parameters.model)
         if not (batcher := self._batchers.get(served.name)):
-            raise ApiError(400, "wrong_model", f"'{served.name}' is a Kaldi model, which takes only files", "model")
+            raise ApiError(
+                400, "wrong_model", f"'{served.name}' is {served.model.description}, which takes only files", "model"
+            )
         recognizer = batcher.recognizer
         # Only trained look-aheads are allowed, as a recogniser caches an engine for every value that it is given.
         if parameters.look_ahead_ms not in (None, *recognizer.look_aheads_ms):
             choices = ", ".join(f"{look_ahead:g}" for look_ahead in recognizer.look_aheads_ms)
             fix = f"choose from: {choices}" if choices else "leave it out"
             raise ApiError(400, "invalid_value", f"look_ahead_ms: is none of the model's; {fix}", "look_ahead_ms")
-        if served.searches:
+        if recognizer.uses_beam_search:
             warnings.append("a stream decodes greedily, without the beam search that files get")
         raw = RawFormat(parameters.sample_rate or recognizer.sample_rate, parameters.channels, parameters.encoding)
 

@@ -46,7 +46,7 @@ _MAX_AMPLITUDE = 2.0**32  # floats may be stored at the scale of integers; far m
 _MIN_CONFIDENCE = 1e-4
 _SHORT_SECONDS = 60.0  # uploads up to this long never wait for longer ones
 _DELTA_SECONDS = 4  # of audio for each event of a streamed answer
-_LONGEST_HYBRID_SECONDS = 300.0  # a Kaldi model hears a recording whole, in memory that grows with it
+_MAX_WHOLE_SECONDS = 300.0  # for a model without `long_audio`, whose memory grows with the recording
 _MEDIA_TYPES = {"text": "text/plain", "srt": "text/plain", "vtt": "text/vtt"}
 
 
@@ -232,7 +232,7 @@ class TranscriptionRoute(JobRoute[FormData]):
     async def _measure(self, file: UploadFile, path: Path, served: ServedRecognizer) -> float:
         max_seconds = self._limits.max_audio_seconds
         if not served.model.capabilities.long_audio:
-            max_seconds = min(max_seconds, _LONGEST_HYBRID_SECONDS)
+            max_seconds = min(max_seconds, _MAX_WHOLE_SECONDS)
         steps = self._reading.steps(_store_and_measure(file.file, path, max_seconds))
         return max([seconds async for seconds in steps])
 
@@ -241,17 +241,13 @@ class TranscriptionRoute(JobRoute[FormData]):
 
     async def _transcribe(self, upload: _Upload) -> Transcript:
         model = upload.served.model
-
-        def work(check: CancelCheck) -> Transcript:
-            return model.transcribe(upload.path, progress=check)
-
-        return await self._worker(upload).run(work)
+        return await self._worker(upload).run(lambda check: model.transcribe(upload.path, progress=check))
 
     async def _events(self, upload: _Upload, extra: Mapping[str, Any]) -> AsyncGenerator[dict[str, Any]]:
         """The text is sent in parts only if streaming gives the same text as the whole file would."""
         served = upload.served
         text = ""
-        if served.live and served.live.exact and not served.searches:
+        if served.streams_exactly:
             async with aclosing(self._worker(upload).steps(_growing_text(served.model, upload.path))) as texts:
                 async for longer in texts:
                     if delta := longer[len(text) :]:

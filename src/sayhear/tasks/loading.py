@@ -133,7 +133,7 @@ def _refuse_foreign_options(source: PathLike, family: AnyFamily, options: LoadOp
         raise SayhearError(f"{source}: is {family.exact_kind}, which takes no {flags}; leave it out")
 
 
-def _load_opened(
+def load_opened(
     source: PathLike, runnable: Runnable, device_name: str | None, options: LoadOptions
 ) -> Recognizer | Voice:
     device = _device_for(source, runnable, device_name)
@@ -145,14 +145,14 @@ def _load_opened(
 def load(source: PathLike, device_name: str | None, options: LoadOptions) -> Recognizer | Voice:
     """A recogniser or a voice, whichever the model is."""
     choose_device(device_name)  # so that a wrong name is refused before a large model is read
-    return _load_opened(source, open_runnable(source), device_name, options)
+    return load_opened(source, open_runnable(source), device_name, options)
 
 
 def load_voice(source: PathLike, device_name: str | None, options: LoadOptions) -> Voice:
     runnable = open_runnable(source)
     if runnable.family.kind != VOICE:
         raise runnable.family.wrong_kind(source, VOICE)
-    voice = _load_opened(source, runnable, device_name, options)
+    voice = load_opened(source, runnable, device_name, options)
     assert isinstance(voice, Voice)
     return voice
 
