@@ -1,7 +1,11 @@
-"""A CTC recogniser: features, an encoder and a linear head, with the blank as the last class."""
+"""A CTC recogniser: features, an encoder and a linear head, with the blank as the last class.
+
+Its config tells how the output frames lie in the audio, because an exported model has nothing else.
+"""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple, Self
 
 import torch
@@ -11,11 +15,22 @@ from torch import Tensor, nn
 from sayhear.base.errors import SayhearError
 from sayhear.base.schema import Config, explain
 from sayhear.decode.search import SearchConfig
-from sayhear.models.encoders import AnyEncoderConfig, require_buildable
+from sayhear.models.encoders import AnyEncoderConfig, StreamTiming, require_buildable
 from sayhear.models.wav2vec2 import WaveformConfig, WaveformFeatures
-from sayhear.nn.layers import Dropout, InitMode, Rate, initialize
+from sayhear.nn.layers import Count, Dropout, InitMode, Rate, initialize
 from sayhear.nn.mel import MelConfig, MelFeatures
 from sayhear.text.tokenizers import Tokenizer
+
+
+@dataclass(frozen=True)
+class StepLayout:
+    """Which samples an exported streaming step takes, and which frames it gives."""
+
+    chunk_frames: int  # a step gives a multiple of this many frames
+    frame_samples: int  # the samples that it takes for each frame
+    overlap_samples: int  # the samples that it takes on top of those
+    before_samples: int  # how many of its samples lie before its first frame
+    delay_frames: int  # a stream's first outputs, which belong to no audio
 
 
 class CtcConfig(Config):
@@ -53,6 +68,40 @@ class CtcConfig(Config):
         self.encoder.check_subsampling()
         return self
 
+    def output_lengths(self, samples: Count) -> Count:
+        """The output frames of a clip of so many samples."""
+        return self.encoder.output_lengths(self.features.lengths(samples))
+
+    def why_not_exact(self, context: int) -> str | None:
+        """What keeps the model from streaming through caches with this attention context, or None if it can."""
+        timings = self.encoder.stream_timings
+        if not timings or not isinstance(self.features, MelConfig):
+            return "its encoder keeps no caches"
+        reasons = []
+        if timings[context] is None:
+            reasons.append("it attends to the whole clip")
+        if self.features.normalize != "none":
+            reasons.append("its features are normalised over the whole clip")
+        return " and ".join(reasons) or None
+
+    def stream_timing(self, context: int) -> StreamTiming:
+        """The encoder's timing with a context in which the model streams exactly."""
+        timing = self.encoder.stream_timings[context]
+        assert timing is not None
+        return timing
+
+    def step_layout(self, context: int) -> StepLayout:
+        mel = self.features
+        assert isinstance(mel, MelConfig)
+        timing = self.stream_timing(context)
+        return StepLayout(
+            chunk_frames=timing.chunk,
+            frame_samples=self.encoder.subsampling_factor * mel.hop_samples,
+            overlap_samples=mel.lead_in_samples + mel.final_samples - mel.hop_samples,
+            before_samples=mel.lead_in_samples + timing.lead_features * mel.hop_samples,
+            delay_frames=timing.delay,
+        )
+
 
 class CtcModel(nn.Module):
     def __init__(self, config: CtcConfig, symbols: int) -> None:
@@ -85,7 +134,7 @@ class CtcModel(nn.Module):
 
     def lengths(self, samples: Tensor) -> Tensor:
         """The output frames of clips of so many samples."""
-        frames: Tensor = self.config.encoder.output_lengths(self.config.features.lengths(samples))
+        frames: Tensor = self.config.output_lengths(samples)
         return frames
 
     @property

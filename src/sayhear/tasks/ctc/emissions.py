@@ -14,7 +14,6 @@ import numpy.typing as npt
 from sayhear.audio import Samples
 from sayhear.data.plan import plan_in_order
 from sayhear.decode.ctc import Tokens, greedy_tokens
-from sayhear.models.framing import output_lengths, why_not_exact
 from sayhear.runtime.clips import Recording
 from sayhear.runtime.recognizer import LONG_AUDIO_SECONDS, LogProbs
 from sayhear.runtime.scoring import BATCH_SECONDS
@@ -81,7 +80,7 @@ class EmissionRunner:
         """A model with bounded caches streams, which gives the frames of the whole clip. Any other uses windows."""
         network, context = self._network, self._context or 0
         state = StreamState()
-        engine = None if why_not_exact(network.config, context) else network.cached_engine(context)
+        engine = None if network.config.why_not_exact(context) else network.cached_engine(context)
         if engine and engine.info.history_ms is not None:
             frames = _streamed_frames(engine, state, blocks)
         else:
@@ -128,7 +127,7 @@ def windowed_frames(
         max(round(seconds / network.frame_seconds), 1) for seconds in (WINDOW_SECONDS, OVERLAP_SECONDS, MARGIN_SECONDS)
     )
     hop = round(network.frame_seconds * network.sample_rate)
-    step = max(int(output_lengths(window * hop, network.config)) - overlap, 1)
+    step = max(int(network.config.output_lengths(window * hop)) - overlap, 1)
     origin = 0  # the next window's first frame
     overlapping = None  # the previous window's frames from there on
     for _ in _feed(state, blocks):

@@ -12,9 +12,7 @@ import numpy as np
 import torch
 
 from sayhear.audio import Samples
-from sayhear.models import framing
 from sayhear.models.ctc import CtcConfig, CtcModel
-from sayhear.models.framing import step_layout, why_not_exact
 from sayhear.models.wav2vec2 import onnx as wav2vec2
 from sayhear.nn.mel import MelConfig
 from sayhear.nn.onnx.graph import Graph, Value, WeightsFile
@@ -56,7 +54,7 @@ def _clip_graph(graph: Graph, part: Part, model: CtcModel, context: int) -> None
         features = features_of(energies, features_config, lengths)
     else:
         features = wav2vec2.extract(part / "features", features_config, audio, samples)
-    frames = framing.output_lengths(samples, config)
+    frames = config.output_lengths(samples)
     encoded = encode(part, config, features, lengths, extents, context)[:, : frames.reduce("Max", 0)]
     graph.output("log_probs", classify(part, config, encoded, model.class_order), ("batch", "frames", model.blank + 1))
     graph.output("frame_lengths", frames, ("batch",))
@@ -67,7 +65,7 @@ def _step_graph(graph: Graph, part: Part, model: CtcModel, context: int) -> None
     features_config, encoder = config.features, config.encoder
     assert isinstance(features_config, MelConfig)
     audio = graph.input("audio", ("batch", "samples"))
-    layout = step_layout(config, context)
+    layout = config.step_layout(context)
     start, samples = (graph.input(name, ("batch",), np.int64) for name in ("start", "lengths"))
     shapes: list[tuple[int | str, ...]] = []
 
@@ -76,7 +74,7 @@ def _step_graph(graph: Graph, part: Part, model: CtcModel, context: int) -> None
         return graph.input(f"state_{len(shapes) - 1}", shapes[-1])
 
     count = (audio.size(1) - layout.overlap_samples) // features_config.hop_samples
-    first = start * encoder.subsampling_factor - framing.stream_timing(config, context).lead_features
+    first = start * encoder.subsampling_factor - config.stream_timing(context).lead_features
     lengths, extents = features_config.lengths(samples), features_config.extents(samples)
     energies = band_energies(part / "features", features_config, audio, first, count, samples)
     features = features_of(energies, features_config, lengths - first)
@@ -84,7 +82,7 @@ def _step_graph(graph: Graph, part: Part, model: CtcModel, context: int) -> None
         part / "encoder", features, features_config.width, lengths, extents, context, start, cache
     )
     graph.output("log_probs", classify(part, config, encoded, model.class_order), ("batch", "frames", model.blank + 1))
-    graph.output("frame_lengths", framing.output_lengths(samples, config), ("batch",))
+    graph.output("frame_lengths", config.output_lengths(samples), ("batch",))
     for index, (kept, (batch, frames, *shape)) in enumerate(zip(caches, shapes, strict=True)):
         next_frames = frames if isinstance(frames, int) else f"next_{frames}"
         graph.output(f"next_state_{index}", kept, (batch, next_frames, *shape))
@@ -97,7 +95,7 @@ def write_recognizer(folder: Path, model: CtcModel, tokenizer: Tokenizer, int8: 
         graph = Graph(weights)
         _clip_graph(graph, part, model, context)
         graph.save(folder / graph_file("model", context))
-        if not why_not_exact(model.config, context):
+        if not model.config.why_not_exact(context):
             graph = Graph(weights)
             _step_graph(graph, part, model, context)
             graph.save(folder / graph_file("step", context))

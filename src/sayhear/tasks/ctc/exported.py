@@ -14,8 +14,7 @@ from torch import Tensor
 from sayhear.audio import Samples
 from sayhear.base.errors import SayhearError
 from sayhear.base.schema import Config
-from sayhear.models.ctc import CtcConfig, CtcModel
-from sayhear.models.framing import StepLayout, step_layout, why_not_exact
+from sayhear.models.ctc import CtcConfig, CtcModel, StepLayout
 from sayhear.runtime.exported_folder import ExportDescription, graph_file, read_export
 from sayhear.runtime.folder import (
     DESCRIPTION,
@@ -58,7 +57,7 @@ def describe_recogniser(folder: Path, model: CtcModel, tokenizer: Tokenizer, int
         symbols=[symbols[row] for row in model.class_order],
         blank=model.class_order.index(model.blank),
         contexts=[
-            _Context(look_ahead_ms=ms, step=None if why_not_exact(config, index) else step_layout(config, index))
+            _Context(look_ahead_ms=ms, step=None if config.why_not_exact(index) else config.step_layout(index))
             for index, ms in enumerate(model.look_aheads_ms)
         ],
         model=write_search_files(folder, config),
@@ -118,7 +117,7 @@ class _OnnxEngine(CachedEngine):
         super().__init__(network, context)
         self._network = network
         self._session = network.steps[context]
-        self._layout = step_layout(network.config, context)
+        self._layout = network.config.step_layout(context)
         inputs = self._session.input_shapes
         self._cache_shapes = {name: shape[1:] for name, shape in inputs.items() if name.startswith("state_")}
         self._growing = [isinstance(shape[0], str) for shape in self._cache_shapes.values()]

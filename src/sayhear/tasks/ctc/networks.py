@@ -19,7 +19,6 @@ from torch import Tensor
 
 from sayhear.audio import Samples
 from sayhear.base.results import StreamInfo
-from sayhear.models import framing
 from sayhear.models.ctc import CtcConfig, CtcModel
 from sayhear.nn.mel import MelConfig, MelFeatures
 from sayhear.runtime.recognizer import LogProbs
@@ -106,7 +105,7 @@ class CachedEngine(ABC):
     def __init__(self, network: CtcNetwork, context: int) -> None:
         mel = network.config.features
         assert isinstance(mel, MelConfig)
-        timing = framing.stream_timing(network.config, context)
+        timing = network.config.stream_timing(context)
         self._config, self._context, self._timing = network.config, context, timing
         self._stride = network.config.encoder.subsampling_factor
         self._lead_frames = timing.lead_features
@@ -154,7 +153,7 @@ class CachedEngine(ABC):
         return results
 
     def _total_frames(self, state: StreamState) -> int:
-        return int(framing.output_lengths(state.samples, self._config)) if state.ended else NOT_ENDED
+        return int(self._config.output_lengths(state.samples)) if state.ended else NOT_ENDED
 
     def _frames_waiting(self, state: StreamState) -> int:
         """The frames that the stream can advance by, in whole chunks. The last chunk of all may be partly empty."""

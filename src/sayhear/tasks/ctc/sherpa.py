@@ -14,9 +14,7 @@ import torch
 
 from sayhear.audio import Samples
 from sayhear.base.errors import SayhearError, error_list
-from sayhear.models import framing
 from sayhear.models.ctc import CtcModel
-from sayhear.models.framing import step_layout
 from sayhear.nn.mel import MelConfig, MelFeatures
 from sayhear.nn.onnx.graph import Array, Graph, Value, concat
 from sayhear.nn.onnx.layers import Part
@@ -155,8 +153,8 @@ def _step_graph(graph: Graph, part: Part, model: CtcModel, config: MelConfig, co
     One array holds all of the encoder's caches, and the other the feature frames that overlap with the next step.
     """
     encoder = model.config.encoder
-    layout = step_layout(model.config, context)
-    lead = framing.stream_timing(model.config, context).lead_features
+    layout = model.config.step_layout(context)
+    lead = model.config.stream_timing(context).lead_features
     frames = layout.chunk_frames * round(model.frame_seconds * 100)
     given = graph.input("audio_signal", ("batch", config.bands, frames))
     counts = graph.input("length", ("batch",), np.int64)
@@ -208,7 +206,7 @@ def _streaming_contexts(model: CtcModel) -> list[int]:
     return [
         index
         for index, timing in enumerate(model.config.encoder.stream_timings)
-        if timing and timing.history is not None and not framing.why_not_exact(model.config, index)
+        if timing and timing.history is not None and not model.config.why_not_exact(index)
     ]
 
 
@@ -258,7 +256,7 @@ def check_sherpa(folder: Path, model: CtcModel, int8: bool) -> list[Check]:
     found = [row[: len(scores)] for row, scores in zip(rows, wanted, strict=True)]
     checks = alike_scores(f"log-probabilities for the features of {len(clips)} clips", found, wanted, int8)
     for context in _streaming_contexts(model):
-        layout = step_layout(model.config, context)
+        layout = model.config.step_layout(context)
         # sherpa-onnx never flushes a stream, so the clip is repeated until it is longer than the delay.
         needed = (layout.delay_frames + 2 * layout.chunk_frames) * layout.frame_samples
         clip = np.tile(clips[0], needed // len(clips[0]) + 1)

@@ -17,7 +17,6 @@ from sayhear.audio.reading import Downmix
 from sayhear.base import console
 from sayhear.base.errors import OptionError, SayhearError
 from sayhear.base.results import StreamInfo, StreamResult
-from sayhear.models.framing import output_lengths, why_not_exact
 from sayhear.runtime.clips import Array, live_chunk
 from sayhear.runtime.recognizer import LogProbs, Stream
 from sayhear.tasks.ctc.networks import CtcNetwork, Engine, StreamState
@@ -49,7 +48,7 @@ class EnginePool:
     def get(self, look_ahead_ms: float | None) -> Engine:
         """A model that can stream exactly with any of its contexts does so, unless it was loaded with another."""
         network, context = self._network, self._context
-        exact = [index for index in range(len(network.look_aheads_ms)) if not why_not_exact(network.config, index)]
+        exact = [index for index in range(len(network.look_aheads_ms)) if not network.config.why_not_exact(index)]
         if exact and look_ahead_ms is not None:
             context = context_with(network, look_ahead_ms)
             look_ahead_ms = None
@@ -62,7 +61,7 @@ class EnginePool:
     def _make(self, context: int | None, look_ahead_ms: float | None) -> Engine:
         if self._has_search:
             console.warn("a stream decodes greedily, without the beam search that this model was loaded with")
-        if reason := why_not_exact(self._network.config, context or 0):
+        if reason := self._network.config.why_not_exact(context or 0):
             console.warn(
                 f"this model cannot stream exactly, as {reason}. It streams through overlapping windows, "
                 "so words come later, and some may differ from those of the whole recording"
@@ -86,7 +85,7 @@ class WindowEngine:
         ahead_seconds = _LOOK_AHEAD_SECONDS if look_ahead_ms is None else look_ahead_ms / 1000
         self._ahead = math.floor(ahead_seconds / frame_seconds + 1e-9)
         # A window's last frames exist only in part, so it may have to look a little further ahead.
-        while output_lengths((self._chunk + self._ahead) * self._hop, network.config) < self._chunk:
+        while network.config.output_lengths((self._chunk + self._ahead) * self._hop) < self._chunk:
             self._ahead += 1
 
         def ms(frames: int) -> float:
@@ -107,7 +106,7 @@ class WindowEngine:
 
     def ready(self, state: StreamState) -> bool:
         if state.ended and state.samples:
-            return bool(state.frames_done < output_lengths(state.samples, self._network.config))
+            return bool(state.frames_done < self._network.config.output_lengths(state.samples))
         return state.samples >= self._end_sample(state)
 
     def step(self, states: Sequence[StreamState]) -> list[LogProbs]:
