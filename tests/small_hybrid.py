@@ -53,7 +53,7 @@ def write_table(scp, matrices):
 
 
 def write_alignments(ids):
-    text = "".join(f"{key} {' '.join(map(str, own))} \n" for key, own in ids.items())
+    text = "".join(f"{key} {' '.join(map(str, frames))} \n" for key, frames in ids.items())
     Path("ali/ali.1.gz").write_bytes(gzip.compress(text.encode()))
 
 
@@ -68,9 +68,10 @@ def write_recipe(utterances=30):
     means = 1.5 * np.eye(PDFS, WIDTH)
     for number in range(utterances):
         phones, lengths = rng.integers(PDFS, size=8), rng.integers(3, 12, size=8)
-        pdfs[key := f"s{number % 3}-{number:02}"] = own = np.repeat(phones, lengths)
-        features[key] = means[own] + rng.normal(size=(len(own), WIDTH)) * 0.5 + number % 3
-        ids[key] = 2 * own + 1 + np.isin(np.arange(len(own)), lengths.cumsum() - 1)
+        key = f"s{number % 3}-{number:02}"
+        pdfs[key] = frames = np.repeat(phones, lengths)
+        features[key] = means[frames] + rng.normal(size=(len(frames), WIDTH)) * 0.5 + number % 3
+        ids[key] = 2 * frames + 1 + np.isin(np.arange(len(frames)), lengths.cumsum() - 1)
     write_table("data/feats.scp", features)
     Path("data/utt2spk").write_text("".join(f"{key} {key[:2]}\n" for key in features))
     Path("ali").mkdir()

@@ -17,9 +17,9 @@ from sayhear.formats.kaldi.model import load_kaldi, read_stored_network, read_tr
 from sayhear.formats.kaldi.stream import Reader
 from sayhear.models.nnet3.learner import Learner
 from sayhear.tasks.hybrid.chunks import ChunkShape
-from sayhear.tasks.hybrid.input_transform import presoftmax_scale
 from sayhear.tasks.hybrid.kaldi.data import read_archive
 from sayhear.tasks.hybrid.kaldi.targets import Alignments, Egs, EgsInfo, read_vectors
+from sayhear.tasks.hybrid.network import presoftmax_scale
 from sayhear.tasks.hybrid.recipe import batch_size
 from sayhear.tasks.hybrid.xconfig.components import read_lines
 from sayhear.tasks.hybrid.xconfig.layers import expand
@@ -75,9 +75,9 @@ def test_jobs_rates_and_models_to_combine(schedules):
             0,
         )
         rounds, total = list(setup.plan.rest()), setup.step_limit()
-        assert [own.jobs for own in rounds] == run["num_jobs"] and total == run["archives_processed_total"]
-        assert [own.first_visit for own in rounds] == run["archives_processed_before"]
-        assert [setup.rate_in(own, own.first_step, total) for own in rounds] == pytest.approx(
+        assert [round_.jobs for round_ in rounds] == run["num_jobs"] and total == run["archives_processed_total"]
+        assert [round_.first_visit for round_ in rounds] == run["archives_processed_before"]
+        assert [setup.rate_in(round_, round_.first_step, total) for round_ in rounds] == pytest.approx(
             run["learning_rate"], 1e-12
         )
         assert setup.plan.to_combine(run["max_models_combine"]) == run["models_to_combine"]
@@ -143,7 +143,7 @@ def test_presoftmax_scales_and_batch_sizes(schedules):
 
 def test_alignments_and_what_is_counted_from_them(golden):
     def table(name):
-        return {key: own.tolist() for key, own in read_vectors(golden / "expected" / name)}
+        return {key: vector.tolist() for key, vector in read_vectors(golden / "expected" / name)}
 
     assert table("ali_5utts.txt") == table("ali_5utts_binary.gz") and len(table("ali_5utts.txt")) == 5
     aligned = Alignments(golden / "exp/tri1_ali", read_transition_model(golden / "exp/tri1_ali/final.mdl"))
@@ -191,12 +191,12 @@ def test_an_xconfig_gives_the_network_that_nnet3_init_built(golden, configs, mod
     ours = assert_expands_to_its_config(folder, PDFS)
     trained, learner = read_stored_network(folder / model), Learner([ours])
     changing = ("Count", "Rate", "Num", "Oderiv", "Avg", "Proportion")
-    for own, stored in zip(learner.frozen()[0].components, trained.config.components, strict=True):
-        assert list(own.fields) == list(stored.fields)
-        for tag, value in own.fields.items():
+    for component, stored in zip(learner.frozen()[0].components, trained.config.components, strict=True):
+        assert list(component.fields) == list(stored.fields)
+        for tag, value in component.fields.items():
             if not any(word in tag for word in changing):
                 assert stored.fields[tag] == (pytest.approx(value) if isinstance(value, tuple) else value)
-    learner.take(trained, 0)
+    learner.load_stage(trained, 0)
     features = torch.randn(2, 40, 13)
     torch.testing.assert_close(learner.eval().network(features), trained(features))
 

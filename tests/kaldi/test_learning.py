@@ -17,7 +17,7 @@ from sayhear.models.nnet3.natural_gradient import Preconditioner, Settings
 from sayhear.models.nnet3.trainable import towards_semi_orthogonal
 from sayhear.tasks.hybrid import chunks
 from sayhear.tasks.hybrid.chunks import ChunkShape, Targets, UtteranceChunks, Utterances
-from sayhear.tasks.hybrid.input_transform import TransformEstimate
+from sayhear.tasks.hybrid.network import TransformEstimate
 from sayhear.tasks.hybrid.task import ChunkLoader
 from sayhear.tasks.hybrid.xconfig.layers import expand
 from sayhear.tasks.hybrid.xconfig.stages import build_stages
@@ -56,7 +56,7 @@ def test_an_epoch_labels_every_frame_once_beside_its_own_features(lengths, label
             before = np.maximum(wanted[:, 0] - first, wanted[:, 0] // 1000 * 1000)
             assert np.array_equal(batch.inputs[:, 0, 0][batch.real[:, 0]], before[batch.real[:, 0]])
     assert sorted(seen) == [
-        1000 * own + frame for own, count in enumerate(lengths) if own != 1 for frame in range(count)
+        1000 * row + frame for row, count in enumerate(lengths) if row != 1 for frame in range(count)
     ]
     assert source.held_out(1000).names == ["1"]
 

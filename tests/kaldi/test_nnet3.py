@@ -63,7 +63,7 @@ def test_it_learns_and_leaves_what_kaldis_scripts_expect(nnet3, corpus):
         np.exp(model.config.transitions.log_probs[1:]), (counts.T / counts.sum(1)).T.ravel(), 1e-5
     )
     np.testing.assert_allclose(model.priors, counts.sum(1) / counts.sum(), atol=0.05)
-    [dropout] = [own for own in model.config.network.components if own.kind == "Dropout"]
+    [dropout] = [component for component in model.config.network.components if component.kind == "Dropout"]
     assert dropout.fields["DropoutProportion"][0] == pytest.approx(0.3 - 0.2 * (8 / 12 - 0.25) / 0.75)
     head, *rows, last = (line.split("\t") for line in Path("exp/accuracy.report").read_text().splitlines())
     assert head[0] == "%Iter" and [row[0] for row in rows] == list("012345") and last[0].startswith("Total training")
@@ -118,9 +118,9 @@ def test_the_result_does_not_depend_on_how_many_processes_share_the_jobs(nnet3):
     nnet3({"dir": "three", "trainer.processes": 3})
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
     launch += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "-m", "sayhear"]
-    own = flags({"dir": "torchrun", "trainer.processes": ""})
+    arguments = flags({"dir": "torchrun", "trainer.processes": ""})
     loopback = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
-    ran = subprocess.run([*launch, *own, "--json"], capture_output=True, text=True, env=os.environ | loopback)
+    ran = subprocess.run([*launch, *arguments, "--json"], capture_output=True, text=True, env=os.environ | loopback)
     assert ran.returncode == 0 and ran.stdout.count('"train_seconds"') == 1, ran.stderr
     assert final() == final("three") == final("torchrun")
 
@@ -137,7 +137,11 @@ def test_a_recurrent_network_shrinks_once_it_saturates(nnet3, corpus):
 
 
 def layers_in(path):
-    return [own.name for own in load_kaldi(Path(path))[0].config.network.components if own.kind == "RectifiedLinear"]
+    return [
+        component.name
+        for component in load_kaldi(Path(path))[0].config.network.components
+        if component.kind == "RectifiedLinear"
+    ]
 
 
 def test_layers_are_added_on_request(nnet3):
@@ -180,7 +184,11 @@ def test_an_older_folder_grows_by_its_own_files(nnet3, corpus):
     result = nnet3({"trainer.num-epochs": 2, "cleanup": "false", "trainer.presoftmax-prior-scale-power": -1})
     assert result.json()["warnings"] == [] and accuracy("exp/final.mdl", *corpus[:2]) > 0.85
     assert [layers_in(f"exp/{number}.mdl") for number in (2, 3)] == [["r1"], ["r1", "r2"]]
-    [scales] = [own.Scales for own in load_kaldi(Path("exp/final.mdl"))[0].network.components if hasattr(own, "Scales")]
+    [scales] = [
+        component.Scales
+        for component in load_kaldi(Path("exp/final.mdl"))[0].network.components
+        if hasattr(component, "Scales")
+    ]
     counts = np.bincount(np.concatenate(list(corpus[1].values())))
     np.testing.assert_allclose(
         scales.numpy() * (counts + counts.mean() / 100), 1 / np.mean(1 / (counts + counts.mean() / 100)), 1e-5
@@ -222,8 +230,8 @@ def test_an_input_model_brings_its_normalisation(nnet3, cli):
 @pytest.mark.parametrize("end", [b"\r", b"\r\n"])
 def test_text_alignments_may_have_any_line_ends(corpus, end):
     Path("ali.txt").write_bytes(gzip.decompress(Path("ali/ali.1.gz").read_bytes()).replace(b"\n", end))
-    assert {key: own.tolist() for key, own in read_vectors(Path("ali.txt"))} == {
-        key: own.tolist() for key, own in corpus[2].items()
+    assert {key: frames.tolist() for key, frames in read_vectors(Path("ali.txt"))} == {
+        key: frames.tolist() for key, frames in corpus[2].items()
     }
     Path("ali.txt").write_bytes(end.join([b"a 1", b"b 2", b"c x"]))
     with pytest.raises(sayhear.SayhearError, match=r"ali\.txt:3: "):
@@ -234,10 +242,10 @@ def test_text_alignments_may_have_any_line_ends(corpus, end):
 def test_raw_networks_train_and_load(nnet3, corpus, kind):
     features, pdfs, _ = corpus
     changes = {"raw": "true"} if kind == "alignments" else {"ali-dir": "", "targets-scp": "targets.scp"}
-    write_table("targets.scp", {key: 0.1 / 3 + 0.9 * np.eye(3)[own] for key, own in pdfs.items()})
+    write_table("targets.scp", {key: 0.1 / 3 + 0.9 * np.eye(3)[frames] for key, frames in pdfs.items()})
     if kind == "posteriors":
-        for key, own in pdfs.items():
-            Path(key).write_text(" ".join(f"[ {pdf} 0.9 0 0.1 ]" if pdf else "[ 0 1 ]" for pdf in own) + "\n")
+        for key, frames in pdfs.items():
+            Path(key).write_text(" ".join(f"[ {pdf} 0.9 0 0.1 ]" if pdf else "[ 0 1 ]" for pdf in frames) + "\n")
         Path("targets.scp").write_text("".join(f"{key} {key}\n" for key in pdfs))
     if kind == "regression":
         write_xconfig(TDNN.rstrip() + " include-log-softmax=false objective-type=quadratic")
@@ -247,7 +255,7 @@ def test_raw_networks_train_and_load(nnet3, corpus, kind):
 
 
 def test_without_cmvn_opts_a_network_with_ivectors_gets_plain_features(nnet3, corpus):
-    write_table("iv/ivector_online.scp", {key: np.ones((len(own), 2)) for key, own in corpus[0].items()})
+    write_table("iv/ivector_online.scp", {key: np.ones((len(frames), 2)) for key, frames in corpus[0].items()})
     Path("iv/ivector_period").write_text("1")
     write_xconfig("input dim=2 name=ivector\n" + TDNN.replace("-1,0,1", "-1,0,1,ReplaceIndex(ivector, t, 0)"))
     nnet3({"feat.online-ivector-dir": "iv", "exit-stage": 1})
@@ -260,8 +268,10 @@ def test_ivectors_and_speaker_transforms_reach_the_network(nnet3, corpus):
     """The features are noise once they are transformed, and the i-vectors alone tell the class."""
     features, _, ids = corpus
     classes = {key: number % 2 for number, key in enumerate(features)}
-    write_alignments({key: [1 + 2 * classes[key]] * len(own) for key, own in ids.items()})
-    write_table("iv/ivector_online.scp", {key: [[classes[key], 1]] * -(-len(own) // 10) for key, own in ids.items()})
+    write_alignments({key: [1 + 2 * classes[key]] * len(frames) for key, frames in ids.items()})
+    write_table(
+        "iv/ivector_online.scp", {key: [[classes[key], 1]] * -(-len(frames) // 10) for key, frames in ids.items()}
+    )
     Path("iv/ivector_period").write_text("10")
     write_array(Path("ali/final.mat"), np.eye(4, 15, dtype=np.float32))
     Path("ali/splice_opts").write_text("--left-context=1 --right-context=1")

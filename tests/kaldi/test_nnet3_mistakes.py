@@ -20,17 +20,21 @@ OPTIMIZATION = "trainer.optimization."
 def test_faulty_utterances_are_named_and_the_rest_train(nnet3, corpus):
     features, _, ids = corpus
     short, unaligned, wide, foreign, gone = list(features)[5:10]
-    write_alignments({key: own for key, own in ids.items() if key != unaligned} | {short: ids[short][1:], foreign: [7]})
-    write_table("data/feats.scp", {key: own for key, own in features.items() if key != gone} | {wide: np.ones((9, 6))})
+    write_alignments(
+        {key: frames for key, frames in ids.items() if key != unaligned} | {short: ids[short][1:], foreign: [7]}
+    )
+    write_table(
+        "data/feats.scp", {key: frames for key, frames in features.items() if key != gone} | {wide: np.ones((9, 6))}
+    )
     result = nnet3()
     problems = [json.loads(line) for line in Path("exp/problems.jsonl").read_text().splitlines()]
-    assert [(own["file"], own["line"], own["message"].split()[0]) for own in problems[:3]] == [
+    assert [(problem["file"], problem["line"], problem["message"].split()[0]) for problem in problems[:3]] == [
         ("data/feats.scp", line, key) for line, key in zip((6, 7, 8), (short, unaligned, wide), strict=True)
     ]
     assert f"has {len(ids[short])} frames, but {len(ids[short]) - 1} in ali/ali.1.gz" in result.err
     assert f"ali/ali.1.gz: {foreign} has the transition 7" in problems[3]["message"] and f"such as {gone}" in result.err
 
-    write_alignments({key: own[::3] for key, own in ids.items()})
+    write_alignments({key: frames[::3] for key, frames in ids.items()})
     assert "do not belong together" in nnet3({"dir": "exp"}, status=2).err
 
 
@@ -124,7 +128,7 @@ def test_flags_without_effect_are_named(cli, corpus):
 def test_flags_that_the_network_or_another_flag_leaves_idle_are_named(cli, corpus):
     def named(changes):
         plan = cli(*flags(changes), "--dry-run", "--json").json()
-        return {name.strip("-:") for name in (*plan["ignored"], *(own.split()[0] for own in plan["warnings"]))}
+        return {name.strip("-:") for name in (*plan["ignored"], *(warning.split()[0] for warning in plan["warnings"]))}
 
     given = {"trainer.deriv-truncate-margin": 8, f"{OPTIMIZATION}shrink-saturation-threshold": 0.3}
     given |= {f"{OPTIMIZATION}backstitch-training-interval": 4, f"{OPTIMIZATION}max-models-combine": 5}

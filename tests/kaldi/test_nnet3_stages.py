@@ -67,12 +67,18 @@ def test_going_back_moves_the_later_models_aside(nnet3):
 def test_recomputed_features_are_noticed_unless_only_their_last_digits_differ(nnet3, corpus):
     features, rng = corpus[0], np.random.default_rng(1)
     nnet3({"exit-stage": 2})
-    for change in (lambda own: own * 1.1, lambda own: own[:, ::-1], lambda own: own + rng.normal(size=own.shape) / 2):
-        write_table("data/feats.scp", {key: change(own) for key, own in features.items()})
+    for change in (
+        lambda matrix: matrix * 1.1,
+        lambda matrix: matrix[:, ::-1],
+        lambda matrix: matrix + rng.normal(size=matrix.shape) / 2,
+    ):
+        write_table("data/feats.scp", {key: change(matrix) for key, matrix in features.items()})
         assert "differs in the values of the features" in nnet3(status=2).err
-    write_table("data/feats.scp", {key: own + 1e-4 * rng.normal(size=own.shape) for key, own in features.items()})
+    write_table(
+        "data/feats.scp", {key: matrix + 1e-4 * rng.normal(size=matrix.shape) for key, matrix in features.items()}
+    )
     assert "Resuming" in nnet3().err
-    write_table("data/feats.scp", {key: 2 * own for key, own in features.items()})
+    write_table("data/feats.scp", {key: 2 * matrix for key, matrix in features.items()})
     assert "Going on from exp/6.mdl" in nnet3(LONGER | {"stage": 6, "exit-stage": 7}).err
     assert "Resuming" in nnet3(LONGER | {"exit-stage": 8}).err
 

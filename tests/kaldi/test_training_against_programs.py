@@ -35,7 +35,7 @@ def kaldi(*commands):
 def make_egs(corpus, labels, left, right):
     features, pdfs, _ = corpus
     write_table("plain.scp", features)
-    Path("pdfs").write_text("".join(f"{key} {' '.join(map(str, own))}\n" for key, own in pdfs.items()))
+    Path("pdfs").write_text("".join(f"{key} {' '.join(map(str, frames))}\n" for key, frames in pdfs.items()))
     Path("egs/info").mkdir(parents=True)
     numbers = {"feat_dim": 5, "ivector_dim": 0, "left_context": left, "right_context": right, "frames_per_eg": labels}
     for name, number in (numbers | {"num_archives": 1}).items():
@@ -93,7 +93,7 @@ def test_twenty_updates_move_the_weights_as_nnet3_train_does(updates, name, over
     for step in range(20):
         update(setup.task, [rule], [batch], Position(step, 20), StepContext())
     found = torch.cat([weight.detach().flatten() for weight in model.parameters()])
-    model.take(read_stored_network(updates / name / "20.raw"), 0)
+    model.load_stage(read_stored_network(updates / name / "20.raw"), 0)
     wanted = torch.cat([weight.detach().flatten() for weight in model.parameters()])
     assert (found - wanted).norm() < 1e-3 * (wanted - first).norm()
 

@@ -73,9 +73,10 @@ def load(config, *overrides):
     return load_recipe(config, Options(data="some.jsonl"), overrides)
 
 
-def test_it_trains_as_it_is_where_nemo_would_put_it(config, tone_corpus, cli):
-    splits = [f"model.{split}_ds.manifest_filepath={tone_corpus}" for split in ("train", "validation")]
-    result = cli("train", config, *splits, f"+model.test_ds.manifest_filepath={tone_corpus}", "--json").json()
+def test_it_trains_as_it_is_where_nemo_would_put_it(config, tone_corpus, cli, tmp_path):
+    unseen = write_corpus(tmp_path / "unseen", texts=["abcd dcba", "dddd abab"])
+    splits = [f"model.train_ds.manifest_filepath={tone_corpus}", f"model.validation_ds.manifest_filepath={unseen}"]
+    result = cli("train", config, *splits, f"+model.test_ds.manifest_filepath={unseen}", "--json").json()
     assert result["steps"] == 2 * 3  # 60 clips are 8 batches, or 3 steps of up to 3
     assert result["model"].startswith(str(config.parent / "nemo_experiments/Tones/20"))
     assert result["metrics"]["test_cer"] == result["metrics"]["cer"]

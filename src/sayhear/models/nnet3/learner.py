@@ -72,13 +72,13 @@ class Learner(nn.Module):
         super().__init__()
         self.built = {part: _built(part) for part in dict.fromkeys(part for stage in stages for part in stage.parts)}
         self.components = nn.ModuleList(self.built.values())
-        self.networks = tuple(self.wired(stage.nodes, stage.parts) for stage in stages)
+        self.networks = tuple(self.build_network(stage.nodes, stage.parts) for stage in stages)
         self.stages = stages
         self.stage = 0
         self.register_buffer("priors", torch.ones(self.networks[-1].outputs))
         self.begin_job(natural=True)
 
-    def wired(self, nodes: tuple[NodeConfig, ...], parts: Sequence[Part]) -> Network:
+    def build_network(self, nodes: tuple[NodeConfig, ...], parts: Sequence[Part]) -> Network:
         components = [self.built[part] for part in parts]
         return Network(
             NetworkConfig(nodes=nodes, components=tuple(component.config for component in components)), components
@@ -167,7 +167,7 @@ class Learner(nn.Module):
         }
         return NetworkConfig(nodes=self.network.config.nodes, components=configs), tensors
 
-    def take(self, network: Network, stage: int) -> None:
+    def load_stage(self, network: Network, stage: int) -> None:
         """Continue from a stored network of that stage. Raises ValueError if its components differ."""
         self.stage = stage
         stored_parts = {part.config.name: part for part in Stage.of(network).parts}

@@ -69,7 +69,7 @@ class InitialNormalisation(NamedTuple):
     source: str
     settings: dict[str, bool]  # empty if the model does not say
 
-    def under(self, chosen: dict[str, Any], warnings: list[str]) -> dict[str, Any]:
+    def complete(self, chosen: dict[str, Any], warnings: list[str]) -> dict[str, Any]:
         """Complete the `chosen` settings with the model's, and warn if the two differ."""
         if not self.settings:
             if "norm_means" not in chosen:

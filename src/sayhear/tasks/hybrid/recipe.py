@@ -7,13 +7,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from sayhear.base.errors import SayhearError
 from sayhear.base.schema import Config
 from sayhear.base.yaml_config import Tree
 from sayhear.data.listing import Listing
-from sayhear.tasks.hybrid.task import LearningConfig
 from sayhear.tasks.recipe import SOURCE_PATHS, BaseRecipe
 
 Frames = Annotated[int, Field(ge=0, le=10_000)]
@@ -95,6 +102,20 @@ class ChunksConfig(Config):
         if self.batch_labels and self.batch_chunks:
             raise ValueError("chunks.batch_labels and chunks.batch_chunks both size a batch; give one")
         return self
+
+
+class LearningConfig(Config):
+    natural_gradient: bool = True
+    gradient_margin: NonNegativeInt = 8  # frames beyond the network's context to which a recurrence passes gradients
+    shrink: float | None = Field(None, gt=0.5, le=1)  # None: 0.99 for a recurrent network, and else 1
+    shrink_above_saturation: float = Field(0.4, ge=0, le=1)
+    # Weights are multiplied by 1 - this * the rate, whatever the saturation.
+    proportional_shrink: NonNegativeFloat = 0.0
+    presoftmax_power: float = Field(-0.25, ge=-10, le=10)
+    transform_archives: PositiveInt = 10  # the input transform is estimated on at most so many archives
+    transform_thinning: NonNegativeFloat = 4.0  # the estimate uses one in so many frames
+    batch_norm_frames: PositiveInt = 60_000  # for the final model's batch norm statistics
+    prior_frames: PositiveInt = 200_000  # for the final model's priors
 
 
 class HybridHoldOutConfig(Config):

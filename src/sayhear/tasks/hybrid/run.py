@@ -135,7 +135,7 @@ class HybridRun(Callbacks):
     def _load(self, rounds: int) -> None:
         path = self._files.model(rounds)
         try:
-            self._task.model.take(read_stored_network(path), self._task.stage_of(rounds - 1))
+            self._task.model.load_stage(read_stored_network(path), self._task.stage_of(rounds - 1))
         except ValueError as error:
             raise SayhearError(f"{path}: is not this network, as {error}; give the configs that it came from") from None
 

@@ -11,10 +11,8 @@ from pathlib import Path
 import numpy as np
 import numpy.typing as npt
 import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor
 
-from sayhear.base.schema import Config
 from sayhear.models.hybrid import HybridConfig, HybridModel
 from sayhear.models.nnet3 import Network, NodeConfig
 from sayhear.models.nnet3.learner import Learner, Part
@@ -24,7 +22,8 @@ from sayhear.nn.device import sent
 from sayhear.nn.layers import Scheduled
 from sayhear.runtime.folder import write_network
 from sayhear.tasks.hybrid.chunks import Chunks, ChunkSource
-from sayhear.tasks.hybrid.input_transform import TransformEstimate
+from sayhear.tasks.hybrid.network import TransformEstimate
+from sayhear.tasks.hybrid.recipe import LearningConfig
 from sayhear.training.averaging import JobData, Visits
 from sayhear.training.optim.update_rules import LimitedRule, Update
 from sayhear.training.setup import TrainSetup
@@ -32,20 +31,6 @@ from sayhear.training.task import Counts, Loss, Position, Task
 
 _SHRINK_OF_A_RECURRENCE = 0.99
 _SCORED_LABELS_AT_ONCE = 1024
-
-
-class LearningConfig(Config):
-    natural_gradient: bool = True
-    gradient_margin: NonNegativeInt = 8  # frames beyond the network's context to which a recurrence passes gradients
-    shrink: float | None = Field(None, gt=0.5, le=1)  # None: 0.99 for a recurrent network, and else 1
-    shrink_above_saturation: float = Field(0.4, ge=0, le=1)
-    # Weights are multiplied by 1 - this * the rate, whatever the saturation.
-    proportional_shrink: NonNegativeFloat = 0.0
-    presoftmax_power: float = Field(-0.25, ge=-10, le=10)
-    transform_archives: PositiveInt = 10  # the input transform is measured on at most so many,
-    transform_thinning: NonNegativeFloat = 4.0  # and on one in so many of their frames
-    batch_norm_frames: PositiveInt = 60_000  # for the final model's statistics,
-    prior_frames: PositiveInt = 200_000  # and for its priors
 
 
 class HybridTask(Task[Chunks]):
@@ -124,7 +109,7 @@ class HybridTask(Task[Chunks]):
         stage = next(stage for stage in self.model.stages if part in stage.parts)
         reads = next(node.input for node in stage.nodes if node.component == part.config.name)
         nodes = tuple(node for node in stage.nodes if node.name != OUTPUT)
-        network = model.wired((*nodes, NodeConfig(kind="output", name=OUTPUT, input=reads)), stage.parts)
+        network = model.build_network((*nodes, NodeConfig(kind="output", name=OUTPUT, input=reads)), stage.parts)
         estimate = TransformEstimate(network.outputs, model.networks[-1].outputs)
         thinned = TransformEstimate(network.outputs, len(estimate.counts))
         rng = torch.Generator().manual_seed(seed)
