@@ -44,7 +44,7 @@ def said(lines, rng, errors=0.05):
     classes, starts = [], []
     for line in lines:
         starts.append(len(classes))
-        classes += [own for word in line for token in word for own in (token, 0)] + [0] * 6
+        classes += [label for word in line for token in word for label in (token, 0)] + [0] * 6
     classes = np.array(classes)
     wrong = (classes > 0) & (rng.random(len(classes)) < errors)
     log_probs = rng.uniform(-14, -7, (len(classes), CLASSES)).astype(np.float32)
@@ -84,8 +84,8 @@ def test_no_path_is_cheaper(seed, monkeypatch):
         lambda scores, row: (scores[:, None] + move).min(0) + row, table[1:], move[0] + table[0]
     )
     path = best_path(costs, labels, full(labels))
-    own = sum(move[a, b] + table[frame, b] for frame, (a, b) in enumerate(itertools.pairwise([0, *path])))
-    assert own + (move[path[-1]] + table[-1] + ending).min() == (cheapest + ending).min()
+    path_cost = sum(move[a, b] + table[frame, b] for frame, (a, b) in enumerate(itertools.pairwise([0, *path])))
+    assert path_cost + (move[path[-1]] + table[-1] + ending).min() == (cheapest + ending).min()
 
 
 @pytest.mark.parametrize(

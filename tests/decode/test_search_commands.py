@@ -127,7 +127,9 @@ def test_the_n_best_start_with_the_transcript(cli, trained, arpa):
 
 def test_a_long_recording_is_one_search(trained):
     samples = np.concatenate([tones.say("ab cd ", seed) for seed in range(90)]).astype(np.float32)
-    greedy, searched = (sayhear.load(trained.model, decoding=own).transcribe(samples) for own in (None, {"beam": 4}))
+    greedy, searched = (
+        sayhear.load(trained.model, decoding=search).transcribe(samples) for search in (None, {"beam": 4})
+    )
     assert searched.words[-1].end > 45
     assert [(word.word, word.start) for word in searched.words] == [(word.word, word.start) for word in greedy.words]
 

@@ -96,7 +96,7 @@ def test_an_image_convolutions_own_gradients_match(size, kernel, stride, padding
         assert_alike(image_conv, torch.nn.functional.conv2d, tensors, stride, padding)
 
 
-@pytest.mark.parametrize("made", [lambda x: 2 * x, lambda x: (2 * x).view(2, 9, 4)], ids=["own", "view"])
+@pytest.mark.parametrize("made", [lambda x: 2 * x, lambda x: (2 * x).view(2, 9, 4)], ids=["tensor", "view"])
 def test_a_masked_relu_passes_no_gradient_to_the_padding(made):
     torch.manual_seed(0)
     mask = (torch.rand(2, 9, 1) < 0.6).float()

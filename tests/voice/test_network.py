@@ -68,10 +68,10 @@ def test_initialising_standardises_each_blocks_input():
 def test_the_search_finds_the_best_of_all_alignments(seed, shapes):
     tokens, frames = [count for count, _ in shapes], [count + spare for count, spare in shapes]
     scores = np.random.default_rng(seed).normal(size=(len(shapes), max(frames), max(tokens))).astype(np.float32)
-    for own, path, count, length in zip(scores, best_path(scores, tokens, frames), tokens, frames, strict=True):
+    for clip_scores, path, count, length in zip(scores, best_path(scores, tokens, frames), tokens, frames, strict=True):
         cuts = itertools.combinations(range(1, length), count - 1)
         paths = [np.searchsorted(cut, np.arange(length), "right") for cut in cuts]
-        assert path[:length].tolist() == max(paths, key=lambda way: own[np.arange(length), way].sum()).tolist()
+        assert path[:length].tolist() == max(paths, key=lambda way: clip_scores[np.arange(length), way].sum()).tolist()
 
 
 @pytest.mark.parametrize("encoder", ENCODERS, ids=lambda encoder: encoder["kind"])
@@ -83,11 +83,11 @@ def test_batched_equals_alone(encoder):
         model.likelihood(ids[[n], : tokens[n]], tokens[[n]], mel[[n], : frames[n]], frames[[n]], speaker[[n]])
         for n in range(3)
     ]
-    assert together.negative_log.item() == pytest.approx(sum(own.negative_log.item() for own in alone), rel=1e-5)
-    assert together.duration_error.item() == pytest.approx(sum(own.duration_error.item() for own in alone), rel=1e-5)
+    assert together.negative_log.item() == pytest.approx(sum(clip.negative_log.item() for clip in alone), rel=1e-5)
+    assert together.duration_error.item() == pytest.approx(sum(clip.duration_error.item() for clip in alone), rel=1e-5)
     assert together.durations.sum(1).tolist() == [30, 16, 2]
     assert [row[:count].tolist() for row, count in zip(together.durations, tokens, strict=True)] == [
-        own.durations[0].tolist() for own in alone
+        clip.durations[0].tolist() for clip in alone
     ]
 
 
