@@ -68,8 +68,14 @@ def test_a_registered_encoder_trains_loads_and_transcribes(gru, capsys, monkeypa
 
 
 def test_a_registered_encoder_trains_in_several_processes(gru):
+    @sayhear.register_encoder
+    class Local(gru.GruConfig):
+        kind: Literal["local"] = "local"
+
     sayhear.register_encoder(gru.GruConfig)
     assert sayhear.train("gru.yaml", "train.jsonl", out="run", overrides=["trainer.devices=2"]).steps == 2
+    with pytest.raises(sayhear.SayhearError, match="cannot import the encoder"):
+        sayhear.train("gru.yaml", "train.jsonl", out="no", overrides=["trainer.devices=2", "model.encoder.kind=local"])
 
 
 def test_a_built_in_encoder_is_one_folder_and_one_line(gru, tmp_path):

@@ -16,11 +16,13 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from pydantic import ValidationError
 
 from sayhear.base import console
 from sayhear.base.errors import Interrupted, SayhearError
 from sayhear.base.results import TrainResult
 from sayhear.data.corpus import Problem
+from sayhear.models.encoders import custom_encoders, register_custom_encoders
 from sayhear.nn.device import choose_device, cores, tuned_for_training
 from sayhear.nn.layers import BatchNorm
 from sayhear.tasks.prepare import Prepared, prepare
@@ -98,7 +100,8 @@ def _local_group(loaded: AnyRecipe, size: int) -> Iterator[None]:
             for rank, link in enumerate(links, 1):
                 link.send(_start_order(loaded, rank, LocalGroup(store_file, rank, size), threads))
             for link in links:
-                link.receive()
+                if isinstance(answer := link.receive(), WorkerFailed):
+                    raise SayhearError(answer.error)
         except LINK_ERRORS:
             raise SayhearError(ENDED_AT_THE_START) from None
         leader = LocalGroup(store_file, 0, size)
@@ -107,7 +110,8 @@ def _local_group(loaded: AnyRecipe, size: int) -> Iterator[None]:
 
 
 def _start_order(loaded: AnyRecipe, process: int, group: LocalGroup | None = None, threads: int = 0) -> StartWorker:
-    return StartWorker(on_device(loaded, process).recipe.model_dump(mode="json"), loaded.source, group, threads)
+    recipe = on_device(loaded, process).recipe.model_dump(mode="json")
+    return StartWorker(recipe, loaded.source, group, threads, custom_encoders())
 
 
 def _gpus(device: torch.device) -> int:
@@ -195,7 +199,13 @@ def _local_worker_main() -> None:
     with suppress(Exception, Interrupted):  # the leader has been told, or is gone
         order = leader.receive()
         assert isinstance(order, StartWorker)
-        loaded = LoadedRecipe(recipe_class(order.recipe).model_validate(order.recipe), order.source)
+        register_custom_encoders(order.custom_encoders)
+        try:
+            loaded = LoadedRecipe(recipe_class(order.recipe).model_validate(order.recipe), order.source)
+        except ValidationError:  # the leader could read it, so it must name an encoder that only the leader has
+            fix = "define it in a module on the Python path, not in the main script or a function, or use one process"
+            leader.send(WorkerFailed(f"the other processes cannot import the encoder of {order.source}; {fix}"))
+            raise
         if order.group:
             torch.set_num_threads(order.threads)
             leader.send(WorkerStarted())

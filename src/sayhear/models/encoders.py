@@ -12,6 +12,7 @@ import pkgutil
 import typing
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, TypeVar
 
@@ -234,19 +235,18 @@ def register_encoder(config: type[C]) -> type[C]:
     return config
 
 
-def custom_encoders() -> list[str]:
-    """Where a worker process can import the registered encoders from, each as "module:class"."""
-    names = (f"{config.__module__}:{config.__qualname__}" for config in _table().values())
-    unimportable = ("__main__:", "<locals>")
-    return [
-        name for name in names if not name.startswith("sayhear.") and not any(part in name for part in unimportable)
-    ]
+def custom_encoders() -> tuple[str, ...]:
+    """Where a worker process can look for the registered encoders, each as "module:class"."""
+    custom = (config for config in _table().values() if not config.__module__.startswith("sayhear."))
+    return tuple(f"{config.__module__}:{config.__qualname__}" for config in custom)
 
 
 def register_custom_encoders(names: Sequence[str]) -> None:
     """Register what `custom_encoders` gave in the process that started this one. Never give it names from a file."""
     for name in names:
-        register_encoder(pkgutil.resolve_name(name))
+        # A class in the main script or in a function cannot be found, which matters only if the run uses it.
+        with suppress(ImportError, AttributeError, ValueError):
+            register_encoder(pkgutil.resolve_name(name))
 
 
 @functools.cache

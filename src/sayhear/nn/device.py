@@ -32,7 +32,7 @@ def in_float32_on_cpu(x: torch.Tensor) -> bool:
     return x.device.type == "cpu" and not torch.is_autocast_enabled("cpu") and not torch.compiler.is_dynamo_compiling()
 
 
-def sent(values: npt.NDArray[Any] | torch.Tensor, device: torch.device) -> torch.Tensor:
+def to_device(values: npt.NDArray[Any] | torch.Tensor, device: torch.device) -> torch.Tensor:
     """Copy values to the device without waiting for it to finish its work."""
     return torch.as_tensor(values).to(device, non_blocking=True)
 

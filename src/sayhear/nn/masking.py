@@ -12,7 +12,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor
 
 from sayhear.base.schema import Config
-from sayhear.nn.device import sent
+from sayhear.nn.device import to_device
 
 
 class SpecAugmentConfig(Config):
@@ -101,9 +101,9 @@ def hide(
 ) -> Tensor:
     """(batch, frames, width) features with the frames in `times` set to `fill` or zero, and some channels zeroed."""
     batch, _, width = features.shape
-    hidden = sent(times, features.device)[:, :, None]
+    hidden = to_device(times, features.device)[:, :, None]
     features = torch.where(hidden, 0.0 if fill is None else fill, features)
     if config.channel_prob:
         channels = draw_spans([width] * batch, width, config.channel_prob, config.channel_span, 0, rng)
-        features = features.masked_fill(sent(channels, features.device)[:, None], 0.0)
+        features = features.masked_fill(to_device(channels, features.device)[:, None], 0.0)
     return features

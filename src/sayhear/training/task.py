@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from sayhear.data.corpus import Clip
 from sayhear.data.loader import AudioBatch
-from sayhear.nn.device import sent
+from sayhear.nn.device import to_device
 from sayhear.nn.layers import Scheduled
 from sayhear.text.metrics import ErrorCounts
 
@@ -69,7 +69,7 @@ class Batch:
 
     def on(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """The zero-padded (batch, samples) audio and its lengths."""
-        return sent(self.audio.samples, device), sent(self.audio.lengths, device)
+        return to_device(self.audio.samples, device), to_device(self.audio.lengths, device)
 
 
 @dataclass(frozen=True)

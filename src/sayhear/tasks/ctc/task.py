@@ -12,7 +12,7 @@ from torch import Tensor
 from sayhear.data.corpus import Clip
 from sayhear.decode.ctc import greedy_tokens
 from sayhear.models.ctc import CtcModel
-from sayhear.nn.device import sent
+from sayhear.nn.device import to_device
 from sayhear.nn.masking import MaskingConfig, SpecAugmentConfig, hide, spec_augment, step_rng, time_spans
 from sayhear.tasks.ctc.folder import save_model
 from sayhear.tasks.ctc.recipe import HeadOnlyConfig, LossConfig
@@ -102,7 +102,7 @@ class CtcTask(Task[Batch]):
         targets = [self._token_ids(clip) for clip in batch.clips]
         sizes = [len(ids or ()) for ids in targets]
         tokens = torch.tensor([token for ids in targets for token in ids or ()], dtype=torch.long)
-        tokens = sent(tokens, log_probs.device)
+        tokens = to_device(tokens, log_probs.device)
         # Speeding a clip up can leave too few frames for its text. It then adds nothing to this one step.
         lengths = torch.tensor(self._frames(batch)), torch.tensor(sizes)
         losses = F.ctc_loss(log_probs.transpose(0, 1), tokens, *lengths, self.model.blank, "none", zero_infinity=True)
@@ -112,7 +112,7 @@ class CtcTask(Task[Batch]):
         if self._mean_per == "clip_token":
             weights = [weight / max(size, 1) for weight, size in zip(weights, sizes, strict=True)]
         # Not a dot product, which autocast could run in 16 bits.
-        return (losses * sent(torch.tensor(weights), losses.device)).sum(), count
+        return (losses * to_device(torch.tensor(weights), losses.device)).sum(), count
 
     def _count_blanks(self, log_probs: Tensor, batch: Batch) -> Counts:
         frames = self._frames(batch)

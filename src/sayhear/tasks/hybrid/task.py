@@ -18,7 +18,7 @@ from sayhear.models.nnet3 import Network, NodeConfig
 from sayhear.models.nnet3.learner import Learner, Part
 from sayhear.models.nnet3.network import OUTPUT
 from sayhear.models.nnet3.trainable import BatchNorm, Learning, Updatable
-from sayhear.nn.device import sent
+from sayhear.nn.device import to_device
 from sayhear.nn.layers import Scheduled
 from sayhear.runtime.folder import write_network
 from sayhear.tasks.hybrid.chunks import Chunks, ChunkSource
@@ -60,16 +60,16 @@ class HybridTask(Task[Chunks]):
         device = self.model.device
         margin = self.config.gradient_margin
         before, after = self.model.network.context
-        inputs = sent(batch.inputs, device)
-        ivectors = None if batch.ivectors is None else sent(batch.ivectors, device)
+        inputs = to_device(batch.inputs, device)
+        ivectors = None if batch.ivectors is None else to_device(batch.ivectors, device)
         learned = range(batch.labelled.start - before - margin, batch.labelled[-1] + after + margin + 1)
         return (network or self.model.network).forward(inputs, ivectors, batch.labelled, learned)
 
     def _targets(self, batch: Chunks) -> tuple[Tensor | None, Tensor, Tensor]:
         """The classes, their values, and 1 for each label that is real."""
         device = self.model.device
-        classes = None if batch.classes is None else sent(batch.classes, device)
-        return classes, sent(batch.values, device), sent(batch.real, device).float()
+        classes = None if batch.classes is None else to_device(batch.classes, device)
+        return classes, to_device(batch.values, device), to_device(batch.real, device).float()
 
     def _measure(self, batch: Chunks, with_accuracy: bool) -> Loss:
         outputs = self._run(batch)

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sayhear.models.wav2vec2 import PretrainedModel, Quantized
-from sayhear.nn.device import sent
+from sayhear.nn.device import to_device
 from sayhear.nn.layers import dropout
 from sayhear.nn.masking import MaskingConfig, Spans, hide, step_rng, time_spans
 from sayhear.runtime.folder import write_network
@@ -134,10 +134,10 @@ class ContrastiveTask(Task[Batch]):
             hide(model.features.project(normed), masked, model.features.mask, masking, rng), frames, frames
         )
 
-        clip, frame = (sent(index, device) for index in masked.nonzero())
+        clip, frame = (to_device(index, device) for index in masked.nonzero())
         sizes = masked.sum(1)
         choices = np.concatenate([_index_in_clip(masked), negatives], axis=1)
-        rows = sent(choices + np.repeat(sizes.cumsum() - sizes, sizes)[:, None], device)
+        rows = to_device(choices + np.repeat(sizes.cumsum() - sizes, sizes)[:, None], device)
         with torch.autocast(device.type, enabled=False):
             quantized = self._quantizer(
                 dropout(normed[clip, frame], config.quantizer_dropout, model.training), temperature
@@ -147,7 +147,7 @@ class ContrastiveTask(Task[Batch]):
             clips = zip(
                 F.normalize(predictions, dim=1, eps=1e-8).split(sizes.tolist()),
                 F.normalize(quantized.targets, dim=1, eps=1e-8).split(sizes.tolist()),
-                sent(choices, device).split(sizes.tolist()),
+                to_device(choices, device).split(sizes.tolist()),
                 strict=True,
             )
             cosines = torch.cat([(predicted @ targets.T).gather(1, picks) for predicted, targets, picks in clips])

@@ -22,7 +22,7 @@ from sayhear.data.corpus import Clip, Problem
 from sayhear.decode.monotonic import align, gaussian_scores
 from sayhear.models.glow_tts import GlowTts, Likelihood
 from sayhear.models.voice import StoredVoice
-from sayhear.nn.device import sent
+from sayhear.nn.device import to_device
 from sayhear.nn.layers import frame_mask
 from sayhear.runtime.recognizer import Recognizer
 from sayhear.runtime.voice import UNNAMED, Voice
@@ -134,7 +134,7 @@ class TtsTask(Task[Batch]):
         ids = pad_sequence([torch.tensor(row) for row in fitting.values()], batch_first=True)
         tokens = torch.tensor([len(row) for row in fitting.values()])
         vectors = self._vectors([batch.clips[index] for index in fitting])
-        return _Inputs(sent(ids, device), sent(tokens, device), mel, frames, vectors)
+        return _Inputs(to_device(ids, device), to_device(tokens, device), mel, frames, vectors)
 
     def can_run(self, batch: Batch) -> bool:
         return bool(self._fitting_ids(batch))

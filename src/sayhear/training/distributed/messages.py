@@ -35,6 +35,7 @@ class StartWorker:
     source: str
     group: LocalGroup | None = None  # None: it runs jobs of model averaging, and joins no group
     threads: int = 0  # for a member of a group
+    custom_encoders: tuple[str, ...] = ()  # where to import the encoders that the leader's program has registered
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ class JobsDone:
 
 @dataclass(frozen=True)
 class WorkerFailed:
-    """To the leader of model averaging, in place of any other answer."""
+    """To the leader, in place of `WorkerStarted` or of any answer in model averaging."""
 
     error: str
 
