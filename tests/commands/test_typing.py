@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from released.surface import is_public
+
 import sayhear
 
 SOURCE = Path(sayhear.__file__).parent
@@ -76,9 +78,9 @@ def output_annotations():
             continue
         for cls in (cls for cls in value.__mro__ if cls.__module__.startswith("sayhear")):
             for member in ast.parse(inspect.getsource(cls)).body[0].body:
-                if isinstance(member, ast.AnnAssign):
+                if isinstance(member, ast.AnnAssign) and is_public(name, member.target.id):
                     yield f"{name}.{member.target.id}", ast.unparse(member.annotation)
-                elif isinstance(member, ast.FunctionDef):
+                elif isinstance(member, ast.FunctionDef) and is_public(name, member.name):
                     yield f"{name}.{member.name}", ast.unparse(member.returns)
 
 
@@ -88,11 +90,11 @@ def test_every_class_that_a_user_receives_is_exported():
     leaks = [
         (name, annotation)
         for name, annotation in output_annotations()
-        if "._" not in name and internal & set(re.findall(r"\w+", annotation))
+        if internal & set(re.findall(r"\w+", annotation))
     ]
     assert leaks == []
 
 
 def test_no_result_holds_an_untyped_value():
-    untyped = [name for name, annotation in output_annotations() if "Any" in annotation and "._" not in name]
+    untyped = [name for name, annotation in output_annotations() if "Any" in annotation]
     assert [name for name in untyped if not name.endswith(".to_json")] == []

@@ -29,6 +29,17 @@ from sayhear.tasks.tts.recipe import VoiceRecipe
 
 LIST = Path(__file__).with_name("surface.txt")
 HAS_SERVER = importlib.util.find_spec("starlette") is not None
+# Members of public classes through which sayhear's commands call a model. They are not for users, and may change.
+_INTERNAL_MEMBERS = {
+    *("align_passages", "match_texts", "score", "tune", "transcribe_data_folder", "lm_weights", "require_decodable"),
+    *("history_file", "tokenize", "speaker_aliases", "onnx_graph", "onnx_step", "variants"),
+    *("check_feature_width", "check_subsampling"),
+}
+_MODEL_CLASSES = ("Recognizer", "HybridRecognizer", "Voice", "EncoderConfig")
+
+
+def is_public(class_name, member):
+    return not member.startswith("_") and not (class_name in _MODEL_CLASSES and member in _INTERNAL_MEMBERS)
 
 
 def _parameters(section, call):
@@ -52,7 +63,7 @@ def _members(cls):
     for base in cls.__mro__:
         if not base.__module__.startswith("sayhear"):
             names.difference_update(dir(base))
-    return {name for name in names if not name.startswith("_")}
+    return {name for name in names if is_public(cls.__name__, name)}
 
 
 def _python():
