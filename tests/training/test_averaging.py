@@ -46,10 +46,12 @@ def logged(run, key):
 def test_rounds_take_exactly_the_steps_asked_for_and_each_visit_once(first, more, each, total):
     plan = RoundPlan(AveragingConfig(jobs_initial=first, jobs_final=first + more), Visits(each, each, 5), None)
     found = list(plan.rest(total=total))
-    shares = [round_.job_data(job) for round_ in found for job in range(round_.jobs)]
-    assert [step for own in shares for step in range(own.first_step, own.first_step + own.steps)] == list(range(total))
-    assert [own.visit for own in shares] == list(range(len(shares))) and all(0 < own.steps <= each for own in shares)
-    jobs = [own.jobs for own in found[:-1]]
+    taken = [round_.job_data(job) for round_ in found for job in range(round_.jobs)]
+    assert [step for data in taken for step in range(data.first_step, data.first_step + data.steps)] == list(
+        range(total)
+    )
+    assert [data.visit for data in taken] == list(range(len(taken))) and all(0 < data.steps <= each for data in taken)
+    jobs = [round_.jobs for round_ in found[:-1]]
     assert jobs == sorted(jobs) and set(jobs) <= set(range(first, first + more + 1))
 
 
@@ -135,14 +137,14 @@ def test_a_job_that_fails_is_left_out(tone_corpus, tmp_path, monkeypatch, capsys
     settings = ["trainer.averaging.jobs_initial=3", "trainer.averaging.tolerance=100", "trainer.final_weights=last"]
     train(tone_corpus, tmp_path / "run", 18, RAMP, *settings)
     assert logged(tmp_path / "run", "jobs_averaged") == [1, 2] and "job 2 is left out" in capsys.readouterr().err
-    wanted = sum(own["model.head.weight"] for own in kept) / 2
+    wanted = sum(job["model.head.weight"] for job in kept) / 2
     torch.testing.assert_close(weights(tmp_path / "run")["head.weight"], wanted)
 
 
 def test_the_final_model_is_the_running_mean_that_scores_best(tone_corpus, tmp_path, monkeypatch):
     scores, heads = iter([3.0, 2.0, 1.0, 1.5]), []
 
-    def validate(task, feed):
+    def validate(task, eval_set):
         heads.append(task.model.head.weight.detach().clone())
         return {"loss": next(scores)}
 
@@ -162,6 +164,6 @@ def test_later_patterns_win_and_frames_drop_whole():
     dropouts = {name: Dropout(0.3) for name in ("lstm1.dropout", "lstm2.dropout", "top[1]", "other")}
     schedule = DropoutSchedule("lstm*=0,1  lstm2*=0.5,0.5 top[1]=0,0 gru*=0,0", True, dropouts)
     schedule.apply(0.25)
-    assert [own.rate for own in dropouts.values()] == [0.25, 0.5, 0, 0.3] and "'gru*'" in schedule.warnings[0]
+    assert [layer.rate for layer in dropouts.values()] == [0.25, 0.5, 0, 0.3] and "'gru*'" in schedule.warnings[0]
     kept = dropouts["lstm2.dropout"](torch.ones(4, 50, 8))
     assert set(kept.sum(2).flatten().tolist()) == {0, 16} and not dropouts["other"].per_frame

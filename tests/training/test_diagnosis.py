@@ -136,7 +136,7 @@ def test_overfitting(tmp_path):
 )
 def test_overfitting_needs_a_lasting_rise_that_the_errors_bear_out(changes, expected):
     course = {"loss": [2, 1, 1.3, 1.4, 1.5], "train_loss": [2, 0.9, 0.5, 0.3, 0.1]} | changes
-    history = [Score(step=step, figures={name: own[step] for name, own in course.items()}) for step in range(5)]
+    history = [Score(step=step, metrics={name: values[step] for name, values in course.items()}) for step in range(5)]
     assert bool(diagnosis.overfitting(history)) == expected
 
 

@@ -1,4 +1,4 @@
-"""When a run ends or pauses, what it goes on from, which weights it keeps, and where its figures go."""
+"""When a run ends or pauses, what it goes on from, which weights it keeps, and where its metrics go."""
 
 import json
 import shutil
@@ -73,10 +73,10 @@ def a_minute_a_step(monkeypatch):
 
 
 @pytest.mark.usefixtures("a_minute_a_step")
-def test_a_run_in_sittings_equals_one_in_a_piece(train):
-    sittings = [train("paused", 8, pause_after_minutes=2.5, validations=2) for _ in range(3)]
-    assert [result.steps for result in sittings] == [3, 6, 8]
-    assert weights(sittings[-1]) == weights(train("whole", 8, validations=2))
+def test_a_run_that_pauses_equals_one_that_does_not(train):
+    parts = [train("paused", 8, pause_after_minutes=2.5, validations=2) for _ in range(3)]
+    assert [result.steps for result in parts] == [3, 6, 8]
+    assert weights(parts[-1]) == weights(train("whole", 8, validations=2))
 
 
 def test_a_run_goes_on_from_another_and_then_does_without_it(train):

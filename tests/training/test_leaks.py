@@ -26,8 +26,8 @@ def corpus(tmp_path):
 def sides(data, *overrides, **options):
     """The audio files that a run trains on, those that it validates on, and its warnings."""
     prepared = prepare(load_recipe("asr-small", Options(data=data, **options), [*tones.TINY, *overrides]), print)
-    feeds = prepared.setup.train, prepared.setup.valid
-    return *({clip.source.path for clip in feed.dataset.corpus} if feed else set() for feed in feeds), prepared.warnings
+    sets = prepared.setup.train, prepared.setup.valid
+    return *({clip.source.path for clip in part.dataset.corpus} if part else set() for part in sets), prepared.warnings
 
 
 def train(data, out, *overrides, **options):

@@ -46,11 +46,11 @@ class Page(HTMLParser):
         return [text for tag, text in self.texts if tag in tags]
 
     def embedded(self, wanted):
-        return [base64.b64decode(own["src"].partition(",")[2]) for tag, own in self.elements if tag == wanted]
+        return [base64.b64decode(attrs["src"].partition(",")[2]) for tag, attrs in self.elements if tag == wanted]
 
     def is_inert(self):
         """It runs nothing and fetches nothing."""
-        attributes = [pair for _, own in self.elements for pair in own.items()]
+        attributes = [pair for _, attrs in self.elements for pair in attrs.items()]
         return (
             not {"script", "link", "iframe", "object", "a"} & {tag for tag, _ in self.elements}
             and not any(name.startswith("on") for name, _ in attributes)

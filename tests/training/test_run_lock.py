@@ -25,7 +25,7 @@ def flock_error(request, monkeypatch):
 def test_a_folder_is_held_by_one_process_until_it_ends(tmp_path, flock_error):
     program = f"""
 import fcntl, pathlib, sys
-from sayhear import files
+from sayhear.base import files
 from sayhear.training import run_folder
 def flock(*_):
     raise OSError({flock_error}, "no locks")

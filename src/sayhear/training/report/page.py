@@ -269,8 +269,8 @@ def voice_samples(root: Path) -> str:
     captions = dict(re.findall(r"^([0-9]+)\t(.*)$", listed, re.MULTILINE))
     captions["recording"] = "A validation recording, as it was aligned"
     step = int(folder.name.removeprefix("step-"))
-    figures = tiles(_sample(folder / stem, caption) for stem, caption in captions.items())
-    return figures and f"<p>At step {step:,}. A steady slope is a good alignment.</p>{figures}"
+    samples = tiles(_sample(folder / stem, caption) for stem, caption in captions.items())
+    return samples and f"<p>At step {step:,}. A steady slope is a good alignment.</p>{samples}"
 
 
 def _paragraphs(kind: str, messages: Sequence[str]) -> str:
