@@ -63,14 +63,14 @@ def test_a_sentence_may_be_missing_from_the_text_or_the_audio(asr, unwritten, un
         else:
             assert sentence.problem and any(LINES[number] in warning for warning in result.warnings)
     if not unspoken:
-        heard = "".join(own.heard for own in result.untranscribed)
+        heard = "".join(gap.heard for gap in result.untranscribed)
         assert heard.replace(" ", "") == "".join(LINES[n] for n in unwritten).replace(" ", "")
 
 
 def test_a_number_at_a_lines_end_keeps_its_sound(asr):
     samples, joins = recording(["cab dad bad cc dcb", "ab bbc add dab", "dd ca cad bab"])
     result = sayhear.align(asr, samples, ["cab dad bad cc 7.", "1 bbc add dab 2", "dd ca cad bab"])
-    assert [own.clip.end for own in result.sentences] == pytest.approx(joins[1:], abs=0.1)
+    assert [sentence.clip.end for sentence in result.sentences] == pytest.approx(joins[1:], abs=0.1)
 
 
 def test_a_short_word_before_a_pause_stays_with_the_speech_that_the_text_lacks(asr):
@@ -84,17 +84,19 @@ def test_a_long_recording_is_heard_in_parts_and_endless_prose_is_parted_at_pause
     monkeypatch.setattr(sentences, "_PART_SECONDS", 12.0)
     samples, joins = recording(LINES)
     result = sayhear.align(asr, samples, [" ".join(LINES)])
-    assert " ".join(own.text for own in result.sentences) == " ".join(LINES) and len(result.sentences) > 2
-    assert all(own.end - own.start <= 20 and not own.problem for own in result.sentences)
-    assert all(abs(joins - own.clip.end).min() < 0.1 for own in result.sentences)
+    assert " ".join(sentence.text for sentence in result.sentences) == " ".join(LINES) and len(result.sentences) > 2
+    assert all(sentence.end - sentence.start <= 20 and not sentence.problem for sentence in result.sentences)
+    assert all(abs(joins - sentence.clip.end).min() < 0.1 for sentence in result.sentences)
     assert [word.start for word in result.words[::5]] == pytest.approx(joins[:-1] + 0.22, abs=0.1)
 
 
 def test_a_long_pause_is_in_no_clip(asr):
     silence = np.zeros(5 * RATE, np.float32)
     result = sayhear.align(asr, np.concatenate([silence, say(LINES[0]), silence, say(LINES[1]), silence]), LINES[:2])
-    for own in result.sentences:
-        assert (own.start - own.clip.start, own.clip.end - own.end) == pytest.approx((0.8, 0.8), abs=0.1)
+    for sentence in result.sentences:
+        assert (sentence.start - sentence.clip.start, sentence.clip.end - sentence.end) == pytest.approx(
+            (0.8, 0.8), abs=0.1
+        )
 
 
 def test_word_pieces_align_too(tone_corpus, tmp_path):
@@ -102,7 +104,7 @@ def test_word_pieces_align_too(tone_corpus, tmp_path):
     run = sayhear.train("asr-small", tone_corpus, out=tmp_path / "run", steps=250, device="cpu", overrides=overrides)
     samples, joins = recording(LINES[:4])
     result = sayhear.align(run.model, samples, [line.upper() for line in LINES[1:4]])
-    assert [own.clip.start for own in result.sentences] == pytest.approx(joins[1:-1], abs=0.1)
+    assert [sentence.clip.start for sentence in result.sentences] == pytest.approx(joins[1:-1], abs=0.1)
 
 
 def test_the_corpus_holds_the_good_clips_sample_for_sample(run, cli):
@@ -113,14 +115,16 @@ def test_the_corpus_holds_the_good_clips_sample_for_sample(run, cli):
     result = run("--cut", "book", "--json", "--min-score", "0.8", text="edited.txt")
     sentences = result.json()["sentences"]
     assert result.status == 0 and "edited.txt:2: " in result.err and "edited.txt:5: " in result.err
-    assert [own["problem"] for own in sentences] == [None, "not-found", None, None, "text-mismatch", None]
+    assert [sentence["problem"] for sentence in sentences] == [None, "not-found", None, None, "text-mismatch", None]
     assert json.loads(Path("book/alignment.json").read_text())["sentences"] == sentences
     whole, _ = soundfile.read("my talk.flac", dtype="int16")
-    for clip in filter(None, (own["clip"] for own in sentences)):
+    for clip in filter(None, (sentence["clip"] for sentence in sentences)):
         samples, rate = soundfile.read(Path("book", clip["file"]), dtype="int16")
         assert rate == 22050 and np.array_equal(samples, whole[round(clip["start"] * rate) : round(clip["end"] * rate)])
     checked = cli("check", "book", "--list", "--json").json()
-    assert [own["text"] for own in checked["utterances"]] == [*lines[:3], lines[4]] and not checked["problems"]
+    assert [sentence["text"] for sentence in checked["utterances"]] == [*lines[:3], lines[4]] and not checked[
+        "problems"
+    ]
     assert cli("check", "book/set-aside", "--json").json()["usable"] == 1
     assert cli("train", "voice-small", "--data", "book", "--steps", 1, "--out", "v", *TINY_VOICE, *QUIET).status == 0
 
@@ -176,9 +180,11 @@ def test_the_manuals_example_runs(run, trained, capsys):
 def test_subtitles_are_read_without_their_times_and_markup(asr, subtitles):
     samples, lines = recording(LINES[:3])[0], subtitles.format(*LINES).split("\n")
     result = sayhear.align(asr, samples, lines)
-    assert [own.text for own in result.sentences] == [f"{LINES[0]} {LINES[1]}", f"{LINES[2]}."]
+    assert [sentence.text for sentence in result.sentences] == [f"{LINES[0]} {LINES[1]}", f"{LINES[2]}."]
     assert LINES[2] in lines[result.sentences[1].line - 1] and not result.warnings
-    assert [own.text for own in sayhear.align(asr, samples, lines, split="sentences").sentences] == [result.text]
+    assert [sentence.text for sentence in sayhear.align(asr, samples, lines, split="sentences").sentences] == [
+        result.text
+    ]
     with pytest.raises(sayhear.SayhearError, match="no words"):
         sayhear.align(asr, samples, lines[:2])
 

@@ -27,9 +27,9 @@ def test_wrong_transcripts_rank_first_and_the_clear_ones_are_problems(manifest, 
     result = cli("check", manifest, "--model", trained.model, "--json")
     report = result.json()
     assert result.status == 1 and report["usable"] == 3
-    kinds = [(own["line"], own["kind"]) for own in report["problems"]]
+    kinds = [(entry["line"], entry["kind"]) for entry in report["problems"]]
     assert kinds == [(1, "text-mismatch"), (5, "text-mismatch"), (6, "missing-audio")]
-    assert [own["line"] for own in report["ranking"]][2:] == [3, 2]
+    assert [entry["line"] for entry in report["ranking"]][2:] == [3, 2]
     assert report["ranking"][2]["heard"] == TEXTS[2] and report["ranking"][2]["file"] == str(manifest)
     assert any("list.jsonl:4, could not be compared" in warning for warning in report["warnings"])
     strict = cli("check", manifest, "--model", trained.model, "--min-score", 0.9, "--recipe", "asr-small")

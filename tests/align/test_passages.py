@@ -20,7 +20,9 @@ SENTENCES = [
 
 def divided(text):
     lines = filled(enumerate(text.split("\n"), 1))
-    return [(own.lines[0], " ".join(own.words)) for own in (by_sentence if is_prose(lines) else by_line)(lines)]
+    return [
+        (passage.lines[0], " ".join(passage.words)) for passage in (by_sentence if is_prose(lines) else by_line)(lines)
+    ]
 
 
 @pytest.mark.parametrize("width", [50, 60, 72, 80, 100, 1000])
@@ -38,14 +40,14 @@ def test_lines_stay_lines_however_they_end():
 
 
 def test_a_paragraph_on_each_line_is_read_by_sentence():
-    assert divided(f"Title\n{' '.join(SENTENCES * 3)}") == [(1, "Title"), *((2, own) for own in SENTENCES * 3)]
+    assert divided(f"Title\n{' '.join(SENTENCES * 3)}") == [(1, "Title"), *((2, text) for text in SENTENCES * 3)]
     assert divided("天黑了。我们回家吧！") == [(1, "天黑了。"), (1, "我们回家吧！")]
 
 
 @given(st.lists(st.text("ab A.!,。 ", max_size=900), max_size=5))
 def test_no_character_is_lost(lines):
     passages = by_sentence(filled(enumerate(lines, 1)))
-    assert "".join(word for own in passages for word in own.words) == "".join(lines).replace(" ", "")
+    assert "".join(word for passage in passages for word in passage.words) == "".join(lines).replace(" ", "")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le"])

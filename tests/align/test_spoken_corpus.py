@@ -21,7 +21,7 @@ def voice(tmp_path_factory):
 def test_a_bad_line_stops_nothing_and_the_rest_can_be_trained_on(voice, cli):
     Path("terms.txt").write_bytes(f"A cab.\n\n...\nbad zoo\nDad, add\n{'ab ' * 300}\nA cab.\n".encode("utf-16"))
     result = cli("speak", voice, "terms.txt", "--corpus", "made", "--json")
-    problems = [(own["file"], own["line"], own["kind"]) for own in result.json()["problems"]]
+    problems = [(problem["file"], problem["line"], problem["kind"]) for problem in result.json()["problems"]]
     kinds = {3: "empty-text", 4: "unknown-symbol", 6: "text-too-long"}
     assert result.status == 1 and problems == [("terms.txt", *item) for item in kinds.items()]
     report = sayhear.check("made")

@@ -164,8 +164,8 @@ def test_the_latency_is_that_of_each_files_rate(cli, live_model):
     Path("a.wav").write_bytes(encoded())
     Path("b.wav").write_bytes(encoded(soxr.resample(SPEECH, 16000, 8000), 8000))
     result = cli("transcribe", live_model, "a.wav", "b.wav", "b.wav", "--stream", "--look-ahead", 0, "--json")
-    own, resampled, _ = (round(each["stream"]["latency_ms"]) for each in result.json())
-    assert own == 56 and resampled > 100
+    native, resampled, _ = (round(each["stream"]["latency_ms"]) for each in result.json())
+    assert native == 56 and resampled > 100
     assert re.findall(r"Latency: (\d+) ms", result.err) == ["56", str(resampled)]
 
 
@@ -213,7 +213,9 @@ def test_a_signal_ends_the_wait_for_a_named_pipes_writer(cli, live_model, monkey
 
     monkeypatch.setattr(Path, "open", waiting)
     result = cli("transcribe", live_model, "a.wav", "quiet", "--stream", "--json")
-    assert result.status == 143 and [own["text"].split() for own in result.json()] == [["ab", "cd", "da", "c"]]
+    assert result.status == 143 and [transcript["text"].split() for transcript in result.json()] == [
+        ["ab", "cd", "da", "c"]
+    ]
 
 
 def test_inherited_shares_are_named_when_the_contexts_change(cli, live_model, tone_corpus):

@@ -83,17 +83,17 @@ def test_interleaved_streams_give_the_offline_frames(features, encoder, clips):
     audio = [noise(samples, seed) for seed, (samples, *_) in enumerate(clips)]
     streams, results = [asr.stream(look_ahead_ms=choice) for choice in choices], [[] for _ in clips]
     turns = [
-        [own[:0]] * late + [*pieces(own, sizes), None] for own, (_, sizes, _, late) in zip(audio, clips, strict=True)
+        [clip[:0]] * late + [*pieces(clip, sizes), None] for clip, (_, sizes, _, late) in zip(audio, clips, strict=True)
     ]
     for turn in range(max(map(len, turns))):
-        active = [index for index, own in enumerate(turns) if turn < len(own)]
+        active = [index for index, chunks in enumerate(turns) if turn < len(chunks)]
         for index, result in zip(
             active, asr.feed([streams[i] for i in active], [turns[i][turn] for i in active]), strict=True
         ):
             results[index].append(result)
-    for own, choice, stream, found in zip(audio, choices, streams, results, strict=True):
+    for clip, choice, stream, found in zip(audio, choices, streams, results, strict=True):
         assert stream.info.exact and stream.info.look_ahead_ms == choice
-        np.testing.assert_allclose(frames_of(found), recognizer(model, choice).log_probs(own), atol=1e-4)
+        np.testing.assert_allclose(frames_of(found), recognizer(model, choice).log_probs(clip), atol=1e-4)
 
 
 @given(features=FEATURES, encoder=ENCODERS)
@@ -153,9 +153,9 @@ def test_running_text_is_that_of_all_frames_so_far(tokenizer, tight, seed, sizes
     classes = np.where(rng.random(40) < 0.4, blank, rng.integers(blank, size=40)).repeat(rng.integers(1, 4, 40))
     log_probs = np.log(np.eye(blank + 1)[classes] * rng.uniform(0.5, 1, (len(classes), 1)) + 1e-3).astype(np.float32)
     endings = []
-    for own in (sizes, [1000]):
+    for chunk_sizes in (sizes, [1000]):
         text, count, ended = StreamDecoder(tokenizer, 1.0, 4), 0, []
-        for piece in pieces(log_probs, own):
+        for piece in pieces(log_probs, chunk_sizes):
             ended += text.add(piece, count := count + len(piece), last=count == len(log_probs))
             wanted = transcript_of(greedy_tokens(log_probs[:count], blank), tokenizer, 1.0, count)
             assert (text.text, text.words) == (wanted.text, wanted.words)
@@ -171,9 +171,13 @@ def test_words_come_while_the_audio_does_and_pauses_end_utterances(live_model):
         results = streamed(asr.stream(look_ahead_ms=choice), audio, [800])
         offline = sayhear.load(live_model, device="cpu", look_ahead_ms=choice).transcribe(audio)
         assert results[-1].text == offline.text and offline.text.split() == ["ab", "cd", "da", "c"]
-        assert [(own.start, own.end) for own in results[-1].words] == [(own.start, own.end) for own in offline.words]
+        assert [(word.start, word.end) for word in results[-1].words] == [
+            (word.start, word.end) for word in offline.words
+        ]
         assert all(later.text.startswith(earlier.text) for earlier, later in itertools.pairwise(results))
-        [(when, first), (_, second)] = [(index, own) for index, result in enumerate(results) for own in result.ended]
+        [(when, first), (_, second)] = [
+            (index, utterance) for index, result in enumerate(results) for utterance in result.ended
+        ]
         assert (first.text, second.text) == ("ab cd", "da c") and 1.4 < when * 0.05 < 2.2 < second.words[0].start
         assert results[when - 1].partial == "ab cd" and results[when].partial == ""
 
@@ -235,8 +239,8 @@ def test_a_stream_takes_the_first_limited_context_and_a_clip_the_first():
 
 def test_integers_have_their_types_scale_and_wide_ones_are_refused():
     asr, samples = recognizer(random_model()), (noise(2000) * 8000).astype(np.int16)
-    for own in (samples, samples.astype(np.int32) << 16):
-        found = frames_of(streamed(asr.stream(), own, [500]))
+    for clip in (samples, samples.astype(np.int32) << 16):
+        found = frames_of(streamed(asr.stream(), clip, [500]))
         np.testing.assert_allclose(found, asr.log_probs(samples / 32768), atol=1e-4)
     wide = (samples.astype(np.int64), samples.astype(np.uint64), torch.tensor(samples).long())
     for call, wrong in [*itertools.product((asr.transcribe, asr.stream().feed), wide), (asr.stream().feed, [1, 2])]:
@@ -292,7 +296,7 @@ def test_training_draws_its_contexts_by_their_shares():
     audio, length = torch.from_numpy(noise(2000))[None], torch.tensor([2000])
     each = [model.eval()(audio, length, context)[0] for context in range(3)]
     drawn = [model.train()(audio, length)[0] for _ in range(20)]
-    assert {index for found in drawn for index, own in enumerate(each) if torch.allclose(found, own)} == {1, 2}
+    assert {index for found in drawn for index, output in enumerate(each) if torch.allclose(found, output)} == {1, 2}
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -125,7 +125,7 @@ def test_a_streaming_model_gives_the_frames_of_the_whole(tone_corpus, tmp_path, 
 
 def test_long_and_short_clips_keep_their_order_in_a_list(asr):
     clips = [say("ab"), speech(45), say("cd"), say("da"), speech(42, 1)]
-    assert [own.text for own in asr.transcribe(clips)] == [asr.transcribe(clip).text for clip in clips]
+    assert [transcript.text for transcript in asr.transcribe(clips)] == [asr.transcribe(clip).text for clip in clips]
 
 
 @pytest.mark.parametrize("as_file", [False, True])

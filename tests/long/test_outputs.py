@@ -37,7 +37,7 @@ def test_cues_hold_all_text_in_order_and_within_their_limits(shapes):
     for index, (letters, gap, length) in enumerate(shapes):
         words.append(Word("abc"[index % 3] * letters, (now + gap) / 1000, (now := now + gap + length) / 1000, 1))
     made = list(cues(words))
-    assert "".join(line for cue in made for line in cue.lines).replace(" ", "") == "".join(own.word for own in words)
+    assert "".join(line for cue in made for line in cue.lines).replace(" ", "") == "".join(word.word for word in words)
     assert all(0 < cue.end_ms - cue.start_ms <= 7000 for cue in made)
     assert all(len(cue.lines) <= 2 and max(map(len, cue.lines)) <= 42 for cue in made)
     assert all(cue.end_ms <= later.start_ms for cue, later in itertools.pairwise(made))
@@ -112,7 +112,7 @@ def test_a_folder_streams_too(run):
 
 
 def test_every_format_has_the_words_of_the_json(run):
-    words = [word for own in run("in", "--json").json() for word in own["words"]]
+    words = [word for transcript in run("in", "--json").json() for word in transcript["words"]]
     rows = [line.split() for line in run("in", "--format", "ctm").out.splitlines()]
     assert [row[:2] for row in rows] == [["my_talk", "1"], ["my_talk", "1"], ["deep/b", "1"]]
     for (*_, start, length, text, confidence), word in zip(rows, words, strict=True):
@@ -127,7 +127,7 @@ def test_out_mirrors_a_folder_and_overwrites_nothing(run):
     Path("out/my talk.txt").write_text("corrected")
     Path("out/deep/b.txt").unlink()
     again = run("in", "--out", "out", "--json")
-    assert (again.status, [own["file"] for own in again.json()]) == (1, ["out/deep/b.txt"])
+    assert (again.status, [transcript["file"] for transcript in again.json()]) == (1, ["out/deep/b.txt"])
     assert "my talk.txt: exists already" in again.err
     assert [Path("out", name).read_text() for name in ("my talk.txt", "deep/b.txt")] == ["corrected", "bad\n"]
     assert run("in/deep", "--out", "out", "--format", "json").out == "out/b.json\n"

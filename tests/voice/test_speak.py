@@ -134,9 +134,9 @@ def vocoder_for(tone_voice, folder, **changes):
 
 def test_a_vocoder_in_other_units_gets_a_converted_mel(tone_voice, voice, tmp_path):
     vocoder = vocoder_for(tone_voice, tmp_path, log="ln", gain=1, mean=0, deviation=1, limits=None, high_hz=8000)
-    mel, own = torch.from_numpy(voice.mel("abc")), voice._synthesizer.network.config.audio
+    mel, scale = torch.from_numpy(voice.mel("abc")), voice._synthesizer.network.config.audio
     nepers = (mel.clamp(-4, 4) * 12.5 - 30) / 20 * np.log(10)
-    torch.testing.assert_close(to_scale(from_scale(mel, own), vocoder.config.audio), nepers)
+    torch.testing.assert_close(to_scale(from_scale(mel, scale), vocoder.config.audio), nepers)
     samples = sayhear.load(tone_voice.model, vocoder=tmp_path, device="cpu").speak("abc").samples
     np.testing.assert_allclose(samples, vocoder.sound(nepers), atol=1e-5)
 

@@ -27,7 +27,7 @@ from sayhear.text.passages import Passage
 
 LogProbs = npt.NDArray[np.float32]  # (frames, classes)
 OnProgress = Callable[[float], None]
-AudioT = TypeVar("AudioT", bound=Audio)
+AudioT = TypeVar("AudioT", bound=Audio)  # for a list of one form, as a list[str] is not a list[Audio]
 
 LONG_AUDIO_SECONDS = 40.0  # with the capability `long_audio`, a longer clip is decoded in parts
 
@@ -112,6 +112,16 @@ class Recognizer(ABC):
     @overload
     def transcribe(
         self,
+        audio: list[Audio],
+        sample_rate: int | None = None,
+        *,
+        channel: int | None = None,
+        track: int | None = None,
+        progress: OnProgress | None = None,
+    ) -> list[Transcript]: ...
+    @overload
+    def transcribe(
+        self,
         audio: list[AudioT],
         sample_rate: int | None = None,
         *,
@@ -121,7 +131,7 @@ class Recognizer(ABC):
     ) -> list[Transcript]: ...
     def transcribe(
         self,
-        audio: Audio | list[AudioT],
+        audio: Audio | list[Audio] | list[AudioT],
         sample_rate: int | None = None,
         *,
         channel: int | None = None,
@@ -142,6 +152,15 @@ class Recognizer(ABC):
     @overload
     def log_probs(
         self,
+        audio: list[Audio],
+        sample_rate: int | None = None,
+        *,
+        channel: int | None = None,
+        track: int | None = None,
+    ) -> list[LogProbs]: ...
+    @overload
+    def log_probs(
+        self,
         audio: list[AudioT],
         sample_rate: int | None = None,
         *,
@@ -150,7 +169,7 @@ class Recognizer(ABC):
     ) -> list[LogProbs]: ...
     def log_probs(
         self,
-        audio: Audio | list[AudioT],
+        audio: Audio | list[Audio] | list[AudioT],
         sample_rate: int | None = None,
         *,
         channel: int | None = None,
@@ -237,7 +256,9 @@ class Recognizer(ABC):
         return SayhearError(f"the model is {self.description}, which {limit}; {fix}")
 
 
-def _recordings(audio: Audio | list[AudioT], sample_rate: int | None, selection: Selection) -> Iterator[Recording]:
+def _recordings(
+    audio: Audio | list[Audio] | list[AudioT], sample_rate: int | None, selection: Selection
+) -> Iterator[Recording]:
     """Made one at a time, so that a list of open files is not read into memory at once."""
     for clip in audio if isinstance(audio, list) else [audio]:
         yield as_recording(clip, sample_rate, selection)

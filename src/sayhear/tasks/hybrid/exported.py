@@ -1,4 +1,4 @@
-"""An exported hybrid model."""
+"""The ONNX back end of a hybrid model, and the description in its exported folder."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def describe_hybrid(folder: Path, model: HybridModel, int8: bool) -> None:
     )
 
 
-class _Network(nn.Module):
+class _OnnxNetwork(nn.Module):
     def __init__(self, folder: Path, description: _Description) -> None:
         super().__init__()
         self.inputs, self.outputs = description.inputs, description.outputs
@@ -53,12 +53,12 @@ class _Network(nn.Module):
 
 
 class ExportedHybrid(HybridModel):
-    """Only the network is another. Features, chunks and priors are handled as for any hybrid model."""
+    """A `HybridModel` whose network is an ONNX graph. Features, chunks and priors are handled as with torch."""
 
     def __init__(self, folder: Path) -> None:
         nn.Module.__init__(self)
         description = read_export(folder, _Description)
         self.config = description.model
-        self.add_module("network", _Network(folder, description))
+        self.add_module("network", _OnnxNetwork(folder, description))
         self.register_buffer("priors", torch.tensor(description.priors))
         self.register_buffer("transform", torch.tensor(description.transform))

@@ -1,4 +1,4 @@
-"""An exported voice, and an exported vocoder."""
+"""The ONNX back ends of Glow-TTS and HiFi-GAN, and the descriptions in their exported folders."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from sayhear.text.frontend import ReadingConfig
 ENCODER, DECODER, SOUND = "encoder.onnx", "decoder.onnx", "sound.onnx"
 
 
-class _Voice(ExportDescription):
+class _VoiceDescription(ExportDescription):
     task: Literal["tts"] = "tts"
     sample_rate: int
     text: ReadingConfig
@@ -30,7 +30,7 @@ class _Voice(ExportDescription):
     model: GlowConfig
 
 
-class _Vocoder(ExportDescription):
+class _VocoderDescription(ExportDescription):
     task: Literal["vocoder"] = "vocoder"
     sample_rate: int
     model: HifiGanConfig
@@ -38,7 +38,7 @@ class _Vocoder(ExportDescription):
 
 def describe_voice(folder: Path, voice: StoredVoice, int8: bool) -> None:
     table = voice.model.speakers
-    _Voice.write(
+    _VoiceDescription.write(
         folder,
         int8,
         sample_rate=voice.model.sample_rate,
@@ -51,18 +51,20 @@ def describe_voice(folder: Path, voice: StoredVoice, int8: bool) -> None:
 
 
 def describe_vocoder(folder: Path, vocoder: HifiGan) -> None:
-    _Vocoder.write(folder, False, sample_rate=vocoder.config.audio.sample_rate, model=vocoder.config)
+    _VocoderDescription.write(folder, False, sample_rate=vocoder.config.audio.sample_rate, model=vocoder.config)
 
 
 class ExportedVoice:
-    """It has what a voice uses of a `GlowTts` and of a `StoredVoice`."""
+    """A `GlowNetwork` that runs ONNX graphs, with the way of reading and the speakers' names from its folder."""
 
     device = torch.device("cpu")
 
     def __init__(self, folder: Path) -> None:
-        description = read_export(folder, _Voice)
-        self.config, self.sample_rate = description.model, description.model.audio.sample_rate
-        self.reading, self.names, width = description.text, description.speakers, description.speaker_width
+        description = read_export(folder, _VoiceDescription)
+        self.config = description.model
+        self.reading = description.text
+        self.names = description.speakers
+        width = description.speaker_width
         self.speakers = torch.tensor(description.speaker_vectors).reshape(len(self.names), width) if width else None
         self._encoder, self._decoder = Session(folder / ENCODER), Session(folder / DECODER)
         for session in (self._encoder, self._decoder):
@@ -81,7 +83,8 @@ class ExportedVoice:
 
 class ExportedVocoder:
     def __init__(self, folder: Path) -> None:
-        self.config, self._session = read_export(folder, _Vocoder).model, Session(folder / SOUND)
+        self.config = read_export(folder, _VocoderDescription).model
+        self._session = Session(folder / SOUND)
         self._session.load()
 
     def sound(self, mel: Tensor) -> Tensor:

@@ -56,9 +56,8 @@ class WordAlignment:
         self._surprisals = np.full(len(sounds), np.inf)  # in nats, at each token's best frame
         np.minimum.at(self._surprisals, path[frames] // 2, surprisals[frames])
         token_frames = np.cumsum(np.append(0, path % 2))
-        self._unexplained = (
-            token_frames[decoded.ends] == token_frames[decoded.starts]
-        )  # heard tokens that no written one lies on
+        # For each heard token, whether no written token lies on its frames.
+        self._unexplained = token_frames[decoded.ends] == token_frames[decoded.starts]
 
     def _tokens(self, words: range) -> slice:
         return slice(self._first_tokens[words.start], self._first_tokens[words.stop])
