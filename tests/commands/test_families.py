@@ -31,7 +31,7 @@ PACKAGES = {module.split(".")[2] for module in FAMILIES.values()}
 NETWORKS = {path.stem for path in (SOURCE / "models").iterdir()} - {"__init__", "__pycache__", "encoders"}
 
 # Pre-training is the first stage of a CTC recogniser, and shares its recipe. The rest is the command for Kaldi's flags.
-ALLOWED = {("tasks/pretrain", "tasks.ctc"), ("commands/nnet3.py", "tasks.hybrid"), ("cli/training.py", "tasks.hybrid")}
+ALLOWED = {("tasks/pretrain", "tasks.ctc"), ("commands/nnet3.py", "tasks.hybrid")}
 
 
 def imported_names(path):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import sayhear
+from sayhear.tasks.hybrid.decoding import network_inputs, network_outputs
 from sayhear.tasks.hybrid.kaldi.data import DataFolder, read_archive
 
 
@@ -24,7 +25,9 @@ def test_outputs_from_stored_features_are_nnet3_computes(recipe, subsampling, ch
     ours = sayhear.load("final.mdl", device="cpu", decoding=settings | {"ivectors": ".", "transforms": "."})
     data = DataFolder(Path(), ours._model, ours._settings)
     for key, wanted in read_archive(Path(f"output_{subsampling}_{chunk}_{before}_{after}.ark")).items():
-        np.testing.assert_allclose(ours._run(data[key]), wanted, atol=1e-4)
+        inputs = network_inputs(ours._model, data[key])
+        found = network_outputs(ours._model, ours._settings, inputs, data[key].ivectors)
+        np.testing.assert_allclose(found, wanted, atol=1e-4)
 
 
 def test_the_model_is_exported_unchanged(recipe):

@@ -160,9 +160,8 @@ class TransformEstimate:
         whitening = (axes / variances.clamp(min=1e-7 * float(variances.mean()) + 1e-20).sqrt()).T
         spreads, eigenvectors = torch.linalg.eigh(whitening @ between @ whitening.T)
         spreads = spreads.flip(0).clamp(min=0)[:outputs, None]
-        rows = (eigenvectors.flip(1).T @ whitening)[:outputs] * (
-            (_WITHIN_CLASS_VARIANCE + spreads) / (1 + spreads)
-        ).sqrt()
+        scales = ((_WITHIN_CLASS_VARIANCE + spreads) / (1 + spreads)).sqrt()
+        rows = (eigenvectors.flip(1).T @ whitening)[:outputs] * scales
         left, singular, right = torch.linalg.svd(rows, full_matrices=False)
         rows = left * singular.clamp(max=_LARGEST_SINGULAR_VALUE) @ right
         return torch.cat([rows, -(rows @ mean)[:, None]], 1).float()
