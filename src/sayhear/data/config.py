@@ -24,10 +24,14 @@ _POWER_FLOOR = 1e-10
 class SilenceTrim(Config):
     """Cuts the silence off both ends of a clip."""
 
-    below_db: float = Field(60.0, gt=0)  # a frame this far under the loudest one is silent
+    below_db: float = Field(60.0, gt=0)
+    """A frame this far below the loudest is silent."""
     frame_samples: int = Field(2048, ge=1, le=1 << 20)
+    """The frame length."""
     hop_samples: int = Field(512, ge=1, le=1 << 20)
-    margin_samples: int = Field(0, ge=0)  # cut off both ends first, where a click may be
+    """The frame step."""
+    margin_samples: int = Field(0, ge=0)
+    """Samples to cut off each end first, such as a click."""
 
     def apply(self, samples: Samples) -> Samples:
         """`samples` from the first to the last frame that is not silent. Frames are centred on their hop."""
@@ -43,54 +47,86 @@ class SilenceTrim(Config):
 
 
 class Source(Listing):
-    weight: float | None = Field(None, gt=0)  # its share of an epoch's clips, against the other weights
-    repeat: float = Field(1.0, gt=0, le=1000)  # passes over it in an epoch
-    batch_size: int | None = Field(None, ge=1)  # gives it batches of its own
+    weight: float | None = Field(None, gt=0)
+    """Its relative share of an epoch. Give one to every source or to none."""
+    repeat: float = Field(1.0, gt=0, le=1000)
+    """Passes over it per epoch, instead of a weight."""
+    batch_size: int | None = Field(None, ge=1)
+    """Gives it separate batches of this size."""
 
 
 class Bucket(Config):
     """The clips longer than the previous bucket's, up to `max_seconds`. No batch mixes buckets."""
 
     max_seconds: float = Field(gt=0)
+    """The bucket's longest clip."""
     batch_size: int | None = Field(None, ge=1)
+    """Replaces both batch limits in this bucket."""
 
 
 class Balance(Config):
     """Draw clips so that every speaker, language or tenth of the range of lengths is heard alike; each is a weight."""
 
     speaker: float = Field(0.0, ge=0)
+    """Balances speakers."""
     language: float = Field(0.0, ge=0)
+    """Balances languages."""
     length: float = Field(0.0, ge=0)
+    """Balances ten equal ranges of length."""
 
 
 class DataConfig(Config):
     sources: tuple[Source, ...] = ()
-    temperature: float = Field(1.0, gt=0)  # shares are raised to 1/temperature: above 1 favours small sources
+    """The corpora. Each is a path or a section."""
+    temperature: float = Field(1.0, gt=0)
+    """Each source's share is raised to 1/temperature, so values above 1 favour small sources."""
     balance: Balance = Balance()
-    skip_unlisted: bool = False  # tolerate tar members that the manifest lacks
+    """Weights for drawing all groups of a kind equally often."""
+    skip_unlisted: bool = False
+    """Allow tar members that the manifest lacks."""
     parse_line: Callable[[str], Mapping[str, Any]] | None = Field(None, exclude=True)
+    """Parses a manifest line. It works only from Python and is not saved."""
 
     min_seconds: float | None = Field(None, ge=0)
+    """Skip shorter clips."""
     max_seconds: float | None = Field(None, gt=0)
+    """Skip longer clips."""
     max_clips: int | None = Field(None, ge=1)
+    """Keep only this many of the clips that pass the filters."""
     min_characters: int | None = Field(None, ge=0)
+    """Skip clips with shorter texts."""
     max_characters: int | None = Field(None, ge=1)
+    """Skip clips with longer texts."""
     skip_speakers: tuple[str, ...] = ()
-    channel: int | None = Field(None, ge=0)  # None: the mean of all channels
+    """Skip these speakers."""
+    channel: int | None = Field(None, ge=0)
+    """Use this channel, counted from 0, instead of the mix."""
     trim_silence: SilenceTrim | None = None
+    """Cut silence off both ends of each clip. `true` takes the defaults."""
 
-    batch_seconds: float | None = Field(None, gt=0)  # cap on clips times the longest clip
+    batch_seconds: float | None = Field(None, gt=0)
+    """The limit on a batch's padded audio. It is 60 if there is no `batch_size`."""
     batch_size: int | None = Field(None, ge=1)
-    quadratic_seconds: float | None = Field(None, gt=0)  # q: towards the cap, d seconds count as d + d*d/q
+    """The limit on a batch's clips."""
+    quadratic_seconds: float | None = Field(None, gt=0)
+    """With value q, a clip of d seconds counts as d + d²/q towards `batch_seconds`."""
     buckets: tuple[Bucket, ...] = ()
+    """Ranges of length, in ascending order. No batch mixes buckets."""
     source_order: Literal["mixed", "interleaved", "shuffled", "listed"] = "mixed"
+    """`mixed` sources share batches and `interleaved` ones do not. The others take one source at a time."""
     shuffle: bool = True
+    """If false, batches go from short to long, or in listing order without `group_by_length`."""
     group_by_length: bool = True
+    """Batch clips of similar length, which saves padding."""
     drop_last: bool = False
+    """Skip the batch that is not full."""
 
     augment: tuple[Augmentor, ...] = ()
-    workers: int | None = Field(None, ge=0, le=256)  # None: a few for a GPU; a CPU has no core to spare
+    """The augmentors, in order."""
+    workers: int | None = Field(None, ge=0, le=256)
+    """Loading threads, by default 4 for a GPU and otherwise 0."""
     cache_megabytes: float = Field(1024.0, ge=0)
+    """A corpus that fits (230 MB per hour at 16 kHz) is decoded only once."""
 
     @field_validator("sources", mode="before")
     @classmethod

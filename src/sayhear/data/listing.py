@@ -29,10 +29,15 @@ class Listing(Config):
     """Any corpus that `read_corpus` takes. A bare path stands for `{path: ...}`."""
 
     path: Paths
-    tars: Paths | None = None  # the shards that hold the audio, where they are not beside the manifest
-    split: str | None = None  # None: the one that suits its use; "all": every split
-    columns: str | dict[str, str | int] | None = None  # such as "start=van,end=tot"
-    encoding: str | None = None  # None: detected
+    """A listing, folder or pattern, or a list of them."""
+    tars: Paths | None = None
+    """The tar shards, if they are not beside the manifest."""
+    split: str | None = None
+    """The split to read, as with `--split`."""
+    columns: str | dict[str, str | int] | None = None
+    """The columns' roles, as with `--columns`."""
+    encoding: str | None = None
+    """The text encoding, as with `--encoding`."""
 
     @model_validator(mode="before")
     @classmethod

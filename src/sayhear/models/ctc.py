@@ -35,13 +35,19 @@ class StepLayout:
 
 class CtcConfig(Config):
     features: Annotated[MelConfig | WaveformConfig, Field(discriminator="kind")] = MelConfig()
+    """The encoder's input."""
     encoder: AnyEncoderConfig
+    """The encoder."""
     head_init: InitMode = "default"
-    temperature: PositiveFloat = 1.0  # divides the logits outside training
+    """How the output layer is initialised."""
+    temperature: PositiveFloat = 1.0
+    """Divides the logits outside training."""
     head_dropout: Rate = 0.0
-    # Where callers find the blank among the classes, as in the model that this was imported from. None: last.
+    """Dropout before the output layer."""
     blank_position: NonNegativeInt | None = None
-    decoding: dict[str, Any] | None = None  # the beam search that it is loaded with: `lm` and the search's settings
+    """The blank's index in `log_probs`, by default the last."""
+    decoding: dict[str, Any] | None = None
+    """A beam search to store with the model: `lm` and the other search options."""
 
     @field_validator("decoding")
     @classmethod

@@ -17,15 +17,23 @@ from sayhear.nn.device import to_device
 
 class SpecAugmentConfig(Config):
     freq_masks: NonNegativeInt = 0
+    """Frequency masks per clip."""
     freq_width: NonNegativeInt = 10
+    """Each is narrower than this many bands."""
     time_masks: NonNegativeInt = 0
+    """Time masks per clip."""
     time_masks_per_second: NonNegativeFloat = 0.0
-    # A whole number counts frames; a fraction is a share of the clip.
+    """Time masks per second of audio."""
     time_width: Annotated[int, Field(ge=0, strict=True)] | Annotated[float, Field(ge=0, le=1)] = 10
+    """Their width limit, in frames or as a fraction of the clip."""
     rect_masks: NonNegativeInt = 0
+    """Rectangles set to zero per clip."""
     rect_freq: NonNegativeInt = 20
+    """Their height limit in bands."""
     rect_time: NonNegativeInt = 5
+    """Their width limit in frames."""
     value: float = 0.0
+    """The value that fills frequency and time masks."""
 
 
 def _random_spans(count: int, limit: Tensor, extent: Tensor, size: int) -> Tensor:
@@ -67,10 +75,15 @@ class MaskingConfig(Config):
     """
 
     time_prob: float = Field(0.0, ge=0, le=1)
-    time_span: PositiveInt = 10  # frames
+    """The share of frames that would be masked without overlaps."""
+    time_span: PositiveInt = 10
+    """Frames per mask."""
     min_time_spans: NonNegativeInt = 0
+    """The fewest masks per clip."""
     channel_prob: float = Field(0.0, ge=0, le=1)
+    """The same share for channels."""
     channel_span: PositiveInt = 64
+    """Channels per mask."""
 
 
 def step_rng() -> np.random.Generator:

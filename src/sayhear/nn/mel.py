@@ -16,29 +16,53 @@ from sayhear.nn.layers import Count, at_least, frame_mask
 
 class MelConfig(Config):
     kind: Literal["mel"] = "mel"
+    """Log-mel features on Slaney's scale."""
     sample_rate: int = Field(16000, ge=1000, le=384000)
+    """Audio is resampled to this rate."""
     bands: int = Field(64, gt=0, le=1024)
+    """The number of mel bands."""
     window_samples: PositiveInt = 400
+    """The window's length."""
     hop_samples: PositiveInt = 160
+    """The step between frames."""
     fft_samples: int = Field(512, gt=1, le=65536)
+    """The FFT size."""
     window: Literal["hann", "periodic_hann", "hamming", "blackman", "bartlett", "none"] = "hann"
+    """The window's shape."""
     preemphasis: float = 0.97
+    """The pre-emphasis coefficient."""
     low_hz: NonNegativeFloat = 0.0
+    """The lowest frequency."""
     high_hz: PositiveFloat | None = None
+    """The highest frequency, by default half the sample rate."""
     power: PositiveFloat = 2.0
+    """The exponent on the magnitudes."""
     area_norm: bool = True
+    """Give all mel filters the same area."""
     log: Literal["add", "clamp", "none"] = "add"
+    """Whether `log_floor` is added or clamped to. `none` takes no logarithm."""
     log_floor: PositiveFloat = 2**-24
+    """Keeps the logarithm finite."""
     normalize: Literal["band", "clip", "none"] = "band"
+    """Normalise each band, or the whole clip, by its mean and deviation."""
     pad_mode: Literal["zeros", "reflect"] = "zeros"
+    """How a clip's edges are padded."""
     centered: bool = True
+    """Centre each frame on its time."""
     keep_last_frame: bool = False
+    """Keep one more frame at the end, as NeMo did before 2.5."""
     copies: PositiveInt = 1
+    """Stack this many copies of the bands."""
     pad_to: NonNegativeInt = 0
+    """Pad the frames to a multiple of this."""
     pad_value: float = 0.0
+    """The value of those frames."""
     dither: NonNegativeFloat = 0.0
+    """Noise added in training."""
     narrowband_prob: float = Field(0.0, ge=0, le=1)
+    """The probability of removing high frequencies in training."""
     narrowband_hz: PositiveFloat = 4000.0
+    """The cutoff for that."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -26,24 +26,41 @@ class SpectrogramConfig(Config):
     """A value is (gain * log(mel magnitude) - mean) / deviation, kept within `limits`."""
 
     sample_rate: int = Field(22050, ge=1000, le=384000)
+    """The voice's sample rate."""
     bands: int = Field(80, gt=1, le=1024)
+    """The number of mel bands."""
     fft_samples: int = Field(1024, gt=1, le=65536, multiple_of=2)
+    """The FFT size."""
     window_samples: PositiveInt = 1024
+    """The Hann window's length."""
     hop_samples: PositiveInt = 256
+    """The step between frames."""
     low_hz: NonNegativeFloat = 0.0
+    """The lowest frequency."""
     high_hz: PositiveFloat | None = None
+    """The highest frequency, by default half the sample rate."""
     preemphasis: float = Field(0.0, ge=0, lt=1)
+    """The pre-emphasis coefficient."""
     pad_mode: Literal["zeros", "reflect"] = "reflect"
+    """How a clip's edges are padded."""
 
-    peak: PositiveFloat | None = None  # each recording is first scaled to this peak,
-    rms_db: float | None = Field(None, ge=-99, le=0)  # or to this level
-    dither: NonNegativeFloat = 0.0  # the width of uniform noise added in training
+    peak: PositiveFloat | None = None
+    """Scale each recording to this peak."""
+    rms_db: float | None = Field(None, ge=-99, le=0)
+    """Scale each recording to this level."""
+    dither: NonNegativeFloat = 0.0
+    """The width of uniform noise added in training."""
 
     log: Literal["log10", "ln", "none"] = "log10"
+    """The logarithm."""
     gain: PositiveFloat = 20.0
+    """Multiplies the logarithm."""
     mean: float | tuple[float, ...] = -30.0
+    """One value, or one per band."""
     deviation: PositiveFloat | tuple[PositiveFloat, ...] = 12.5
+    """One value, or one per band."""
     limits: tuple[float, float] | None = (-4.0, 4.0)
+    """Values are clipped to this range."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

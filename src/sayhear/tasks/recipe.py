@@ -37,15 +37,23 @@ class BaseRecipe(Config):
     """The settings that every task has, and hooks for the code that loads recipes and resumes runs."""
 
     format_version: Literal[1] = 1
+    """The version of the recipe format."""
     task: str
     name: str = "run"
+    """The run's name. A recipe file's name is used if this is not given."""
     out: str | None = None
+    """The run's folder, by default `runs/NAME`."""
     seed: int = Field(0, ge=0, lt=2**63)
+    """The seed of every random choice."""
     init: str | None = None
+    """A trained model to start from."""
 
     optimizer: OptimizerConfig = OptimizerConfig()
+    """A setting that is null has the optimizer's usual default. One that the optimizer lacks is an error."""
     schedule: ScheduleConfig = ScheduleConfig()
+    """The learning rate over the run. Give each phase either in steps or as a share of the run."""
     trainer: TrainerConfig
+    """The training loop. The run ends at the first of `steps`, `epochs` and `minutes` that it reaches."""
 
     # Groups of keys in a section that set the same thing, so that overriding one clears the others.
     rival_keys: ClassVar[tuple[tuple[str, tuple[str, ...]], ...]] = (
@@ -118,8 +126,8 @@ class HoldOut(Config):
     """How much of the training data validates the run when `valid` has no sources."""
 
     share: float
-    # "stable" keeps a clip on its side as the corpus grows. "shuffled" takes the head of a shuffled listing.
     rule: Literal["stable", "shuffled"] = "stable"
+    """`stable` keeps its choice as the corpus grows. `shuffled` takes the clips that Coqui would."""
 
     whole_speakers: ClassVar[bool]  # under the stable rule, prefer speakers that training never hears
 
@@ -135,7 +143,9 @@ class HoldOutSeconds(HoldOut):
     """A share of the training audio."""
 
     share: float = Field(0.04, ge=0, lt=1)
+    """The share of the audio."""
     max_seconds: PositiveFloat = 1800.0
+    """The most audio to hold out."""
 
     whole_speakers = True
 
@@ -152,7 +162,9 @@ class HoldOutClips(HoldOut):
     """A share of the training clips, and at least one."""
 
     share: float = Field(0.02, ge=0, le=1)
+    """The share of the clips."""
     max_clips: PositiveInt | None = 100
+    """The most clips to hold out."""
 
     whole_speakers = False
 
@@ -167,10 +179,14 @@ class HoldOutClips(HoldOut):
 class ClipRecipe(BaseRecipe):
     """For the tasks that read audio clips. A subclass adds `model` and gives `hold_out` a default."""
 
-    model_changes: dict[str, Any] = Field(default_factory=dict)  # to the model of `init`
+    model_changes: dict[str, Any] = Field(default_factory=dict)
+    """Changes to the model of `init`. A `model` section without `encoder.kind` means the same."""
     data: DataConfig = DataConfig()
+    """The training data."""
     valid: DataConfig = DataConfig()
+    """The validation data."""
     test: DataConfig = DataConfig()
+    """Data that is scored once, at the end."""
     hold_out: HoldOut
 
     rival_keys = (*BaseRecipe.rival_keys, ("data", ("batch_seconds", "batch_size")))

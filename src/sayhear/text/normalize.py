@@ -30,16 +30,23 @@ class TextConfig(Config):
     """How transcripts become targets. `auto` follows a fixed vocabulary, or else is `lower` or `remove`."""
 
     case: Literal["auto", "lower", "keep"] = "auto"
+    """`auto` keeps case only if a fixed vocabulary has both cases."""
     punctuation: Literal["auto", "remove", "keep"] = "auto"
+    """`auto` keeps only the marks that a fixed vocabulary has."""
     spaces: Literal["collapse", "strip", "keep"] = "collapse"
-    # Such as [noise]. `auto` removes them unless all else is kept; one that a fixed vocabulary lists always stays.
+    """`strip` trims only the ends."""
     tags: Literal["auto", "remove", "keep"] = "auto"
-    spell_out: Literal["en"] | None = None  # numbers, abbreviations and signs as words of this language
+    """`auto` removes tags such as `[noise]` unless the three keys above are all `keep`."""
+    spell_out: Literal["en"] | None = None
+    """Write numbers and abbreviations as words of this language."""
     replace: dict[Annotated[str, StringConstraints(min_length=1)], str] = Field(default_factory=dict)
-    # A symbol outside the vocabulary: skip the clip, delete it, use the tokenizer's unknown token or this id.
+    """Strings to replace before anything else."""
     unknown: Literal["skip", "delete", "token"] | _TokenId = "skip"
-    start_token: StrictBool | _TokenId = False  # true: the tokenizer's own, if it has one
+    """For an unknown symbol: skip the clip, delete the symbol, or use the unknown token or this id."""
+    start_token: StrictBool | _TokenId = False
+    """An id to put before each target, or `true` for the tokenizer's."""
     end_token: StrictBool | _TokenId = False
+    """An id to put after each target, or `true` for the tokenizer's."""
 
     def __hash__(self) -> int:
         return hash((self.case, self.punctuation, self.spaces, self.tags, self.spell_out, *sorted(self.replace)))

@@ -17,14 +17,23 @@ from sayhear.base.schema import Config
 
 class AveragingConfig(Config):
     jobs_initial: int = Field(1, ge=1, le=4096)
+    """Jobs in the first round."""
     jobs_final: int = Field(8, ge=1, le=4096)
-    jobs_step: PositiveInt = 1  # above this, the number of jobs is a multiple of it
-    steps: PositiveInt | None = None  # of one job in one round; None: as suits the data
-    rate_power: float | None = Field(None, ge=0, le=1)  # a job's rate is the schedule's times jobs ** this
-    tolerance: PositiveFloat = 1.0  # a job whose loss is further above the best one's is left out
-    best_first: bool = True  # while layers are new, the best job is taken in place of the mean
-    processes: PositiveInt | None = None  # None: as many as the jobs and the machine's cores or GPUs allow
-    threads: PositiveInt | None = None  # of one job; None: the cores divided by `jobs_final`
+    """Jobs in the last round."""
+    jobs_step: PositiveInt = 1
+    """Job counts above this are multiples of it."""
+    steps: PositiveInt | None = None
+    """Steps per job and round, by default 50 or an epoch if that is less."""
+    rate_power: float | None = Field(None, ge=0, le=1)
+    """The rate is multiplied by the job count to this power, by default 1 for SGD and otherwise 0.5."""
+    tolerance: PositiveFloat = 1.0
+    """A job is left out if its loss exceeds the best job's by more than this."""
+    best_first: bool = True
+    """Take the best job instead of the mean in the first round and when a layer is added."""
+    processes: PositiveInt | None = None
+    """By default, as many as the jobs and the cores or GPUs allow."""
+    threads: PositiveInt | None = None
+    """Threads per job, by default the cores divided by `jobs_final`."""
 
     @model_validator(mode="after")
     def _rises(self) -> Self:

@@ -20,8 +20,11 @@ _CPU_NEEDS = {"bf16": ("avx512_bf16", "amx_bf16", "bf16"), "fp16": ("avx512_fp16
 
 class LossScaleConfig(Config):
     initial: float = Field(128.0, gt=0, le=1e38)
-    growth_steps: PositiveInt = 2000  # the scale doubles after so many steps without an overflow
-    minimum: PositiveFloat = 1e-4  # an overflow down here counts as divergence
+    """The starting scale."""
+    growth_steps: PositiveInt = 2000
+    """The scale doubles after this many steps without overflow."""
+    minimum: PositiveFloat = 1e-4
+    """An overflow at this scale counts as divergence."""
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:

@@ -142,6 +142,7 @@ class StepContext:
 class Step(Config):
     name: str
     prob: Probability = 1.0
+    """The probability of applying the augmentor."""
 
     @abstractmethod
     def apply(self, samples: Samples, context: StepContext) -> Samples:

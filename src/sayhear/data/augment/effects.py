@@ -19,7 +19,9 @@ from sayhear.data.listing import Listing
 
 class Gain(Step):
     name: Literal["gain"] = "gain"
+    """Changes the loudness."""
     db: DecibelRange = (-10.0, 10.0)
+    """The range of gains."""
 
     def apply(self, samples: Samples, context: StepContext) -> Samples:
         return samples * amplitude(context.rng.uniform(*self.db))
@@ -27,7 +29,9 @@ class Gain(Step):
 
 class WhiteNoise(Step):
     name: Literal["white_noise"] = "white_noise"
-    db: DecibelRange = (-90.0, -46.0)  # against full scale, whatever the clip's own level
+    """Adds white noise."""
+    db: DecibelRange = (-90.0, -46.0)
+    """The range of levels, relative to full scale."""
 
     def apply(self, samples: Samples, context: StepContext) -> Samples:
         level = amplitude(context.rng.uniform(*self.db))
@@ -42,7 +46,9 @@ class Shift(Step):
     """Delays the sound (or, below zero, advances it) within the clip's length."""
 
     name: Literal["shift"] = "shift"
+    """Moves the sound within the clip."""
     seconds: Annotated[tuple[_Offset, _Offset], *RANGE] = (-0.005, 0.005)
+    """The range of delays."""
 
     def apply(self, samples: Samples, context: StepContext) -> Samples:
         delay = round(context.rng.uniform(*self.seconds) * context.sample_rate)
@@ -53,9 +59,13 @@ class Shift(Step):
 
 class Silence(Step):
     name: Literal["silence"] = "silence"
+    """Pads the clip."""
     before_seconds: Annotated[tuple[_Pause, _Pause], *RANGE] = (0.0, 0.0)
+    """The range of padding at the start."""
     after_seconds: Annotated[tuple[_Pause, _Pause], *RANGE] = (0.0, 0.0)
+    """The range of padding at the end."""
     value: float = Field(0.0, ge=-1, le=1)
+    """The padding's sample value."""
 
     def apply(self, samples: Samples, context: StepContext) -> Samples:
         before, after = (
@@ -69,10 +79,15 @@ class RandomSegment(Step):
     """Keeps a random stretch. The transcript is not cut, so this is for training without one."""
 
     name: Literal["random_segment"] = "random_segment"
+    """Keeps a random stretch, without cutting the transcript."""
     seconds: float = Field(32.0, gt=0, le=3600)
-    pad: bool = False  # lengthen a shorter clip with zeros
-    min_db: Decibels | None = None  # draw again while the stretch is quieter than this
+    """The stretch's length."""
+    pad: bool = False
+    """Pad shorter clips with zeros."""
+    min_db: Decibels | None = None
+    """Draw again if the stretch is quieter than this."""
     retries: int = Field(10, ge=0, le=1000)
+    """The most times to draw again."""
 
     def apply(self, samples: Samples, context: StepContext) -> Samples:
         length = max(1, round(self.seconds * context.sample_rate))
@@ -92,8 +107,11 @@ class RandomSegment(Step):
 
 class _Tempo(Step):
     rates: tuple[Annotated[float, Field(ge=0.1, le=10)], ...] = Field((0.9, 1.0, 1.1), min_length=1)
-    continuous: bool = False  # any rate from the lowest to the highest
-    per_batch: bool = True  # one rate for all the clips of a batch, which then need no more padding
+    """The speed factors to choose from."""
+    continuous: bool = False
+    """Draw from the whole range of `rates`."""
+    per_batch: bool = True
+    """Use one rate per batch, which adds no padding."""
 
     def _rate(self, context: StepContext) -> float:
         draw = context.draw_for_batch() if self.per_batch else context.rng.random()
@@ -106,6 +124,7 @@ class Speed(_Tempo):
     """Plays the clip `rate` times as fast, like a tape."""
 
     name: Literal["speed"] = "speed"
+    """Changes the speed and the pitch together."""
 
     def apply(self, samples: Samples, context: StepContext) -> Samples:
         rate = self._rate(context)
@@ -124,7 +143,9 @@ class TimeStretch(_Tempo):
     """Plays the clip `rate` times as fast at the same pitch, by overlapping similar stretches (WSOLA)."""
 
     name: Literal["time_stretch"] = "time_stretch"
+    """Changes the speed but keeps the pitch."""
     window_samples: int = Field(512, ge=16, le=1 << 16)
+    """The length of the overlapped stretches."""
 
     def apply(self, samples: Samples, context: StepContext) -> Samples:
         rate = self._rate(context)
@@ -183,7 +204,9 @@ class Transcode(Step):
     """Encodes and decodes the clip: g711 is a landline (A-law), gsm a mobile phone, ogg is Vorbis."""
 
     name: Literal["transcode_aug"] = "transcode_aug"
+    """Passes the clip through a lossy codec."""
     codecs: tuple[Literal["g711", "gsm", "ogg"], ...] = Field(("g711", "gsm", "ogg"), min_length=1)
+    """`g711` is a landline and `gsm` a mobile phone."""
 
     def apply(self, samples: Samples, context: StepContext) -> Samples:
         codec, rate = self.codecs[context.rng.integers(len(self.codecs))], context.sample_rate
@@ -232,9 +255,13 @@ class Noise(Step):
     """Adds one noise. One that is shorter than the clip sounds once, at a random place."""
 
     name: Literal["noise"] = "noise"
+    """Adds one noise, without repeating it."""
     sounds: Listing
+    """The corpus of noises."""
     snr_db: DecibelRange = (10.0, 50.0)
-    max_gain_db: Decibels = 300.0  # a faint recording is amplified no more than this
+    """The range of signal-to-noise ratios."""
+    max_gain_db: Decibels = 300.0
+    """The most that a noise is amplified."""
 
     def listings(self) -> list[Listing]:
         return [self.sounds]
@@ -249,10 +276,15 @@ class NoiseAtLevel(Step):
     """Brings the speech to a set level and adds one noise, repeated to cover the clip."""
 
     name: Literal["noise_norm"] = "noise_norm"
+    """Adds one noise, repeated to cover the clip."""
     sounds: Listing
+    """The corpus of noises."""
     snr_db: DecibelRange = (10.0, 50.0)
-    snr_choices_db: tuple[Decibels, ...] = ()  # if given, one of these replaces the range
-    speech_db: Decibels | None = None  # None: the clip's own level
+    """The range of signal-to-noise ratios."""
+    snr_choices_db: tuple[Decibels, ...] = ()
+    """Ratios to choose from, instead of the range."""
+    speech_db: Decibels | None = None
+    """Bring the speech to this level first."""
 
     def listings(self) -> list[Listing]:
         return [self.sounds]
@@ -271,9 +303,13 @@ class Impulse(Step):
     """Convolves the clip with a room's impulse response."""
 
     name: Literal["impulse"] = "impulse"
+    """Convolves the clip with an impulse response."""
     sounds: Listing
-    remove_offset: bool = False  # subtract the response's mean
-    align: bool = True  # take out the delay before the response's peak
+    """The corpus of impulse responses."""
+    remove_offset: bool = False
+    """Subtract the response's mean."""
+    align: bool = True
+    """Remove the response's delay."""
 
     def listings(self) -> list[Listing]:
         return [self.sounds]
@@ -285,22 +321,34 @@ class Impulse(Step):
 
 class NoiseSet(Listing):
     snr_db: DecibelRange = (10.0, 50.0)
-    recorded_rate: int = Field(16000, gt=0)  # among several sets, it serves the clips recorded at this rate
+    """The range of signal-to-noise ratios."""
+    recorded_rate: int = Field(16000, gt=0)
+    """A clip uses the corpus that has its sample rate, or else the highest."""
 
 
 class Room(Step):
     """Reverberation, then bursts of foreground noise, then background noise, each by its own chance."""
 
     name: Literal["rir_noise_aug"] = "rir_noise_aug"
+    """Adds reverberation, bursts of noise and then steady noise."""
     impulses: Listing | None = None
+    """The corpus of impulse responses."""
     impulse_prob: Probability = 0.5
+    """The probability of reverberation."""
     foreground: tuple[NoiseSet, ...] = ()
+    """The corpora of noises for bursts."""
     foreground_prob: Probability = 1.0
+    """The probability of bursts."""
     reverberate_foreground: bool = False
+    """Reverberate the bursts too."""
     max_bursts: int = Field(5, ge=1, le=1000)
+    """The most bursts in a clip."""
     max_burst_seconds: float = Field(2.0, gt=0, le=3600)
+    """The longest burst."""
     background: tuple[NoiseSet, ...] = ()
+    """The corpora of steady noises."""
     background_prob: Probability = 1.0
+    """The probability of steady noise."""
 
     @model_validator(mode="after")
     def _check_sounds(self) -> Self:

@@ -38,36 +38,63 @@ _UNLIMITED_CACHE = 10_000  # as NeMo reports it
 
 class ConformerConfig(EncoderConfig):
     kind: Literal["conformer"] = "conformer"
+    """Conformer or FastConformer, with relative positions."""
     width: int = Field(176, gt=0, le=16384, multiple_of=2)
-    inner_width: int | None = Field(None, gt=0, le=65536)  # None: four times the width
+    """The model width."""
+    inner_width: int | None = Field(None, gt=0, le=65536)
+    """The feed-forward width, by default 4 x `width`."""
     output_width: int | None = Field(None, gt=0, le=16384)
+    """Adds a final projection to this width."""
     layers: int = Field(16, gt=0, le=500)
+    """The number of layers."""
     heads: PositiveInt = 4
+    """The number of attention heads."""
     bias: bool = True
+    """Give the layers biases."""
 
-    input_norm: bool = False  # a batch norm, for features that are not normalised over their clip
+    input_norm: bool = False
+    """Batch-normalise features that are not normalised per clip."""
     subsampling: Literal["striding", "dw_striding"] = "striding"
+    """Plain or depthwise strided convolutions."""
     stride: Literal[2, 4, 8, 16] = 4
-    subsampling_channels: int | None = Field(None, gt=0, le=4096)  # None: the width
+    """Feature frames per output frame."""
+    subsampling_channels: int | None = Field(None, gt=0, le=4096)
+    """The subsampling's channels, by default `width`."""
     causal_subsampling: bool = False
-    mask_padding: bool = True  # false lets the subsampling read a clip's own `pad_to` frames
-    scale_input: bool = True  # multiplies the subsampled frames by the square root of the width
+    """The subsampling reads no later frames."""
+    mask_padding: bool = True
+    """If false, the subsampling reads the `pad_to` frames."""
+    scale_input: bool = True
+    """Multiply the subsampled frames by the square root of `width`."""
 
-    contexts: tuple[tuple[Reach, Reach], ...] = Field(((None, None),), min_length=1)  # the first is the usual one
-    context_shares: tuple[NonNegativeFloat, ...] | None = None  # how often each is trained; None: alike
+    contexts: tuple[tuple[Reach, Reach], ...] = Field(((None, None),), min_length=1)
+    """Pairs of frames that attention sees before and after. Null or -1 is unlimited. Each batch trains one pair."""
+    context_shares: tuple[NonNegativeFloat, ...] | None = None
+    """How often each context is trained, by default equally."""
     chunked: bool = False
+    """Attend in whole chunks, so that the look-ahead does not add up over layers."""
 
     kernel: KernelSize = 31
-    conv_look_ahead: NonNegativeInt | None = None  # None: half of the kernel
+    """The convolution's kernel size."""
+    conv_look_ahead: NonNegativeInt | None = None
+    """Taps after the current frame, by default half the kernel."""
     conv_norm: Literal["batch", "layer"] = "batch"
+    """The convolution's normalisation."""
 
     dropout: Rate = 0.1
+    """Dropout in the layers."""
     input_dropout: Rate = 0.1
+    """Dropout after subsampling."""
     position_dropout: Rate = 0.0
+    """Dropout on the positions."""
     attention_dropout: Rate = 0.0
+    """Dropout on the attention weights."""
     layer_drop: Rate = 0.0
-    layer_drop_rises: bool = True  # from nothing to `layer_drop` at the last layer
-    layer_drop_from: PositiveInt = 1  # so many first layers are always kept
+    """The probability of skipping a layer."""
+    layer_drop_rises: bool = True
+    """That probability rises with depth, up to `layer_drop`."""
+    layer_drop_from: PositiveInt = 1
+    """This many first layers are never skipped."""
 
     training_settings = frozenset({"dropout", "input_dropout", "position_dropout", "attention_dropout", "layer_drop"})
 

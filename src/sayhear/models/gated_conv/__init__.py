@@ -21,13 +21,21 @@ if TYPE_CHECKING:
 
 class GatedConvConfig(EncoderConfig):
     kind: Literal["gated_conv"] = "gated_conv"
+    """Two 2-D convolutions, followed by gated depthwise blocks."""
     stem_channels: tuple[PositiveInt, PositiveInt] = (16, 32)
+    """The channels of the 2-D convolutions."""
     stride: int = Field(2, gt=0, le=3)
+    """Feature frames per output frame."""
     width: int = Field(128, gt=0, le=16384)
+    """The model width."""
     inner_width: int = Field(192, gt=0, le=65536)
+    """The width inside a block."""
     layers: int = Field(8, gt=0, le=500)
+    """The number of blocks."""
     kernel: KernelSize = 9
+    """The depthwise kernel size."""
     dropout: Rate = 0.0
+    """The dropout rate."""
 
     training_settings = frozenset({"dropout"})
 

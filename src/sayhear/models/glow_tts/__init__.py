@@ -36,19 +36,30 @@ class SpeechConfig(Config):
     """How the voice speaks unless it is told otherwise. None of this changes what is learned."""
 
     temperature: NonNegativeFloat = 0.333
+    """How much the delivery varies."""
     length_scale: float = Field(1.0, gt=0, le=10)
-    power: PositiveFloat = 1.5  # magnitudes are raised to this before Griffin-Lim, which sharpens them
+    """Larger values speak more slowly."""
+    power: PositiveFloat = 1.5
+    """An exponent that sharpens the magnitudes for Griffin-Lim."""
     iterations: int = Field(32, ge=1, le=10000)
+    """Griffin-Lim's iterations."""
 
 
 class GlowConfig(Config):
     audio: SpectrogramConfig = SpectrogramConfig()
+    """The mel spectrogram. A value is (`gain` x log(magnitude) - `mean`) / `deviation`."""
     encoder: TextEncoderConfig = TransformerConfig()
+    """The text encoder."""
     durations: DurationsConfig = DurationsConfig()
+    """The duration predictor."""
     decoder: FlowConfig = FlowConfig()
-    mean_only: bool = True  # the prior's deviation is 1, and not learned
-    speaker_vector_width: Width | None = None  # speakers are given as vectors; None: their vectors are learned
+    """The flow."""
+    mean_only: bool = True
+    """If false, the prior's deviation is learned too."""
+    speaker_vector_width: Width | None = None
+    """The width of given d-vectors, by default that of `speakers.vectors`."""
     speech: SpeechConfig = SpeechConfig()
+    """Defaults for speaking, which do not affect training."""
 
     @model_validator(mode="after")
     def _buildable(self) -> Self:

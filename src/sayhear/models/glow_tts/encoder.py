@@ -22,16 +22,27 @@ _MASKED_SCORE = -1e4
 
 class TransformerConfig(Config):
     kind: Literal["transformer"] = "transformer"
+    """A transformer with relative positions."""
     width: Width = 192
+    """The model width."""
     prenet: bool = True
+    """Start with a convolutional pre-net."""
     layers: Depth = 6
+    """The number of layers."""
     heads: Depth = 2
+    """The number of attention heads."""
     inner_width: Width = 768
+    """The feed-forward width."""
     kernel: Kernel = 3
+    """The feed-forward's kernel size."""
     dropout: Rate = 0.1
-    window: int | None = Field(4, ge=0, le=1024)  # relative positions are learned for so many tokens to each side
-    reach: NonNegativeInt | None = None  # attention sees only so many tokens to each side
+    """The dropout rate."""
+    window: int | None = Field(4, ge=0, le=1024)
+    """Relative positions are learned up to this distance."""
+    reach: NonNegativeInt | None = None
+    """Limits attention to this distance."""
     norm_eps: PositiveFloat = 1e-4
+    """The norms' epsilon."""
 
     @model_validator(mode="after")
     def _heads_divide(self) -> Self:
@@ -116,10 +127,15 @@ class _Transformer(nn.Module):
 
 class GatedConfig(Config):
     kind: Literal["gated_conv"] = "gated_conv"
+    """Gated convolutions."""
     width: Width = 192
+    """The model width."""
     layers: Depth = 9
+    """The number of layers."""
     kernel: KernelSize = 5
+    """The kernel size."""
     dropout: Rate = 0.1
+    """The dropout rate."""
 
     @property
     def parameters(self) -> int:
@@ -138,10 +154,15 @@ class _GatedLayer(nn.Module):
 
 class SeparableConfig(Config):
     kind: Literal["separable_conv"] = "separable_conv"
+    """Depthwise separable convolutions."""
     width: Width = 192
+    """The model width."""
     prenet: bool = True
+    """Start with a convolutional pre-net."""
     layers: Depth = 9
+    """The number of layers."""
     kernel: KernelSize = 5
+    """The kernel size."""
 
     @property
     def parameters(self) -> int:
@@ -178,10 +199,15 @@ class _ConvStack(nn.Module):
 
 class ResidualConfig(Config):
     kind: Literal["residual_conv"] = "residual_conv"
+    """Residual convolutions with batch norm."""
     width: Width = 192
+    """The model width."""
     kernel: Kernel = 4
+    """The kernel size."""
     dilations: tuple[Annotated[int, Field(gt=0, le=1024)], ...] = Field((*(1, 2, 4) * 4, 1), min_length=1)
-    convs: Depth = 2  # in each block; there is a block for each dilation
+    """Each block's dilation."""
+    convs: Depth = 2
+    """Convolutions per block."""
 
     @property
     def parameters(self) -> int:
@@ -229,7 +255,9 @@ PRENET_LAYERS, _PRENET_KERNEL, _PRENET_DROPOUT = 3, 5, 0.5
 
 class DurationsConfig(Config):
     width: Width = 256
+    """The hidden width."""
     dropout: Rate = 0.1
+    """The dropout rate."""
 
 
 class _Prenet(nn.Module):

@@ -17,15 +17,25 @@ from sayhear.nn.layers import Compilable, Dropout, Rate, frame_mask, gated
 
 class FlowConfig(Config):
     blocks: Depth = 12
+    """The number of blocks."""
     width: Width = 192
-    layers: Depth = 4  # in each block's coupling
+    """Each coupling's width."""
+    layers: Depth = 4
+    """Each coupling's layers."""
     kernel: KernelSize = 5
-    dilation: int = Field(1, ge=1, le=64)  # layer i has this to the power of i
+    """The kernel size."""
+    dilation: int = Field(1, ge=1, le=64)
+    """Layer i is dilated by this to the power of i."""
     dropout: Rate = 0.05
-    squeeze: int = Field(2, ge=1, le=64)  # frames that are stacked into one
-    splits: int = Field(4, ge=2, le=4096, multiple_of=2)  # channels that are mixed with one another
+    """The dropout rate."""
+    squeeze: int = Field(2, ge=1, le=64)
+    """Frames that are stacked into one."""
+    splits: int = Field(4, ge=2, le=4096, multiple_of=2)
+    """Channels that are mixed together."""
     sigmoid_scale: bool = False
+    """Pass each coupling's scale through a sigmoid."""
     weight_norm: bool = True
+    """Use weight normalisation."""
 
     @model_validator(mode="after")
     def _reach_is_sane(self) -> Self:

@@ -46,22 +46,35 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 class BlockConfig(Config):
     channels: int = Field(gt=0, le=65536)
+    """The output channels."""
     kernel: KernelSize = 1
+    """The kernel size, which is odd."""
     repeat: int = Field(1, gt=0, le=100)
+    """The number of convolutions."""
     stride: PositiveInt = 1
+    """The stride of each convolution."""
     stride_last: bool = False
+    """Stride only the last convolution."""
     dilation: PositiveInt = 1
+    """The dilation."""
     look_ahead: NonNegativeInt | None = None
+    """Taps after the current frame, by default half the kernel."""
     dropout: Rate = 0.0
+    """The dropout rate."""
     separable: bool = False
+    """Use depthwise separable convolutions."""
     groups: PositiveInt = 1
+    """Convolution groups, with a channel shuffle."""
     shared_kernels: PositiveInt | None = None
-    # What is added to the output: the block's input; with "dense", also the inputs of the dense blocks right
-    # before it; with "oldest", only the first of all those.
+    """Share this many depthwise kernels among the channels."""
     residual: Literal["none", "input", "dense", "oldest"] = "none"
+    """`dense` also adds the inputs of the dense blocks just before, and `oldest` only the first of those."""
     combine: Literal["add", "max"] = "add"
+    """How residuals are merged."""
     squeeze_ratio: PositiveInt | None = None
+    """Adds squeeze-and-excitation with this reduction."""
     squeeze_frames: PositiveInt | None = None
+    """The frames that it pools in training."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -85,12 +98,19 @@ class BlockConfig(Config):
 
 class JasperConfig(EncoderConfig):
     kind: Literal["jasper"] = "jasper"
+    """Jasper, QuartzNet or Citrinet."""
     blocks: tuple[BlockConfig, ...] = Field(min_length=1, max_length=500)
+    """The blocks, in order."""
     activation: Literal["relu", "hardtanh", "selu", "silu", "gelu", "identity"] = "relu"
+    """The activation function."""
     norm: Literal["batch", "group"] = "batch"
-    norm_groups: PositiveInt | None = None  # None: one for each channel
+    """The kind of normalisation."""
+    norm_groups: PositiveInt | None = None
+    """The groups of a group norm, by default one per channel."""
     mask_padding: bool = True
+    """If false, convolutions read the `pad_to` frames."""
     init: InitMode = "xavier_uniform"
+    """How weights are initialised."""
 
     training_settings = frozenset({"dropout", "init"})
 

@@ -34,9 +34,13 @@ __all__ = [
 
 class QuantizerConfig(Config):
     groups: int = Field(2, gt=0, le=64)
-    codes: int = Field(320, gt=1, le=16384)  # in each group
-    code_width: int = Field(256, gt=0, le=16384)  # of one code from every group, joined
-    width: int = Field(256, gt=0, le=16384)  # the width at which targets and predictions are compared
+    """The number of codebooks."""
+    codes: int = Field(320, gt=1, le=16384)
+    """Codes per codebook."""
+    code_width: int = Field(256, gt=0, le=16384)
+    """The width of all groups' codes together."""
+    width: int = Field(256, gt=0, le=16384)
+    """The width at which frames are compared."""
 
     @model_validator(mode="after")
     def _divisible(self) -> Self:

@@ -22,23 +22,39 @@ _CPU_VALUES_AT_ONCE = 2**22
 
 class WaveformConfig(Config):
     kind: Literal["waveform"] = "waveform"
+    """Features learned by strided convolutions, as in wav2vec 2.0."""
     sample_rate: int = Field(16000, ge=1000, le=384000)
-    normalize: bool = True  # each clip to mean 0 and variance 1
+    """Audio is resampled to this rate."""
+    normalize: bool = True
+    """Bring each clip to mean 0 and variance 1."""
     normalize_eps: PositiveFloat = 1e-7
+    """The epsilon for that."""
     channels: _Sizes = (512,) * 7
+    """Each layer's channels."""
     kernels: _Sizes = (10, 3, 3, 3, 3, 2, 2)
+    """Each layer's kernel size."""
     strides: _Sizes = (5, 2, 2, 2, 2, 2, 2)
+    """Each layer's stride."""
     bias: bool = False
+    """Give the convolutions biases."""
     init: Literal["kaiming_normal", "filterbank"] = "kaiming_normal"
-    # "group": each channel of the first layer over the clip. "layer": every layer's frames over their channels.
+    """`filterbank` starts from band-pass filters, which shortens a small pre-training."""
     conv_norm: Literal["group", "layer"] = "group"
+    """A group norm in the first layer, or a layer norm in every layer."""
     width: int = Field(768, gt=0, le=16384)
-    project: bool = True  # from the last convolution's channels to `width`
-    output_norm: Literal["before", "after", "none"] = "before"  # before or after the projection
+    """The output width."""
+    project: bool = True
+    """Project the last convolution to `width`."""
+    output_norm: Literal["before", "after", "none"] = "before"
+    """Where the layer norm is, relative to the projection."""
     norm_eps: PositiveFloat = 1e-5
-    learned_mask: bool = True  # a masked frame becomes a learned vector, and otherwise zero
+    """The norms' epsilon."""
+    learned_mask: bool = True
+    """Masked frames become a learned vector instead of zero."""
     dropout: Rate = 0.0
-    gradient_scale: NonNegativeFloat = 1.0  # scales the gradient into the convolutions; 0 freezes them
+    """Dropout after the projection."""
+    gradient_scale: NonNegativeFloat = 1.0
+    """Scales the convolutions' gradient. 0 freezes them."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

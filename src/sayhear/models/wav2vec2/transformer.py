@@ -25,23 +25,40 @@ _Clips = Tensor | list[int]
 
 class TransformerConfig(EncoderConfig):
     kind: Literal["transformer"] = "transformer"
+    """wav2vec 2.0's transformer."""
     width: int = Field(768, gt=0, le=16384)
+    """The model width, which the features must match."""
     inner_width: int = Field(3072, gt=0, le=131072)
+    """The feed-forward width."""
     layers: int = Field(12, gt=0, le=500)
+    """The number of layers."""
     heads: PositiveInt = 12
+    """The number of attention heads."""
     activation: Literal["gelu", "relu"] = "gelu"
+    """The activation function."""
     norm_first: bool = False
+    """Normalise before each sublayer instead of after."""
     norm_eps: PositiveFloat = 1e-5
+    """The norms' epsilon."""
     position_kernel: int = Field(128, gt=0, le=4096)
+    """The positional convolution's kernel size."""
     position_groups: PositiveInt = 16
+    """The positional convolution's groups."""
 
-    dropout: Rate = 0.0  # on each sublayer's output, unless one of the next two is set for it
+    dropout: Rate = 0.0
+    """Dropout on each sublayer's output."""
     position_dropout: Rate | None = None
+    """Replaces `dropout` after the positions."""
     feed_forward_dropout: Rate | None = None
-    attention_dropout: Rate = 0.0  # on the attention weights
+    """Replaces `dropout` after the feed-forward."""
+    attention_dropout: Rate = 0.0
+    """Dropout on the attention weights."""
     activation_dropout: Rate = 0.0
+    """Dropout inside the feed-forward."""
     layer_drop: Rate = 0.0
-    checkpointing: bool = False  # recompute each layer in the backward pass, to save memory
+    """The probability of skipping a layer."""
+    checkpointing: bool = False
+    """Recompute layers in the backward pass, to save memory."""
 
     training_settings = frozenset(
         {"dropout", "position_dropout", "feed_forward_dropout", "attention_dropout", "activation_dropout"}

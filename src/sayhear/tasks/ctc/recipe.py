@@ -24,15 +24,17 @@ _COOLING_SHARE = 0.7  # of the run, as in the published schedule
 
 
 class LossConfig(Config):
-    # What the loss is averaged over. "clip_token" divides each clip by its own tokens, then averages clips.
     per: Literal["token", "clip", "clip_token", "batch"] = "token"
+    """What the loss is averaged over. `clip_token` divides each clip by its tokens, then averages the clips."""
 
 
 class HeadOnlyConfig(Config):
     """A first stage that trains the head alone, so that its untrained rows do not disturb a trained encoder."""
 
     steps: NonNegativeInt | None = None
+    """The stage's length in steps."""
     share: float | None = Field(None, ge=0, le=1)
+    """The stage's share of the run."""
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:
@@ -45,16 +47,26 @@ class HeadOnlyConfig(Config):
 
 
 class ContrastiveConfig(Config):
-    quantizer: QuantizerConfig | None = None  # None: that of `init`, or else the defaults
+    quantizer: QuantizerConfig | None = None
+    """By default, that of `init` if it has one."""
     negatives: int = Field(100, gt=0, le=10000)
+    """Negatives per masked frame, from the same clip."""
     logit_temperature: PositiveFloat = 0.1
+    """Divides the similarities."""
     diversity_weight: NonNegativeFloat = 0.1
+    """The weight of the codebook diversity loss."""
     feature_weight: NonNegativeFloat = 10.0
+    """The weight of the penalty on the convolutions' output."""
     quantizer_dropout: Rate = 0.0
+    """Dropout on the quantiser's input."""
     gumbel_start: PositiveFloat = 2.0
+    """The first Gumbel temperature."""
     gumbel_floor: PositiveFloat = 0.5
-    gumbel_decay: float | None = Field(None, gt=0, le=1)  # for each step; None: fitted to the run
-    max_seconds: float = Field(15.0, ge=1, le=600)  # longer recordings are cut into equal pieces
+    """The lowest Gumbel temperature."""
+    gumbel_decay: float | None = Field(None, gt=0, le=1)
+    """The factor per step. By default the floor is reached at 70% of the run."""
+    max_seconds: float = Field(15.0, ge=1, le=600)
+    """Longer recordings are cut into equal pieces."""
 
     @model_validator(mode="after")
     def _cools(self) -> Self:
@@ -71,16 +83,27 @@ class CtcRecipe(ClipRecipe):
     """For a recogniser, or for pre-training one."""
 
     task: Literal["ctc", "contrastive"] = "ctc"
-    model: CtcConfig | None = None  # None: that of `init`
+    """`contrastive` pre-trains a wav2vec 2.0 encoder."""
+    model: CtcConfig | None = None
+    """The network. By default it is that of `init`."""
     tokenizer: TokenizerConfig = TokenizerConfig()
+    """The vocabulary. It is learned from the transcripts unless `symbols` or `path` is given."""
     text: TextConfig = TextConfig()
+    """How transcripts are normalised for training."""
     spec_augment: SpecAugmentConfig = SpecAugmentConfig()
+    """SpecAugment masks on the features."""
     masking: MaskingConfig = MaskingConfig()
+    """wav2vec 2.0's masks, which have a fixed length and may overlap."""
     loss: LossConfig = LossConfig()
+    """The CTC loss."""
     head_only: HeadOnlyConfig = HeadOnlyConfig()
+    """A first stage that trains only the output layer."""
     contrastive: ContrastiveConfig = ContrastiveConfig()
+    """The pre-training objective."""
     hold_out: HoldOutSeconds = HoldOutSeconds()
-    fit_speaking_rate: bool = False  # raise the frame rate of a new model if the corpus is spoken too fast for it
+    """The training data that is used for validation when `valid` has no sources."""
+    fit_speaking_rate: bool = False
+    """Shorten a new model's hop if the speech is too fast for its frame rate."""
 
     rival_keys = (*ClipRecipe.rival_keys, ("head_only", ("steps", "share")))
     free_to_change = ClipRecipe.free_to_change | {"tokenizer": {"path"}}

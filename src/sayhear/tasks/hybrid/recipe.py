@@ -47,19 +47,32 @@ def _is_batch_size(written: int | str) -> int | str:
 
 
 class FeaturesConfig(Config):
-    sources: tuple[Listing, ...] = ()  # one data folder
-    alignments: str | None = None  # a folder with final.mdl and ali.N.gz
-    targets: str | None = None  # an .scp file, in place of alignments, for a raw network
-    dense_targets: bool | None = None  # matrices, not posteriors; None: as the first one is
+    sources: tuple[Listing, ...] = ()
+    """One Kaldi data folder."""
+    alignments: str | None = None
+    """A folder with `final.mdl` and `ali.N.gz`."""
+    targets: str | None = None
+    """An `.scp` file of targets for a raw network, instead of alignments."""
+    dense_targets: bool | None = None
+    """Whether the targets are matrices instead of posteriors. It is detected by default."""
     lang: str | None = None
+    """The lang folder."""
     ivectors: str | None = None
+    """A folder of online i-vectors."""
     transforms: str | None = None
+    """A folder of speaker transforms."""
     egs: str | None = None
-    feature_config: str | None = None  # a file such as conf/mfcc.conf, to compute features from audio
+    """A folder of Kaldi's egs to train on."""
+    feature_config: str | None = None
+    """Compute features from audio, with a file such as `conf/mfcc.conf`."""
     norm_means: bool | None = None
+    """Remove each speaker's mean. The default is as for `init`, or else true."""
     norm_vars: bool | None = None
-    projected: bool | None = None  # by the alignments' final.mat; None: if the network or the transforms need it
+    """Normalise each speaker's variance. The default is as for `init`, or else false."""
+    projected: bool | None = None
+    """Apply the alignments' `final.mat`. By default it is applied if needed."""
     cache_megabytes: float = Field(2048.0, ge=0)
+    """The feature cache of each process."""
 
     @field_validator("sources", mode="before")
     @classmethod
@@ -80,22 +93,35 @@ class FeaturesConfig(Config):
 
 
 class NetworkSource(Config):
-    xconfig: str | None = None  # the text of an xconfig
-    configs: str | None = None  # an xconfig file, or a folder with one or with layerN.config files
-    add_layers_every: PositiveInt | None = None  # rounds; None: 2 with layerN.config files, and else all at once
-    raw: bool = False  # no transition model, though there are alignments
+    xconfig: str | None = None
+    """The text of an xconfig."""
+    configs: str | None = None
+    """An xconfig file, or a `configs/` folder."""
+    add_layers_every: PositiveInt | None = None
+    """Rounds between added layers, by default 2 with `layerN.config` files. It needs `trainer.epochs`."""
+    raw: bool = False
+    """Leave out the transition model."""
 
 
 class ChunksConfig(Config):
-    labels: int | None = Field(None, ge=1, le=10_000)  # per chunk; None: 8, or 20 for a recurrent network
-    stride: int | None = Field(None, ge=1, le=16)  # frames between labels; None: what shares most work
-    left_context: Frames | None = None  # warm-up frames; None: 0, or 40 for a recurrent network
+    labels: int | None = Field(None, ge=1, le=10_000)
+    """Labels per chunk, by default 8, or 20 for a recurrent network."""
+    stride: int | None = Field(None, ge=1, le=16)
+    """Frames between labels. The default is the cheapest of 1 to 3, or 1 for a recurrent network."""
+    left_context: Frames | None = None
+    """Warm-up frames before a chunk, by default 0, or 40 for a recurrent network."""
     right_context: Frames = 0
-    left_context_initial: Frames | None = None  # the same at the ends of an utterance; None: as elsewhere
+    """Warm-up frames after a chunk."""
+    left_context_initial: Frames | None = None
+    """Replaces `left_context` at an utterance's start."""
     right_context_final: Frames | None = None
-    per_archive: PositiveInt | None = None  # chunks; None: 400,000, or 20,000 for a recurrent network
-    batch_labels: Annotated[int | str, AfterValidator(_is_batch_size)] | None = None  # None: 512
-    batch_chunks: Annotated[int | str, AfterValidator(_is_batch_size)] | None = None  # None: 100 if recurrent
+    """Replaces `right_context` at an utterance's end."""
+    per_archive: PositiveInt | None = None
+    """Chunks per archive, which sets a round's length. The default is 400,000, or 20,000 if recurrent."""
+    batch_labels: Annotated[int | str, AfterValidator(_is_batch_size)] | None = None
+    """Labels per minibatch, by default 512."""
+    batch_chunks: Annotated[int | str, AfterValidator(_is_batch_size)] | None = None
+    """Chunks per minibatch, by default 100 for a recurrent network."""
 
     @model_validator(mode="after")
     def _one_size(self) -> Self:
@@ -106,26 +132,39 @@ class ChunksConfig(Config):
 
 class LearningConfig(Config):
     natural_gradient: bool = True
-    gradient_margin: NonNegativeInt = 8  # frames beyond the network's context to which a recurrence passes gradients
-    shrink: float | None = Field(None, gt=0.5, le=1)  # None: 0.99 for a recurrent network, and else 1
+    """Use Kaldi's natural gradient."""
+    gradient_margin: NonNegativeInt = 8
+    """Frames beyond the network's context that a recurrence passes gradients to."""
+    shrink: float | None = Field(None, gt=0.5, le=1)
+    """Multiplies saturated weights before each round, by default 0.99 for a recurrent network and otherwise 1."""
     shrink_above_saturation: float = Field(0.4, ge=0, le=1)
-    # Weights are multiplied by 1 - this * the rate, whatever the saturation.
+    """The saturation above which `shrink` applies."""
     proportional_shrink: NonNegativeFloat = 0.0
+    """Multiplies the weights by 1 minus this times the rate, if that shrinks more."""
     presoftmax_power: float = Field(-0.25, ge=-10, le=10)
-    transform_archives: PositiveInt = 10  # the input transform is estimated on at most so many archives
-    transform_thinning: NonNegativeFloat = 4.0  # the estimate uses one in so many frames
-    batch_norm_frames: PositiveInt = 60_000  # for the final model's batch norm statistics
-    prior_frames: PositiveInt = 200_000  # for the final model's priors
+    """The exponent on each output's count in the pre-softmax scale."""
+    transform_archives: PositiveInt = 10
+    """Archives on which the input transform is estimated."""
+    transform_thinning: NonNegativeFloat = 4.0
+    """That estimate uses one frame in this many."""
+    batch_norm_frames: PositiveInt = 60_000
+    """Frames for the final batch-norm statistics."""
+    prior_frames: PositiveInt = 200_000
+    """Frames for the final priors."""
 
 
 class HybridHoldOutConfig(Config):
-    utterances: NonNegativeInt | None = None  # None: 4%, and at most 300
-    frames: PositiveInt | None = None  # held-out frames to score; None: 10,000, and after short rounds fewer
+    utterances: NonNegativeInt | None = None
+    """Utterances to hold out, by default 4% and at most 300."""
+    frames: PositiveInt | None = None
+    """Frames to score, by default 10,000, or fewer after short rounds."""
 
 
 class CleanupConfig(Config):
-    enabled: bool = True  # remove each round's model once it is no longer needed
-    keep_every: NonNegativeInt = 100  # keep the models whose number is a multiple of this
+    enabled: bool = True
+    """Remove models that are no longer needed."""
+    keep_every: NonNegativeInt = 100
+    """Keep those whose number is a multiple of this."""
 
 
 _PATH_KEYS = ("alignments", "targets", "lang", "ivectors", "transforms", "egs", "feature_config")
@@ -133,12 +172,19 @@ _PATH_KEYS = ("alignments", "targets", "lang", "ivectors", "transforms", "egs", 
 
 class HybridRecipe(BaseRecipe):
     task: Literal["hybrid"]
+    """Trains a Kaldi-style hybrid."""
     data: FeaturesConfig
+    """The features and targets."""
     network: NetworkSource = NetworkSource()
+    """The network's definition."""
     chunks: ChunksConfig = ChunksConfig()
+    """How utterances are cut into training examples."""
     learning: LearningConfig = LearningConfig()
+    """Kaldi's training methods."""
     hold_out: HybridHoldOutConfig = HybridHoldOutConfig()
+    """The training data that is used for validation."""
     cleanup: CleanupConfig = CleanupConfig()
+    """The removal of past rounds' `N.mdl` files."""
 
     rival_keys = (
         *BaseRecipe.rival_keys,

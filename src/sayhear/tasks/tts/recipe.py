@@ -18,21 +18,32 @@ class VoiceTextConfig(Config):
     """How a voice reads. What is None follows the voice of `init`, or else suits a new voice and its corpus."""
 
     language: str | None = None
+    """An espeak-ng code such as `fa` or `pt-br`, by default found from the corpus."""
     units: Units | None = None
+    """By default, phonemes if the language is known."""
     mode: Mode | None = None
+    """`literal` reads as Coqui does. A new voice is `standard`."""
     cleaner: Cleaner | None = None
-    lexicon: str | None = None  # a file
+    """One of Coqui's cleaners, applied first."""
+    lexicon: str | None = None
+    """A file of pronunciations."""
     symbols: tuple[Symbol, ...] | None = None
-    unknown: Literal["add", "delete", "skip"] | None = None  # None: add; with `symbols`, delete marks only
-    # True is a symbol of its own with a standard name.
+    """A fixed vocabulary in id order."""
+    unknown: Literal["add", "delete", "skip"] | None = None
+    """`skip` skips the clip. The default is `add`, or with `symbols` to delete marks and skip for other symbols."""
     blank: StrictBool | Symbol | None = None
+    """The symbol between all others: a name, `true` (the default) or `false`."""
     start: StrictBool | Symbol | None = None
+    """The symbol before the text, given likewise."""
     end: StrictBool | Symbol | None = None
+    """The symbol after the text, given likewise."""
 
 
 class SpeakersConfig(Config):
-    learn: bool | None = None  # a vector for each speaker; None: as `init` does, or else if the corpus has several
-    vectors: tuple[str, ...] = ()  # files that give each clip's d-vector
+    learn: bool | None = None
+    """Learn a vector per speaker. By default, as `init` does or if the corpus has several."""
+    vectors: tuple[str, ...] = ()
+    """Files with each clip's d-vector."""
 
     @field_validator("vectors", mode="before")
     @classmethod
@@ -47,27 +58,40 @@ class SpeakersConfig(Config):
 
 
 class FlowTrainingConfig(Config):
-    initialize: bool = True  # fit a new flow's scales to the first batch
-    # The weight with which a `FlatStart` steers a new voice's alignments. It fades out over a share of the run.
+    initialize: bool = True
+    """Fit a new flow's scales to the first batch."""
     guide: NonNegativeFloat = 0.0
+    """How strongly one Gaussian per symbol steers the first alignments, which prevents mumbling on small corpora."""
     guide_share: float = Field(0.1, gt=0, le=1)
+    """The share of the run over which the guide fades out."""
 
 
 class SamplesConfig(Config):
-    sentences: tuple[str, ...] | None = None  # None: a few of the validation texts
+    sentences: tuple[str, ...] | None = None
+    """By default, the three longest validation texts."""
     after_epochs: NonNegativeFloat = 0.0
-    keep: PositiveInt | None = 20  # sets of samples, the latest ones; None: all
+    """When sampling begins."""
+    keep: PositiveInt | None = 20
+    """Recent sets of samples to keep. Null keeps all."""
 
 
 class VoiceRecipe(ClipRecipe):
     task: Literal["tts"]
-    model: GlowConfig | None = None  # None: that of `init`
+    """Trains a voice."""
+    model: GlowConfig | None = None
+    """The Glow-TTS network. By default it is that of `init`."""
     text: VoiceTextConfig = VoiceTextConfig()
+    """How the voice reads. A key that is null follows the voice of `init`, if there is one."""
     speakers: SpeakersConfig = SpeakersConfig()
+    """How the voice tells speakers apart."""
     flow: FlowTrainingConfig = FlowTrainingConfig()
+    """How a new voice starts training."""
     samples: SamplesConfig = SamplesConfig()
-    judge: str | None = None  # a recogniser that listens to the validation texts
+    """Sentences that are spoken at each validation."""
+    judge: str | None = None
+    """A recogniser that scores the voice at each validation."""
     hold_out: HoldOutClips = HoldOutClips()
+    """The training clips that are used for validation when `valid` has no sources."""
 
     free_to_change = ClipRecipe.free_to_change | {
         "model": {"speech"},

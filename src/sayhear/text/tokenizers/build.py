@@ -42,11 +42,17 @@ _UNWRITABLE = re.compile("[\x00\ud800-\udfff]")  # no tokenizer file can hold th
 
 class TokenizerConfig(Config):
     kind: Literal["auto", "characters", "bpe", "unigram", "wordpiece"] = "characters"
-    size: int = Field(128, ge=1, le=1_000_000)  # of a learned subword vocabulary
-    min_count: int = Field(1, ge=1)  # bpe and wordpiece learn only pieces seen this often; `size` is then a cap
-    symbols: tuple[str, ...] | None = None  # a fixed character list, in id order
-    path: str | None = None  # a tokenizer file, or a folder that holds one
-    reuse: Literal["auto", "keep", "extend", "replace"] = "auto"  # what becomes of the vocabulary of `init`
+    """`auto` is `bpe` if under 2% of the running words occur only once, and otherwise `characters`."""
+    size: int = Field(128, ge=1, le=1_000_000)
+    """The size of a subword vocabulary."""
+    min_count: int = Field(1, ge=1)
+    """`bpe` and `wordpiece` learn only pieces seen this often."""
+    symbols: tuple[str, ...] | None = None
+    """A fixed list in id order. An entry such as `<noise>` matches a whole word."""
+    path: str | None = None
+    """A `tokenizer.model`, `vocab.txt` or `characters.json`, or its folder."""
+    reuse: Literal["auto", "keep", "extend", "replace"] = "auto"
+    """What happens to the vocabulary of `init`."""
 
     @property
     def is_fixed(self) -> bool:

@@ -220,23 +220,41 @@ class OptimizerConfig(Config):
     name: Literal[
         "adamw", "adam", "radam", "muon", "novograd", "sgd", "summed_sgd", "adadelta", "adagrad", "adamax", "rmsprop"
     ] = "adamw"
+    """`muon` uses AdamW for all but hidden matrices. `summed_sgd` is Kaldi's SGD on a batch's summed loss."""
     lr: float = Field(1e-3, gt=0, le=1e30)  # an update must fit float32
+    """The peak learning rate."""
     weight_decay: NonNegativeFloat | None = None
+    """Weight decay, which is decoupled in `adamw` and `radam`."""
     betas: tuple[Decay, Decay] | None = None
+    """The decay rates of the two moments."""
     eps: NonNegativeFloat | None = None
+    """Added to the denominator for stability."""
     momentum: Decay | None = None
+    """For `sgd`, `summed_sgd`, `rmsprop` and `muon`."""
     amsgrad: bool | None = None
+    """Use AMSGrad in `adam`, `adamw` or `novograd`."""
     grad_averaging: bool | None = None
+    """NovoGrad's gradient averaging."""
     luc: bool | None = None
+    """NovoGrad's layer-wise update clipping (LUC)."""
     luc_trust: PositiveFloat | None = None
+    """LUC's trust coefficient."""
     luc_eps: NonNegativeFloat | None = None
+    """LUC's epsilon."""
     dampening: Decay | None = None
+    """Dampens SGD's momentum."""
     nesterov: bool | None = None
+    """Use Nesterov momentum in SGD."""
     rho: Decay | None = None
+    """Adadelta's decay rate."""
     lr_decay: NonNegativeFloat | None = None
+    """Adagrad's learning-rate decay."""
     initial_accumulator_value: NonNegativeFloat | None = None
+    """Adagrad's starting sum."""
     alpha: Decay | None = None
+    """RMSprop's decay rate."""
     centered: bool | None = None
+    """Use centred RMSprop."""
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -39,26 +39,47 @@ class ScheduleConfig(Config):
         "constant", "linear", "cosine", "polynomial", "sqrt", "square", "inverse_sqrt", "inverse_power", "noam",
         "noam_peak", "stepwise", "poly", "exp", "geometric",
     ] = "constant"  # fmt: skip
+    """The shape of the decay."""
     warmup_steps: NonNegativeInt | None = None
+    """Steps of linear warm-up."""
     warmup_share: Share | None = None
+    """The warm-up's share of the run."""
     hold_steps: NonNegativeInt | None = None
+    """Steps at the peak rate."""
     hold_share: Share | None = None
+    """The hold's share of the run."""
     tail_steps: NonNegativeInt | None = None
+    """Final steps at `min_lr`."""
     tail_share: Share | None = None
+    """The tail's share of the run."""
     min_lr: NonNegativeFloat = 0.0
-    final_lr: PositiveFloat | None = None  # where "geometric" ends
+    """The rate at which the decay ends."""
+    final_lr: PositiveFloat | None = None
+    """The rate at which `geometric` ends."""
     power: PositiveFloat | None = None
+    """The decay's exponent, by default 0.5 for `inverse_power` and 1 for `poly`."""
     initial_lr_scale: Share | None = None
+    """`poly` and `exp` start at this multiple of the peak, by default 0."""
     final_lr_scale: Share | None = None
-    decay: float | None = Field(None, gt=0, le=1)  # for each step of "exp"; None: what reaches the final rate
-    every_steps: PositiveInt | None = None  # "stepwise" decays this often,
-    milestones: tuple[PositiveInt, ...] | None = None  # or at these steps; with neither, at every one
-    drop_after_hold: bool = False  # "poly" decays as if it had begun to with the hold
+    """`poly` and `exp` end at this multiple of the peak."""
+    decay: float | None = Field(None, gt=0, le=1)
+    """The factor for `stepwise` and `exp`. For `exp` it can follow from `final_lr_scale`."""
+    every_steps: PositiveInt | None = None
+    """`stepwise` decays at this interval."""
+    milestones: tuple[PositiveInt, ...] | None = None
+    """`stepwise` decays at these steps."""
+    drop_after_hold: bool = False
+    """Count `poly`'s decay from the start of the hold."""
     model_width: PositiveInt | None = None
+    """The model width in `noam`'s formula."""
     decay_from_start: bool = False
-    num_steps: PositiveInt | None = None  # where the decay ends, if not with the run
-    per_epoch: bool = False  # lengths count epochs, and the rate changes only between them
+    """Count a linear, cosine or polynomial decay from the start of the run."""
+    num_steps: PositiveInt | None = None
+    """End the decay at this step instead of the run's last."""
+    per_epoch: bool = False
+    """Count all lengths in epochs, and change the rate only between epochs."""
     fit: bool = True
+    """Shorten a warm-up that is too long to a fifth of the run."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
