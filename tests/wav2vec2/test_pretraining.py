@@ -20,7 +20,6 @@ from sayhear.runtime.folder import write_network
 from sayhear.tasks.ctc.initial_model import open_encoder
 from sayhear.tasks.ctc.recipe import ContrastiveConfig
 from sayhear.tasks.pretrain.task import ContrastiveTask, draw_negatives
-from sayhear.training.task import Position
 
 RECIPE = SMALL | {"contrastive.quantizer": {"codes": 16, "code_width": 16, "width": 16}, "masking.time_span": 2}
 EXPECTED = np.load(SAVED / "pretrained/expected.npz")
@@ -78,10 +77,8 @@ def test_negatives_are_all_the_other_masked_frames_of_the_clip(sizes):
 
 def test_the_gumbel_temperature_cools_to_its_floor():
     published, fitted = ContrastiveConfig(gumbel_decay=0.999995), ContrastiveConfig()
-    assert published.gumbel_temperature(Position(100_000, 400_000)) == pytest.approx(2 * 0.999995**100_000)
-    assert [fitted.gumbel_temperature(Position(step, 100)) for step in (0, 35, 70, 99)] == pytest.approx(
-        [2, 1, 0.5, 0.5]
-    )
+    assert published.gumbel_temperature(100_000, 400_000) == pytest.approx(2 * 0.999995**100_000)
+    assert [fitted.gumbel_temperature(step, 100) for step in (0, 35, 70, 99)] == pytest.approx([2, 1, 0.5, 0.5])
 
 
 def test_pre_training_learns_and_logs_its_figures(pretrained):
