@@ -30,7 +30,7 @@ SOURCE = Path(sayhear.__file__).parent
 PACKAGES = {module.split(".")[2] for module in FAMILIES.values()}
 NETWORKS = {path.stem for path in (SOURCE / "models").iterdir()} - {"__init__", "__pycache__", "encoders"}
 
-# Pre-training is the first stage of a CTC recogniser, and shares its recipe. The rest is the command for Kaldi's flags.
+# Pre-training is the first stage of a CTC recogniser, and shares its recipe. `nnet3` is a command for hybrids.
 ALLOWED = {("tasks/pretrain", "tasks.ctc"), ("commands/nnet3.py", "tasks.hybrid")}
 
 

@@ -9,6 +9,7 @@ import pytest
 import tones
 
 import sayhear
+from sayhear.base import yaml_config
 from sayhear.commands.recipes import Options, load_recipe
 from sayhear.data.config import DataConfig
 from sayhear.data.dataset import open_dataset
@@ -153,7 +154,7 @@ def test_comments_a_mark_and_yaml_read_alike(config, tmp_path):
     plain = config(run_name="a//b")
     wanted, text = loaded(plain).recipe, plain.read_text()
     (tmp_path / "b.json").write_text("// mine\r\n" + text[:-1] + ", // last\r\n}", "utf-8-sig")
-    (tmp_path / "c.yaml").write_text(sayhear.yaml_config.dump(json.loads(text)))
+    (tmp_path / "c.yaml").write_text(yaml_config.dump(json.loads(text)))
     assert loaded(tmp_path / "b.json").recipe == loaded(tmp_path / "c.yaml").recipe == wanted
     plain.write_text(text.replace(', "lr"', '\n"lr"'))
     with pytest.raises(sayhear.SayhearError, match=r"config.json:2: not valid JSON"):
