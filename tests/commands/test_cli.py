@@ -95,7 +95,7 @@ def test_a_model_folder_can_be_moved_and_is_checked(cli, trained, tmp_path):
     assert cli("import", trained.run, "--out", "copy").status == 2
     moved = shutil.move(tmp_path / "copy", tmp_path / "moved")
     assert sayhear.load(moved).transcribe(say("dab")).text == "dab"
-    assert sorted(path.suffix for path in moved.iterdir()) == [".json", ".json", ".safetensors"]
+    assert sorted(path.suffix for path in moved.iterdir()) == [".fingerprints", ".json", ".json", ".safetensors"]
     description = json.loads((moved / "model.json").read_text())
     for name, content, message in [
         ("model.json", json.dumps(description | {"format_version": 99}), "upgrade sayhear"),
@@ -114,7 +114,8 @@ def test_check_with_a_recipe_counts_repeats_against_the_frames(cli, tmp_path):
     data = write_corpus(tmp_path / "data", texts=["abcd abc"] * 3)  # 26 frames each
     edit_rows(data, {0: {"text": "ab" * 11}, 1: {"text": "aabb" * 5}, 2: {"text": "?!"}})
     assert cli("check", data).status == 0
-    result = cli("check", data, "--recipe", "asr-small", *TINY, "schedule.warmup_steps=9999", "--json")
+    overrides = [*TINY, "fit_speaking_rate=false", "schedule.warmup_steps=9999"]  # or the frames would grow to fit
+    result = cli("check", data, "--recipe", "asr-small", *overrides, "--json")
     assert [(p["line"], p["kind"]) for p in result.json()["problems"]] == [(2, "text-does-not-fit"), (3, "empty-text")]
     assert (result.status, result.json()["usable"]) == (1, 1)
     assert all(any(part in w for w in result.json()["warnings"]) for part in ("too little data", "warm-up"))
