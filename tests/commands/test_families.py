@@ -80,7 +80,7 @@ def test_a_task_that_cannot_be_trained_is_named(task):
 def test_running_a_model_imports_no_other_family(trained):
     script = "import sys, sayhear; sayhear.load(sys.argv[1]); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", script, trained.model], capture_output=True, text=True, check=True)
-    others = ("sayhear.tasks.tts", "sayhear.tasks.hybrid", "sayhear.formats.nemo", "sayhear.training.loop", "onnx")
+    others = ("sayhear.tasks.tts", "sayhear.tasks.hybrid", "sayhear.formats.nemo", "sayhear.training", "onnx")
     assert [name for name in modules.stdout.split() if name.startswith(others)] == []
 
 

@@ -92,7 +92,6 @@ class Family(ABC, Generic[Stored, Exported]):
 
     kind: str  # completes "is ..." in messages, such as "a voice"
     usage: str  # advice for someone who gave such a model to the wrong command
-    recipe: type[BaseRecipe] | None = None  # None: it cannot be trained
     is_usable = True  # by itself, so it has a `load`
     load_options: Collection[str] = ()  # the fields of `LoadOptions` that `load` takes
     decoding_keys: Collection[str] = ()  # the keys of `LoadOptions.decoding` that it takes
@@ -107,6 +106,11 @@ class Family(ABC, Generic[Stored, Exported]):
         return SayhearError(f"{source}: is {self.kind}, not {wanted}; {self.usage}")
 
     # Training
+
+    @property
+    def recipe(self) -> type[BaseRecipe] | None:
+        """The schema of its recipes, or None if it cannot be trained."""
+        return None
 
     def preparation(self, loaded: LoadedRecipe[Any]) -> Preparation:
         """What reads the data and builds the model, for `train` and `check --recipe`. Required with a `recipe`."""

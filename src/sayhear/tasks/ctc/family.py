@@ -15,12 +15,12 @@ from sayhear.models.ctc import CtcModel, StoredCtc
 from sayhear.tasks.ctc.exported import ExportedCtc
 from sayhear.tasks.ctc.folder import load_model, save_model
 from sayhear.tasks.ctc.networks import TorchCtc
-from sayhear.tasks.ctc.recipe import CtcRecipe
 from sayhear.tasks.ctc.recognizer import CtcRecognizer
 from sayhear.tasks.ctc.search import search_for
 from sayhear.tasks.family import RECOGNIZER, Export, Exporter, Family, LoadOptions
 
 if TYPE_CHECKING:
+    from sayhear.tasks.ctc.recipe import CtcRecipe
     from sayhear.tasks.prepare import Preparation
     from sayhear.tasks.recipe import LoadedRecipe
 
@@ -28,13 +28,18 @@ if TYPE_CHECKING:
 class CtcFamily(Family[StoredCtc, ExportedCtc]):
     kind = RECOGNIZER
     usage = "use it with `sayhear transcribe`, or as a voice's --judge"
-    recipe = CtcRecipe
     load_options = ("look_ahead", "lm")
     decoding_keys = SearchConfig.model_fields
 
     @property
     def exact_kind(self) -> str:
         return "a CTC recogniser"
+
+    @property
+    def recipe(self) -> type[CtcRecipe]:
+        from sayhear.tasks.ctc.recipe import CtcRecipe
+
+        return CtcRecipe
 
     def preparation(self, loaded: LoadedRecipe[CtcRecipe]) -> Preparation:
         from sayhear.tasks.ctc.prepare import CtcPreparation

@@ -19,10 +19,10 @@ from sayhear.tasks.family import RECOGNIZER, Export, Exporter, Family, LoadOptio
 from sayhear.tasks.hybrid.decoding import DecodingConfig
 from sayhear.tasks.hybrid.exported import ExportedHybrid, describe_hybrid
 from sayhear.tasks.hybrid.fingerprints import FINGERPRINTS, run_of
-from sayhear.tasks.hybrid.recipe import HybridRecipe
 from sayhear.tasks.hybrid.recognizer import HybridRecognizer, portable, recognizer_for
 
 if TYPE_CHECKING:
+    from sayhear.tasks.hybrid.recipe import HybridRecipe
     from sayhear.tasks.prepare import Preparation
     from sayhear.tasks.recipe import LoadedRecipe
 
@@ -30,12 +30,17 @@ if TYPE_CHECKING:
 class HybridFamily(Family[HybridModel, ExportedHybrid]):
     kind = "a Kaldi model"
     usage = "use it with `sayhear transcribe --graph` or `sayhear evaluate --graph`"
-    recipe = HybridRecipe
     load_options = ("graph",)
     decoding_keys = DecodingConfig.model_fields
 
     def wrong_kind(self, source: object, wanted: str) -> SayhearError:
         return super().wrong_kind(source, wanted.replace(RECOGNIZER, "a CTC recogniser"))
+
+    @property
+    def recipe(self) -> type[HybridRecipe]:
+        from sayhear.tasks.hybrid.recipe import HybridRecipe
+
+        return HybridRecipe
 
     def preparation(self, loaded: LoadedRecipe[HybridRecipe]) -> Preparation:
         from sayhear.tasks.hybrid.prepare import HybridPreparation

@@ -17,7 +17,6 @@ from sayhear.runtime.voice import Voice
 from sayhear.tasks.family import VOICE, Export, Exporter, Family, LoadOptions
 from sayhear.tasks.tts.exported import ExportedVoice
 from sayhear.tasks.tts.folder import load_voice, save_voice
-from sayhear.tasks.tts.recipe import VoiceRecipe
 from sayhear.tasks.tts.synthesizer import GlowNetwork, GlowSynthesizer
 from sayhear.tasks.tts.vocoder import open_vocoder
 from sayhear.text.espeak import espeak
@@ -26,13 +25,19 @@ from sayhear.text.frontend import read_lexicon
 if TYPE_CHECKING:
     from sayhear.tasks.prepare import Preparation
     from sayhear.tasks.recipe import LoadedRecipe
+    from sayhear.tasks.tts.recipe import VoiceRecipe
 
 
 class VoiceFamily(Family[StoredVoice, ExportedVoice]):
     kind = VOICE
     usage = "use it with `sayhear speak`, or fine-tune it with `sayhear train voice-finetune --init`"
-    recipe = VoiceRecipe
     load_options = ("vocoder", "lexicon")
+
+    @property
+    def recipe(self) -> type[VoiceRecipe]:
+        from sayhear.tasks.tts.recipe import VoiceRecipe
+
+        return VoiceRecipe
 
     def preparation(self, loaded: LoadedRecipe[VoiceRecipe]) -> Preparation:
         from sayhear.tasks.tts.prepare import VoicePreparation
