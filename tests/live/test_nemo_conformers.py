@@ -53,7 +53,9 @@ def test_a_hybrids_config_trains_its_ctc_head_from_its_checkpoint(golden, tone_c
         "att_context_size": [[6, 1], [6, 2]],
         "att_context_probs": [0.5, 0.5],
     }
-    (config := tmp_path / "hybrid.yaml").write_text(yaml.safe_dump({"model": model}))
+    (config := tmp_path / "hybrid.yaml").write_text(
+        yaml.safe_dump({"model": model, "sayhear": {"hold_out": {"rule": "shuffled"}}})
+    )
     losses = []
     for steps in (1, 40):
         result = sayhear.train(config, tone_corpus, init=checkpoint, out=tmp_path / "run", steps=steps, device="cpu")

@@ -190,6 +190,7 @@ def test_the_quartznet_preset_is_nemos_quartznet(shared):
 def test_the_tutorial_config_trains_on_real_speech(shared, tmp_path):
     config, data = shared / "peers/nemo-an4-tutorial.yaml", shared / "speech/an4/train.jsonl"
     overrides = ["model.train_ds.batch_size=4", "+model.train_ds.max_utts=30", "+trainer.log_every_n_steps=7"]
+    overrides += ["+sayhear.hold_out.rule=shuffled"]  # a loss per clip depends on which clips are in the batch
     result = sayhear.train(config, data, out=tmp_path, steps=21, overrides=overrides)
     first = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[0])
     assert result.metrics["train_loss"] < first["loss"] / 2

@@ -29,7 +29,7 @@ def train(data, out, steps, overrides=(), **options):
 @pytest.fixture
 def train_voice(tmp_path, monkeypatch):
     """For 40 steps, which would otherwise be too few to be judged."""
-    monkeypatch.setattr(diagnosis._NothingLearned, "_LEAST_STEPS", 0)
+    monkeypatch.setattr(diagnosis, "_NEVER_OVERDUE_BEFORE", 0)
     base = [*TINY_VOICE, *QUIET, *SMALL_BATCHES, "model.encoder.prenet=false", "trainer.log_every_steps=2"]
     return lambda data, overrides: sayhear.train(
         "voice-small", data, out=tmp_path / "run", steps=40, device="cpu", overrides=[*base, *overrides]
@@ -108,10 +108,11 @@ def test_divergence(tone_corpus, tmp_path, per):
 
 def test_a_loss_per_clip_that_grows_with_the_clips_is_no_divergence(tmp_path):
     short = write_corpus(tmp_path / "short", texts=list("abcd") * 10)
+    valid = write_corpus(tmp_path / "valid", 4, seed=1)
     long = write_corpus(tmp_path / "long", texts=["abcd dcba abcd dcba abcd" * 2] * 45)
     overrides = ["loss.per=clip", "data.source_order=listed", "data.batch_size=1", "optimizer.lr=0.0001"]
     sources = json.dumps([{"path": str(path)} for path in (short, long)])
-    result = train(None, tmp_path / "run", 80, [*overrides, f"data.sources={sources}"], valid=short)
+    result = train(None, tmp_path / "run", 80, [*overrides, f"data.sources={sources}"], valid=valid)
     losses = logged(result, "loss")
     assert min(losses[-4:]) > 3 * max(losses[:5]) and alarms(result) == []
 

@@ -121,7 +121,8 @@ def test_transcripts_and_file_names_stay_text(tmp_path):
     rows = {0: {"audio_filepath": f"{HOSTILE}.wav"}, 1: {"text": "<script a\x1b"}, 2: {"text": PERSIAN}}
     edit_rows(corpus, rows | {3: {"audio_filepath": f"gone{HOSTILE}.wav"}})
     overrides = ["text.punctuation=keep", "name='</title></pre><script>'"]
-    page = Page(train(corpus, tmp_path / "run", overrides, valid=corpus).run)
+    other = write_corpus(tmp_path / "other", 4, seed=1)
+    page = Page(train([corpus, other], tmp_path / "run", overrides, valid=corpus).run)
     assert page.is_inert()
     assert f"{HOSTILE}.wav" in page.of("bdi")
     assert "<script" in " ".join(page.of("del")) and "بروم" in " ".join(page.of("del"))

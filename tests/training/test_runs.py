@@ -250,7 +250,10 @@ def test_a_clip_that_has_gone_since_is_named_on_resuming(tmp_path):
 def test_clips_given_twice_are_noticed(tone_corpus):
     plan = train([tone_corpus, tone_corpus], None, valid=tone_corpus, dry_run=True)
     assert plan.utterances == 60
-    assert all(any(part in w for w in plan.warnings) for part in ("60 duplicate", "60 clips are also trained on"))
+    assert all(
+        any(part in w for w in plan.warnings)
+        for part in ("60 duplicate", "not scored, as the same audio is trained on: 60 clips")
+    )
 
 
 def test_a_short_run_that_diverges_is_no_success(tone_corpus, tmp_path):

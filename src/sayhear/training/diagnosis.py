@@ -20,6 +20,9 @@ from sayhear.training.setup import Score, StepResult
 Alarms = dict[str, str]  # a warning for each kind of trouble
 
 _STEPS_IN_A_WINDOW = 20
+_NEVER_OVERDUE_BEFORE = 200
+_SHORT_RUN_STEPS = 500
+_OVERDUE_AFTER_WARMUP = 3000
 
 
 def _far_above(loss: float, level: float) -> bool:
@@ -141,8 +144,8 @@ class _SlowLoader:
 
 def _overdue_step(schedule: Schedule) -> float:
     """When a run should have begun to learn: halfway, or sooner in a long run. A short one has until near its end."""
-    long = min(schedule.total / 2, schedule.warmup + 3000)
-    return max(long, min(0.9 * schedule.total, 500), 200)
+    long = min(schedule.total / 2, schedule.warmup + _OVERDUE_AFTER_WARMUP)
+    return max(long, min(0.9 * schedule.total, _SHORT_RUN_STEPS), _NEVER_OVERDUE_BEFORE)
 
 
 class _NothingLearned:
