@@ -2,7 +2,7 @@
 
     python benchmarks/compare.py [WORK ...] [--device cuda] [--rounds N] [--json FILE]
 
-Each peer is installed on first use, in an environment of its own. docs/speed.md has the method.
+Each peer is installed on first use, in an environment of its own. docs/reference/benchmarks.md has the method.
 """
 
 import argparse

@@ -24,7 +24,7 @@ class Setup:
 
     def path(self, name: str) -> str:
         if not (path := self.inputs / name).exists():
-            sys.exit(f"{path}: is missing; give --inputs a folder that is laid out as docs/speed.md says")
+            sys.exit(f"{path}: is missing; give --inputs a folder laid out as in docs/reference/benchmarks.md")
         return str(path)
 
     def an4(self, split: str) -> str:

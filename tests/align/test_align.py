@@ -162,7 +162,7 @@ def test_mistakes_are_refused_and_nothing_is_overwritten(run, cli):
 
 
 def test_the_manuals_example_runs(run, trained, capsys):
-    page = (Path(__file__).parents[2] / "docs/aligning.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/guides/aligning.md").read_text(encoding="utf-8")
     code = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0].replace("talk.mp3", "my talk.flac")
     exec(code.replace("facebook/wav2vec2-base-960h", trained.model.as_posix()), {})
     assert len(capsys.readouterr().out.splitlines()) == 5 and Path("clips/manifest.jsonl").exists()

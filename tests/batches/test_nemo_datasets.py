@@ -234,7 +234,7 @@ def test_no_value_raises(values, data):
 
 
 def test_the_docs_name_every_key():
-    page = (Path(__file__).parents[2] / "docs/nemo-datasets.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/migration/nemo.md").read_text()
     assert [key for key in known_keys() if f"`{key}`" not in page] == []
 
 

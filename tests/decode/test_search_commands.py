@@ -192,7 +192,7 @@ def test_a_folder_that_names_a_path_uses_it_and_works_without_it(cli, trained, a
 
 
 def test_the_manuals_example_runs(cli, trained, tone_corpus):
-    page = (Path(__file__).parents[2] / "docs/language-models.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/guides/language-models.md").read_text(encoding="utf-8")
     shutil.copytree(trained.model, "runs/a")
     Path("sentences.txt").write_text("ab cd\ndab\n")
     soundfile.write("clip.wav", tones.say("ab cd"), tones.RATE)

@@ -34,7 +34,7 @@ def saved(fresh):
 @pytest.fixture
 def example(tmp_path, monkeypatch):
     """Runs the manual's example under a heading, in the test's folder, and gives its variables."""
-    page = (Path(__file__).parents[2] / "docs/exporting.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/guides/exporting.md").read_text(encoding="utf-8")
     monkeypatch.chdir(tmp_path)
 
     def run(heading, change=("", "")):

@@ -267,6 +267,7 @@ def test_words_are_printed_before_the_input_ends_and_a_signal_loses_none(live_mo
 def test_the_manuals_example_runs(cli, live_model, capsys):
     shutil.copytree(live_model, "runs/live")
     Path("clip.wav").write_bytes(encoded(soxr.resample(SPEECH, 16000, 22050), 22050))
-    [example] = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/live.md").read_text(), re.DOTALL)
+    page = (Path(__file__).parents[2] / "docs/guides/streaming.md").read_text(encoding="utf-8")
+    [example] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     exec(example, {})
     assert "['ab cd']" in (printed := capsys.readouterr().out) and printed.split()[-4:] == ["ab", "cd", "da", "c"]

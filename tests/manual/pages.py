@@ -5,8 +5,8 @@ import shlex
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-PAGES = {path.name: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
-COMING_FROM = ("nemo.md", "coqui.md", "kaldi.md", "wav2vec2.md")
+PAGES = {path.name: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*/*.md")))}
+COMING_FROM = ("nemo.md", "coqui.md", "kaldi.md", "hugging-face.md")
 _BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 

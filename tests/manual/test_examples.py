@@ -23,9 +23,17 @@ from sayhear.models.hifigan import HifiGan, HifiGanConfig
 from sayhear.runtime.folder import write_network
 
 # Their commands are only parsed: they repeat the guides', need real speech, or are run by their feature's tests.
-COMMANDS_NOT_RUN = ("README.md", "figures.md", "speed.md", "aligning.md", "exporting.md", "serving.md")
+COMMANDS_NOT_RUN = ("README.md", "benchmarks.md", "aligning.md", "serving.md", "adding-a-model.md")
 # Their Python is run by their feature's tests, which check what it gives.
-PYTHON_NOT_RUN = ("aligning.md", "exporting.md", "language-models.md", "live.md", "serving.md", "voices.md")
+PYTHON_NOT_RUN = (
+    "aligning.md",
+    "exporting.md",
+    "language-models.md",
+    "streaming.md",
+    "serving.md",
+    "voices.md",
+    "adding-a-model.md",
+)
 
 _CONFORMER = [key for key in TINY_STREAMING if not key.startswith("spec_augment")]
 _QUICK = [f"{key}={value}" for key, value in QUICK.items()]
@@ -199,10 +207,9 @@ def test_the_python_runs(cli, page, trained, capsys):
         exec(code, names := {"features": np.zeros((20, small_hybrid.WIDTH), np.float32)})
     printed = capsys.readouterr().out
     if page == "commands.md":
-        assert printed.startswith("12 ") and names["log_probs"].shape[1] == len(names["asr"].symbols)
+        assert printed.startswith("12 ") and "\n5 {" in printed  # the callback saw the last step
+        assert names["log_probs"].shape[1] == len(names["asr"].symbols)
     elif page == "transcribing.md":
         assert " ab " in printed and " cd " in printed
-    elif page == "batches.md":
-        assert 0 < float(printed) < 1
     elif page == "kaldi.md":
         assert names["asr"].log_probs("call.wav").shape[1] == small_hybrid.PDFS

@@ -5,9 +5,9 @@ from argparse import ArgumentParser
 
 import pytest
 from manual.pages import PAGES, ROOT, blocks, commands, prose, text
-from pydantic import BaseModel
+from manual.recipe_keys import Reference, declared_in, sections_in
 
-from sayhear.base.schema import models_in
+import sayhear
 from sayhear.cli import COMMANDS, parse
 from sayhear.commands.recipes import Options, load_recipe, preset_names
 from sayhear.formats.kaldi.flags import FLAGS
@@ -18,9 +18,11 @@ from sayhear.tasks.tts.recipe import VoiceRecipe
 MANUAL = "\n".join(map(text, PAGES))
 # Configs of other tools. test_examples.py runs these lines with small ones.
 FOREIGN = ("quartznet_15x5.yaml", "config.json")
+# The recipe on the other page needs its example encoder, so tests/nn/test_adding_a_model.py runs it.
+BUILT_IN_ONLY = [page for page in PAGES if page != "adding-a-model.md"]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+@pytest.mark.parametrize("page", [page for page in BUILT_IN_ONLY if commands(page)])
 def test_every_command_parses_and_its_recipe_loads(page):
     for arguments in commands(page):
         options = vars(parse(arguments)[1])
@@ -30,7 +32,7 @@ def test_every_command_parses_and_its_recipe_loads(page):
             load_recipe(recipe, Options(data="corpus", **given), keys)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "yaml")])
+@pytest.mark.parametrize("page", [page for page in BUILT_IN_ONLY if blocks(page, "yaml")])
 def test_the_recipe_examples_load(tmp_path, page):
     for example in blocks(page, "yaml"):
         (tmp_path / "example.yaml").write_text("base: asr-small\n" * ("base:" not in example) + example, "utf-8")
@@ -52,21 +54,33 @@ def test_every_preset_is_documented():
     assert [name for name in preset_names() if f"`{name}`" not in MANUAL] == []
 
 
-def test_every_recipe_key_is_documented():
-    def keys(model: type[BaseModel]):
+def test_every_public_name_is_documented():
+    assert [name for name in sayhear.__all__ if f"`{name}`" not in text("commands.md")] == []
+
+
+def test_every_recipe_key_has_a_description():
+    assert Reference().undescribed == [], "put a docstring under each of these fields"
+
+
+def test_the_recipe_reference_is_current():
+    assert text("recipe-keys.md") == Reference().text, "run python tests/manual/recipe_keys.py"
+
+
+@pytest.mark.parametrize("recipe", [CtcRecipe, VoiceRecipe, HybridRecipe])
+def test_the_recipe_reference_reaches_every_field(recipe):
+    def fields(model):
         for name, field in model.model_fields.items():
-            yield name
-            for inner in models_in(field.annotation):
-                yield from keys(inner)
+            yield declared_in(model, name), name
+            for section in sections_in(field.annotation):
+                yield from fields(section)
 
-    def words(*pages):
-        return set(re.findall(r"\w+", " ".join(map(text, pages))))
+    assert set(fields(recipe)) - set(Reference().first_use) == set()
 
-    common = words("recipes.md", "batches.md", "averaging.md")
-    common |= set(re.findall(r"\w+", text("watching.md").partition("## Weights & Biases")[2]))
-    assert set(keys(CtcRecipe)) - common == set()
-    assert set(keys(VoiceRecipe)) - common - words("voice-recipes.md") == set()
-    assert set(keys(HybridRecipe)) - common - words("hybrid-recipes.md") == set()
+
+def test_the_readme_links_to_every_page():
+    assert len(PAGES) == 1 + len(list(ROOT.glob("docs/**/*.md"))), "pages need distinct names, one folder deep"
+    paths = [path.relative_to(ROOT).as_posix() for page, path in PAGES.items() if page != "README.md"]
+    assert [path for path in paths if f"]({path})" not in text("README.md")] == []
 
 
 def test_ci_runs_the_readmes_test_command():

@@ -160,7 +160,7 @@ def test_a_kaldi_model_beside_others(serve, folders, reference):
 def test_the_manuals_examples_run(server, direct, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     soundfile.write("clip.wav", tones.say("abc d"), tones.RATE)
-    manual = (Path(__file__).parents[2] / "docs/serving.md").read_text("utf-8")
+    manual = (Path(__file__).parents[2] / "docs/guides/serving.md").read_text("utf-8")
     for example in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
         exec(example.replace("127.0.0.1:8000", f"127.0.0.1:{server.port}"), {})
         assert direct.tones.transcribe("clip.wav").text in capsys.readouterr().out
