@@ -142,9 +142,11 @@ def test_a_job_that_fails_is_left_out(tone_corpus, tmp_path, monkeypatch, capsys
 
 
 def test_the_final_model_is_the_running_mean_that_scores_best(tone_corpus, tmp_path, monkeypatch):
-    scores, heads = iter([3.0, 2.0, 1.0, 1.5]), []
+    scores, heads, real = iter([3.0, 2.0, 1.0, 1.5]), [], validation.validate
 
-    def validate(task, eval_set):
+    def validate(task, eval_set, group=None):
+        if group:  # an ordinary validation, and not the scoring of a mean
+            return real(task, eval_set, group)
         heads.append(task.model.head.weight.detach().clone())
         return {"loss": next(scores)}
 
