@@ -31,7 +31,7 @@ def test_train_prints_only_its_result(cli, tone_corpus):
     assert "\x1b" not in result.err
 
 
-def test_a_dry_run_writes_and_decodes_nothing(cli, tmp_path):
+def test_a_dry_run_writes_nothing_and_passes_over_broken_audio(cli, tmp_path):
     data = write_corpus(tmp_path / "data", 20)
     for clip in data.parent.glob("*.wav"):
         soundfile.write(clip, np.full(soundfile.info(clip).frames, np.nan), tones.RATE, "FLOAT")
@@ -114,7 +114,7 @@ def test_check_with_a_recipe_counts_repeats_against_the_frames(cli, tmp_path):
     data = write_corpus(tmp_path / "data", texts=["abcd abc"] * 3)  # 26 frames each
     edit_rows(data, {0: {"text": "ab" * 11}, 1: {"text": "aabb" * 5}, 2: {"text": "?!"}})
     assert cli("check", data).status == 0
-    overrides = [*TINY, "fit_speaking_rate=false", "schedule.warmup_steps=9999"]  # or the frames would grow to fit
+    overrides = [*TINY, "schedule.warmup_steps=9999"]
     result = cli("check", data, "--recipe", "asr-small", *overrides, "--json")
     assert [(p["line"], p["kind"]) for p in result.json()["problems"]] == [(2, "text-does-not-fit"), (3, "empty-text")]
     assert (result.status, result.json()["usable"]) == (1, 1)

@@ -56,11 +56,12 @@ def test_mypy_checks_a_users_program(tmp_path):
     lines = [*PROGRAM.splitlines(), *(f"sayhear.{name}" for name in sayhear.__all__)]
     (program := tmp_path / "program.py").write_text("\n".join(lines), encoding="utf-8")
     # The project's settings and cache spare mypy from analysing torch again.
-    command = [sys.executable, "-m", "mypy", "--cache-dir", CACHE, program]
+    command = [sys.executable, "-m", "mypy", "--cache-dir", CACHE, program, Path(__file__).with_name("typed_calls.py")]
     environment = os.environ | {"MYPYPATH": str(SOURCE.parent)}
     done = subprocess.run(command, cwd=CACHE.parent, env=environment, capture_output=True, text=True)
     found = re.findall(r"(?m)program\.py:(\d+): error: .*\[([\w-]+)\]$", done.stdout)
     expected = [(str(number), line.partition("  # ")[2]) for number, line in enumerate(lines, 1) if "  # " in line]
+    assert "typed_calls.py" not in done.stdout, done.stdout
     assert found == expected, done.stdout + done.stderr
 
 

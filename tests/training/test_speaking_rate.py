@@ -36,7 +36,7 @@ def test_ordinary_speech_keeps_the_preset_as_it_is(tmp_path):
 @pytest.mark.parametrize("silent_seconds", [0, 1])
 def test_fast_speech_gets_more_frames_whatever_silence_follows(tmp_path, silent_seconds):
     run = prepared(corpus(tmp_path, speed=3, silent_seconds=silent_seconds))  # about 24 letters a second
-    assert 1 / run.setup.task.model.frame_seconds == pytest.approx(40) and run.utterances == 12
+    assert 1 / run.setup.task.model.frame_seconds == pytest.approx(50) and run.utterances == 12
 
 
 @pytest.mark.parametrize("key", ["model.features.hop_samples=320", "fit_speaking_rate=false"])
@@ -53,3 +53,10 @@ def test_a_plateau_is_named(floor, alarms):
     for step in range(10, 2001, 10):
         found |= diagnosis.after_line(step, {"cer": floor + (1 - floor) * 0.5 ** (step / 200)}, schedule)
     assert list(found) == alarms
+
+
+def test_a_few_wrong_transcripts_are_problems_and_no_reason_for_more_frames(tmp_path):
+    data = corpus(tmp_path, speed=1, silent_seconds=0)
+    tones.edit_rows(data, {row: {"text": "abcd" * 9} for row in range(3)})
+    run = prepared(data)
+    assert [problem.kind for problem in run.problems] == ["text-does-not-fit"] * 3

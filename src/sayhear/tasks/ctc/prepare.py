@@ -42,11 +42,11 @@ _MAX_CLIP_SECONDS = 60
 _SAMPLE_RATE = 16000
 _FRAME_SAMPLES = 320
 _SILENT_BELOW_DB = 35.0  # relative to the loudest frame
-_FAST_CLIPS_PERCENTILE = 90
+_FEWEST_MEASURED_CLIPS = 10
 
 # Fitting the frame rate to it
-_WANTED_FRAMES_PER_TOKEN = 1.6
-_TOO_FEW_FRAMES_PER_TOKEN = 1.2
+_WANTED_FRAMES_PER_TOKEN = 2.0
+_TOO_FEW_FRAMES_PER_TOKEN = 1.5
 _SPEED_UPS = (1.25, 1.6, 2.0, 2.5)  # factors for the frame rate
 
 
@@ -203,9 +203,10 @@ def screen(corpus: Corpus, model: CtcModel, targets: TargetEncoder, key_prefix: 
 
 
 def _measure_speaking_rate(dataset: Dataset, targets: TargetEncoder) -> float | None:
-    """Tokens per second in the faster of some evenly spaced clips, without the silence at their ends.
+    """The median tokens per second of some evenly spaced clips, without the silence at their ends.
 
-    A repeated token counts twice, for its blank. Returns None if no clip can be read and spelt.
+    A few wrong transcripts do not move a median. A repeated token counts twice, for its blank. Returns None if too few
+    clips can be read and spelt.
     """
     trim = SilenceTrim(below_db=_SILENT_BELOW_DB, frame_samples=2 * _FRAME_SAMPLES, hop_samples=_FRAME_SAMPLES)
     rows = np.flatnonzero(dataset.corpus.seconds <= _MAX_CLIP_SECONDS)
@@ -218,12 +219,12 @@ def _measure_speaking_rate(dataset: Dataset, targets: TargetEncoder) -> float | 
         if ids := clip.token_ids or targets(clip.text or "").ids:
             speech = len(trim.apply(samples))
             rates.append(frames_needed(list(ids)) * _SAMPLE_RATE / speech)
-    return float(np.percentile(rates, _FAST_CLIPS_PERCENTILE)) if rates else None
+    return float(np.median(rates)) if len(rates) >= _FEWEST_MEASURED_CLIPS else None
 
 
 def _rate_mismatch(rate: float, model: CtcModel) -> str:
     return (
-        f"the faster clips have {rate:.0f} tokens a second of speech, which is too many for "
+        f"the speech has {rate:.0f} tokens a second, which is too many for "
         f"{1 / model.frame_seconds:.3g} frames a second"
     )
 
