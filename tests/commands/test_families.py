@@ -195,9 +195,11 @@ class PredictorTask(Task):
         self.model = model
 
     def loss(self, batch, position):
-        audio, _ = batch.on(self.model.device)
-        errors = self.model.filter(audio[:, None, :-1])[:, 0] - audio[:, self.model.config.order :]
-        return Loss(errors.square().sum(), errors.numel(), {})
+        audio, lengths = batch.on(self.model.device)
+        order = self.model.config.order
+        errors = self.model.filter(audio[:, None, :-1])[:, 0] - audio[:, order:]
+        is_real = torch.arange(order, audio.shape[1], device=audio.device) < lengths[:, None]  # the rest is padding
+        return Loss(errors[is_real].square().sum(), int(is_real.sum()), {})
 
     def evaluate(self, batch):
         loss = self.loss(batch, None)
@@ -220,7 +222,7 @@ class PredictorPreparation(ClipPreparation):
 
 
 class PredictorFamily(Family):
-    kind = "a predictor"
+    description = "a predictor"
     usage = "train it further"
     recipe = PredictorRecipe
 

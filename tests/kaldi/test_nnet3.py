@@ -203,6 +203,37 @@ def test_an_input_model_trains_on(nnet3):
     assert nnet3({"dir": "more", "trainer.input-model": "exp/final.mdl"}).json()["metrics"]["accuracy"] > 0.85
 
 
+def test_a_model_from_nnet3_init_trains_but_does_not_run(nnet3):
+    def affine(rows, columns):
+        weights = "\n".join(" ".join(map(str, row)) for row in np.random.default_rng(0).normal(0, 0.3, (rows, columns)))
+        fields = f"<LearningRate> 0.001 <LinearParams> [\n{weights} ]\n<BiasParams> [ {'0 ' * rows}]"
+        return f"<AffineComponent> {fields}\n</AffineComponent>"
+
+    Path("0.raw").write_text(f"""<Nnet3>
+input-node name=input dim=5
+component-node name=first component=first input=input
+component-node name=norm component=norm input=first
+component-node name=last component=last input=norm
+component-node name=softmax component=softmax input=last
+output-node name=output input=softmax objective=linear
+
+<NumComponents> 4
+<ComponentName> first {affine(4, 5)}
+<ComponentName> norm <BatchNormComponent> <Dim> 4 <BlockDim> 4 <Epsilon> 0.001 <TargetRms> 1 <TestMode> F <Count> 0
+<StatsMean> [ 0 0 0 0 ] <StatsVar> [ 0 0 0 0 ] </BatchNormComponent>
+<ComponentName> last {affine(3, 4)}
+<ComponentName> softmax <LogSoftmaxComponent> <Dim> 3 </LogSoftmaxComponent>
+</Nnet3>
+""")
+    for use in (sayhear.load, lambda path: sayhear.export(path, "onnx", "exported")):
+        with pytest.raises(sayhear.SayhearError, match="norm: it has no statistics"):
+            use("0.raw")
+    nnet3({"trainer.input-model": "0.raw", "exit-stage": 0})
+    assert load_kaldi(Path("exp/0.mdl"))[0].network.components[1].StatsVar.tolist() == [1, 1, 1, 1]
+    assert nnet3({"trainer.input-model": "0.raw"}).json()["metrics"]["accuracy"] > 0.8
+    sayhear.load("exp/final.mdl")
+
+
 def test_an_input_model_brings_its_normalisation(nnet3, cli):
     plain = "--norm-means=false --norm-vars=false"
     loss = nnet3({"feat.cmvn-opts": plain}).json()["metrics"]["loss"]

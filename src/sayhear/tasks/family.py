@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 Stored = TypeVar("Stored", bound=StoredModel)
 Exported = TypeVar("Exported")
 
-RECOGNIZER, VOICE = "a recogniser", "a voice"  # values of `Family.kind` that the commands ask for
+RECOGNIZER, VOICE = "a recogniser", "a voice"  # values of `Family.description` that the commands ask for
 NO_LM = "none"  # as the language model: do without the one that the model keeps
 
 
@@ -86,24 +86,25 @@ Exporter = Callable[[Stored, Export], None]
 class Family(ABC, Generic[Stored, Exported]):
     """`Stored` is the family's model with its weights, and `Exported` is the same model as ONNX graphs.
 
-    Only `read` and `write` are required. A family imports its training and export code inside the methods that need
-    it, so that running a model stays quick to start and needs no optional library.
+    Every family gives `description`, `usage`, `read` and `write`. To be trained it adds `recipe` and `preparation`,
+    and to be run it adds `load`. A family that can be run imports its training and export code inside the methods
+    that need it, so that running a model stays quick to start and needs no optional library.
     """
 
-    kind: str  # completes "is ..." in messages, such as "a voice"
+    description: str  # what messages call such a model, such as "a voice"
     usage: str  # advice for someone who gave such a model to the wrong command
-    is_usable = True  # by itself, so it has a `load`
+    is_usable = True  # False if its models are only a starting point for training, so that it has no `load`
     load_options: Collection[str] = ()  # the fields of `LoadOptions` that `load` takes
     decoding_keys: Collection[str] = ()  # the keys of `LoadOptions.decoding` that it takes
 
     @property
-    def exact_kind(self) -> str:
-        """`kind`, with whatever tells this family from others of that kind."""
-        return self.kind
+    def exact_description(self) -> str:
+        """`description`, with whatever tells this family from others that share it."""
+        return self.description
 
     def wrong_kind(self, source: object, wanted: str) -> SayhearError:
         """The error for a model of this family where a command needs `wanted`, such as "a voice"."""
-        return SayhearError(f"{source}: is {self.kind}, not {wanted}; {self.usage}")
+        return SayhearError(f"{source}: is {self.description}, not {wanted}; {self.usage}")
 
     # Training
 

@@ -130,7 +130,7 @@ def _refuse_foreign_options(source: PathLike, family: AnyFamily, options: LoadOp
         foreign = [name for name in foreign if name not in misspelt]
     if foreign:
         flags = " or ".join(map(flag, foreign))
-        raise SayhearError(f"{source}: is {family.exact_kind}, which takes no {flags}; leave it out")
+        raise SayhearError(f"{source}: is {family.exact_description}, which takes no {flags}; leave it out")
 
 
 def load_opened(
@@ -150,7 +150,7 @@ def load(source: PathLike, device_name: str | None, options: LoadOptions) -> Rec
 
 def load_voice(source: PathLike, device_name: str | None, options: LoadOptions) -> Voice:
     runnable = open_runnable(source)
-    if runnable.family.kind != VOICE:
+    if runnable.family.description != VOICE:
         raise runnable.family.wrong_kind(source, VOICE)
     voice = load_opened(source, runnable, device_name, options)
     assert isinstance(voice, Voice)

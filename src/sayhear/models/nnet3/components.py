@@ -33,6 +33,7 @@ class Component(nn.Module):
     inputs: int
     outputs: int
     offsets: tuple[int, ...] = (0,)
+    lacks_statistics = False  # True for a batch norm as `nnet3-init` leaves it, which can be trained but not run
 
     def __init__(self, config: ComponentConfig) -> None:
         super().__init__()
@@ -132,9 +133,8 @@ class PerElement(Component):
 class BatchNorm(Component):
     def _widths(self) -> tuple[int, int]:
         width, block = int(self.number("Dim")), len(self.array("StatsMean", 1))
-        if not block or not self.number("Count"):
-            raise ValueError("it has no statistics, as it was never trained")
-        if width % block or len(self.array("StatsVar", 1)) != block:
+        self.lacks_statistics = not self.number("Count")
+        if not block or width % block or len(self.array("StatsVar", 1)) != block:
             raise ValueError("its statistics do not fit its width")
         return width, width
 

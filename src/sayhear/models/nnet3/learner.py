@@ -49,9 +49,8 @@ class Stage:
     @classmethod
     def of(cls, network: Network) -> Stage:
         pairs = zip(network.config.components, network.components, strict=True)
-        return cls(
-            network.config.nodes, tuple(Part(config, dict(component.state_dict())) for config, component in pairs)
-        )
+        parts = (Part(config, {} if built.lacks_statistics else dict(built.state_dict())) for config, built in pairs)
+        return cls(network.config.nodes, tuple(parts))
 
 
 def _built(part: Part) -> Component:

@@ -287,6 +287,8 @@ class BatchNorm(Learning, components.BatchNorm):
         super().__init__(
             config.model_copy(update={"fields": config.fields | {"Count": (1.0,)}}) if untrained else config
         )
+        if untrained:
+            self.array("StatsVar").fill_(1)
 
     def forget(self) -> None:
         if not self.number("TestMode", False):

@@ -26,13 +26,13 @@ if TYPE_CHECKING:
 
 
 class CtcFamily(Family[StoredCtc, ExportedCtc]):
-    kind = RECOGNIZER
+    description = RECOGNIZER
     usage = "use it with `sayhear transcribe`, or as a voice's --judge"
     load_options = ("look_ahead", "lm")
     decoding_keys = SearchConfig.model_fields
 
     @property
-    def exact_kind(self) -> str:
+    def exact_description(self) -> str:
         return "a CTC recogniser"
 
     @property

@@ -13,6 +13,7 @@ from sayhear.base.arguments import PathLike
 from sayhear.base.errors import SayhearError
 from sayhear.formats.kaldi.model import save_kaldi
 from sayhear.models.hybrid import HybridConfig, HybridModel
+from sayhear.models.nnet3.components import Component
 from sayhear.runtime.exported_folder import WEIGHTS_FILE, graph_file
 from sayhear.runtime.folder import read_network, write_network
 from sayhear.tasks.family import RECOGNIZER, Export, Exporter, Family, LoadOptions
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 
 class HybridFamily(Family[HybridModel, ExportedHybrid]):
-    kind = "a Kaldi model"
+    description = "a Kaldi model"
     usage = "use it with `sayhear transcribe --graph` or `sayhear evaluate --graph`"
     load_options = ("graph",)
     decoding_keys = DecodingConfig.model_fields
@@ -68,10 +69,19 @@ class HybridFamily(Family[HybridModel, ExportedHybrid]):
     def load(
         self, source: PathLike, model: HybridModel, device: torch.device, options: LoadOptions
     ) -> HybridRecognizer:
+        _require_statistics(model, source)
         return recognizer_for(model.to(device), source, options.graph, options.decoding or {})
 
     def exporters(self) -> Mapping[str, Exporter[HybridModel]]:
         return {"onnx": _to_onnx, "kaldi": _to_kaldi}
+
+
+def _require_statistics(model: HybridModel, source: PathLike) -> None:
+    for module in model.modules():
+        if isinstance(module, Component) and module.lacks_statistics:
+            raise SayhearError(
+                f"{source}: {module.config.name}: it has no statistics, as it was never trained; give a trained model"
+            )
 
 
 def _to_kaldi(model: HybridModel, export: Export) -> None:
@@ -83,6 +93,7 @@ def _to_onnx(model: HybridModel, export: Export) -> None:
     from sayhear.nn.onnx.graph import WeightsFile
     from sayhear.tasks.export_checks import alike_scores
 
+    _require_statistics(model, export.source)
     graph = hybrid_graph(model.eval(), WeightsFile(export.folder / WEIGHTS_FILE), export.int8)
     graph.save(export.folder / graph_file("model"))
     describe_hybrid(export.folder, model, export.int8)

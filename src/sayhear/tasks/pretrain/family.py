@@ -86,7 +86,7 @@ class PretrainPreparation(ClipPreparation[CtcRecipe, ContrastiveTask]):
 
 
 class PretrainFamily(Family[PretrainedModel, None]):
-    kind = RECOGNIZER
+    description = RECOGNIZER
     usage = CtcFamily.usage
     is_usable = False
     recipe = CtcRecipe

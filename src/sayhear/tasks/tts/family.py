@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 class VoiceFamily(Family[StoredVoice, ExportedVoice]):
-    kind = VOICE
+    description = VOICE
     usage = "use it with `sayhear speak`, or fine-tune it with `sayhear train voice-finetune --init`"
     load_options = ("vocoder", "lexicon")
 

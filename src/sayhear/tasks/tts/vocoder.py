@@ -15,7 +15,7 @@ from sayhear.tasks.tts.exported import ExportedVocoder
 
 
 class VocoderFamily(Family[HifiGan, ExportedVocoder]):
-    kind = "a vocoder"
+    description = "a vocoder"
     usage = "give it to `sayhear speak` as --vocoder"
     is_usable = False
 
@@ -47,5 +47,5 @@ FAMILY = VocoderFamily()
 def open_vocoder(source: PathLike) -> HifiGan | ExportedVocoder:
     runnable = open_runnable(source)
     if not isinstance(runnable.model, HifiGan | ExportedVocoder):
-        raise runnable.family.wrong_kind(source, FAMILY.kind)
+        raise runnable.family.wrong_kind(source, FAMILY.description)
     return runnable.model
