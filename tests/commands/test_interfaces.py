@@ -104,6 +104,9 @@ def test_rows_in_memory_are_scored(asr):
     ]
     result = sayhear.evaluate(asr, iter(rows))
     assert (result.utterances, result.words, result.substitutions) == (2, 3, 1)
+    [worst] = result.worst
+    assert (worst.id, worst.audio) == ("row-2", f"{sayhear.check(rows).name}:2")
+    assert sayhear.evaluate(asr, [rows[1] | {"id": "mine"}]).worst[0].id == "mine"
     with pytest.raises(sayhear.SayhearError, match="model: is of the type NoneType"):
         sayhear.evaluate(None, rows)
 

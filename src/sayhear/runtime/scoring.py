@@ -20,6 +20,7 @@ from sayhear.data.fingerprints import Mask, copied_from, read_history
 from sayhear.data.listing import DefaultSplit, Origin
 from sayhear.data.plan import plan_in_order
 from sayhear.data.readers import read_corpus
+from sayhear.data.readers.rows import id_and_audio
 from sayhear.text.metrics import ErrorCounts, count_errors
 from sayhear.text.tags import describe_tags, tags_in
 
@@ -142,7 +143,8 @@ def score_corpus(
         for batch in loaded_batches(corpus, load, problems):
             for row, transcript in zip(batch, transcribe(list(batch.values())), strict=True):
                 clip = corpus[row]
-                scores.add(clip.id, clip.audio, reference(clip, transcript.text), transcript.text, row, clip.language)
+                heard = transcript.text
+                scores.add(*id_and_audio(clip), reference(clip, heard), heard, row, clip.language)
             scored += batch
             done += float(seconds[list(batch)].sum())
             progress.update(done, f"WER {scores.total.wer:.1%}")

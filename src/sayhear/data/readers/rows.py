@@ -26,6 +26,7 @@ from sayhear.audio.source import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from sayhear.base.arguments import Data, PathLike
 from sayhear.base.errors import SayhearError
 from sayhear.base.files import scratch_in
+from sayhear.data.corpus import Clip
 from sayhear.data.limits import Fault
 from sayhear.data.readers.fields import roles_of
 from sayhear.data.readers.paths import names_audio, without_suffix
@@ -76,6 +77,15 @@ def manifest_path(name: str) -> Path:
 def manifests_named(names: Iterable[str]) -> tuple[TemporaryManifest, ...]:
     """The temporary manifests among `names` that this process wrote. Holding them keeps their files."""
     return tuple(_manifests[name] for name in names if name in _manifests)
+
+
+def id_and_audio(clip: Clip) -> tuple[str, str]:
+    """What results call a clip and its audio. A temporary file would tell the caller nothing, so its row is named."""
+    file = Path(clip.source.path)
+    if not names_rows(clip.file) or file.parent != manifest_path(clip.file).parent:
+        return clip.id, clip.audio
+    is_named_after_file = file.stem in clip.id
+    return f"row-{clip.line}" if is_named_after_file else clip.id, f"{clip.file}:{clip.line}"
 
 
 def parse_row(line: str) -> Mapping[str, Any]:

@@ -27,7 +27,7 @@ from sayhear.data.limits import Fault, check_decoded
 from sayhear.data.listing import Origin
 from sayhear.data.readers import read_corpus
 from sayhear.data.readers.request import ALL
-from sayhear.data.readers.rows import as_paths
+from sayhear.data.readers.rows import as_paths, id_and_audio
 from sayhear.decode.graph import Graph
 from sayhear.formats.kaldi.options import fitting_feature_configs, read_feature_config
 from sayhear.models.hybrid import HybridModel
@@ -251,7 +251,7 @@ class HybridRecognizer(Recognizer):
                         utterances.append((clip, dataclasses.replace(utterance, transform=transform)))
                 statistics = np.sum([statistics_of(utterance.features) for _, utterance in utterances], axis=0)
                 for clip, utterance in utterances:
-                    yield _Item(clip.id, clip.audio, clip.text, dataclasses.replace(utterance, statistics=statistics))
+                    yield _Item(*id_and_audio(clip), clip.text, dataclasses.replace(utterance, statistics=statistics))
                     done += 1
                     progress.update(done)
 
