@@ -156,7 +156,7 @@ def _lead(
 
     if state.train_loss is not None:
         metrics["train_loss"] = state.train_loss
-    if setup.plan:
+    if setup.averages_models:
         metrics["iterations"] = state.rounds
     run = folder.absolute()
     result = TrainResult(run / "model", run, state.step, state.audio_seconds, state.train_seconds, metrics, warnings)
@@ -178,7 +178,7 @@ def _folder_for(recipe: BaseRecipe, prepared: Prepared, identity: dict[str, Any]
 
 def _group_for(prepared: Prepared, identity: dict[str, Any], on_skip: Callable[[Problem], None]) -> ProcessGroup:
     """The processes that share each step."""
-    if prepared.setup.plan or not (launched() or prepared.setup.config.devices > 1):
+    if prepared.setup.averages_models or not (launched() or prepared.setup.config.devices > 1):
         return SINGLE_PROCESS
     group = train_workers.meet_group(prepared, identity)
     group.on_skip = on_skip

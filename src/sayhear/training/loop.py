@@ -24,7 +24,12 @@ from sayhear.training.strategies import DataParallel, ModelAveraging, Strategy
 from sayhear.training.validation import combine, validate_together
 
 _STEPS_BEFORE_ANY_IS_TIMED = 1000
+
+# Under a time limit
 _SECONDS_TO_EXIT = 3.0
+_CLOSING_MARGIN = 1.2  # the last validation and save may take this much longer than the ones before
+_MAX_CLOSING_SHARE = 0.25  # of the limit, that is held back for them
+_MAX_PREPARING_SHARE = 0.1  # of the time left, that preparation is charged
 
 
 class Callbacks:
@@ -43,7 +48,7 @@ class Callbacks:
         """The trainer has loaded its last checkpoint, if there is one."""
 
     def on_save(self, state: State) -> None:
-        """A last checkpoint has been written, or training is about to go on from one."""
+        """Called after each checkpoint, and once before training starts or resumes. The model is that of `state`."""
 
     def on_validation(self, score: Score) -> None:
         """The model has been validated and saved."""
@@ -87,6 +92,7 @@ class Trainer:
     @property
     def finished(self) -> bool:
         state = self.state
+        # A timed run ends a little before its limit, so the limit that it ended under counts as used up.
         used_minutes = max(state.finished_minutes or 0, state.spent_seconds / 60)
         return (
             self.checkpoints.out_of_patience(state)
@@ -100,6 +106,10 @@ class Trainer:
         Afterwards the task's model is the one in `run/model`. Returns that model's metrics.
         """
         state, finished = self.state, self.finished
+
+        def at_last_round() -> bool:
+            return state.rounds >= last_round
+
         with self.checkpoints.explaining_faults():
             if finished:
                 console.say(f"This run has already finished, at step {state.step}.")
@@ -114,16 +124,16 @@ class Trainer:
                             self._validate_and_save(logger)
                         else:
                             self._announce_save()
-                        if not finished and state.rounds < last_round and not self.checkpoints.out_of_patience(state):
+                        if not (finished or at_last_round() or self.checkpoints.out_of_patience(state)):
                             self._train(logger, last_round)
                     except TrainingAborted:
                         self._save()
                         raise
-                    if state.step and not state.audio_seconds and state.rounds < last_round:
+                    if state.step and not state.audio_seconds and not at_last_round():
                         why = "no step changed the model, as each was skipped; see the messages above for why"
                         logger.raise_alarms({"no update": why})
 
-            if self._config.combine and not state.is_combined and not self.paused and state.rounds < last_round:
+            if self._config.combine and not (state.is_combined or self.paused or at_last_round()):
                 self._combine()
             return self.checkpoints.publish(state, final=True)
 
@@ -160,7 +170,7 @@ class Trainer:
 
                     stop_signal = signals[0] if signals else self._group.stop_signal
                     self.paused = self._length.pause_due
-                    if setup.plan or state.step == 1 or state.step % self._config.log_every_steps == 0:
+                    if setup.averages_models or state.step == 1 or state.step % self._config.log_every_steps == 0:
                         logger.write_line(total)
                     if state.step > previous_step and self._validation_due(previous_step, previous_done, done):
                         self._validate_and_save(logger)
@@ -172,12 +182,13 @@ class Trainer:
                     progress.update(done, logger.status, seconds_left)
 
             logger.write_line(total)
-            if state.step != self._length.steps:
+            ended_by_time = state.step != self._length.steps
+            if ended_by_time:
                 state.finished_minutes = self._config.minutes
             self._validate_and_save(logger)
 
     def _strategy(self, signals: list[int]) -> Strategy:
-        if self._setup.plan:
+        if self._setup.averages_models:
             return ModelAveraging(self.stepper, self._pool, stopped=lambda: signals)
         return DataParallel(self.stepper, self._group)
 
@@ -229,7 +240,7 @@ class Trainer:
         if score:
             for callback in self._callbacks:
                 callback.on_validation(score)
-        self._length.closing_seconds = 1.2 * (time.monotonic() - started)
+        self._length.closing_seconds = _CLOSING_MARGIN * (time.monotonic() - started)
 
     def _score(self, name: str) -> Score:
         setup, metrics = self._setup, dict[str, float]()
@@ -286,7 +297,8 @@ class RunLength:
     def begin(self, started: float, steps: int | None, spent_seconds: float, finished: bool) -> None:
         """Start the clock for a command that began at `started`, on a run that has already used `spent_seconds`."""
         # Preparation counts against a time limit, but a large corpus must not leave no time to train.
-        preparing = min(time.monotonic() - started, 0.1 * ((self._limit_seconds or math.inf) - spent_seconds))
+        seconds_left = (self._limit_seconds or math.inf) - spent_seconds
+        preparing = min(time.monotonic() - started, _MAX_PREPARING_SHARE * seconds_left)
         self.steps = steps
         self._command_started = started
         self._run_started = time.monotonic() - spent_seconds - (0 if finished else preparing)
@@ -310,6 +322,6 @@ class RunLength:
         fitting = _STEPS_BEFORE_ANY_IS_TIMED
         if step:
             closing = closing_guess if self.closing_seconds is None else self.closing_seconds
-            usable = self._limit_seconds - min(closing + _SECONDS_TO_EXIT, self._limit_seconds / 4)
+            usable = self._limit_seconds - min(closing + _SECONDS_TO_EXIT, _MAX_CLOSING_SHARE * self._limit_seconds)
             fitting = max(math.floor(step * usable / self.spent_seconds), step)
         return min(fitting, self.steps or fitting)

@@ -91,7 +91,7 @@ class MetricsLogger:
             self.raise_alarms(self._diagnosis.after_step(state.step, result, self._setup.schedule_for(total), seconds))
             self._losses += result.losses
             self._latest = result
-            if self._setup.plan:
+            if self._setup.averages_models:
                 result.metrics["iteration_seconds"] = seconds
         if result.overflows and state.loss_scale:
             self._writer.write(state.step, {"overflow": result.overflows, "loss_scale": state.loss_scale.value})

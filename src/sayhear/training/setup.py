@@ -81,6 +81,10 @@ class TrainSetup(Generic[T, V]):
             rules.append(self.update_rule(self.task, phase, optimizer, self.config))
         return rules
 
+    @property
+    def averages_models(self) -> bool:
+        return self.config.averaging is not None
+
     @cached_property
     def plan(self) -> RoundPlan | None:
         """The rounds of model averaging, or None for a run without it."""
@@ -169,7 +173,7 @@ class State(BaseModel):
     loss_scale: LossScale | None = None
     latest: Score | None = None
     best: list[Score] = Field(default_factory=list)  # the best first
-    finished_minutes: float | None = None  # the time limit that the run has used up
+    finished_minutes: float | None = None  # the value of `trainer.minutes` that ended the run, if one did
     rounds: int = 0  # of model averaging
     visits: int = 0  # one for each job so far; with averaging, the position in the data follows from this
     first_loss: float | None = None
