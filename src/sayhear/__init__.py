@@ -50,6 +50,7 @@ __all__ = [
     "Evaluation",
     "HybridRecognizer",
     "LanguageModelResult",
+    "Length",
     "OriginDict",
     "PackResult",
     "Problem",
@@ -109,6 +110,7 @@ if TYPE_CHECKING:
     from sayhear.data.corpus import Problem
     from sayhear.data.writing import PackResult
     from sayhear.models.encoders import Encoder, EncoderConfig, EncoderStep, StreamTiming, register_encoder
+    from sayhear.nn.layers import Length
     from sayhear.runtime.recognizer import Capabilities, Recognizer, Stream
     from sayhear.runtime.voice import Speech, Voice
     from sayhear.tasks.hybrid.recognizer import HybridRecognizer
@@ -131,6 +133,7 @@ else:
         "sayhear.data.corpus": ["Problem"],
         "sayhear.data.writing": ["PackResult"],
         "sayhear.models.encoders": ["Encoder", "EncoderConfig", "EncoderStep", "StreamTiming", "register_encoder"],
+        "sayhear.nn.layers": ["Length"],
         "sayhear.runtime.recognizer": ["Capabilities", "Recognizer", "Stream"],
         "sayhear.tasks.hybrid.recognizer": ["HybridRecognizer"],
         "sayhear.runtime.voice": ["Speech", "Voice"],

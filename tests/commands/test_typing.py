@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import TypeVar
 
 from released.surface import is_public
 
@@ -74,6 +75,8 @@ def output_annotations():
     """Pairs of a public name and the source of a type that it returns or holds."""
     for name in sayhear.__all__:
         value = getattr(sayhear, name)
+        if isinstance(value, TypeVar):
+            continue
         if not inspect.isclass(value):
             yield name, value.__annotations__["return"]
             continue

@@ -1,5 +1,6 @@
 """The encoder of docs/contributing/adding-a-model.md, as it is written there: registered, and added to the package."""
 
+import copy
 import functools
 import importlib
 import json
@@ -16,10 +17,11 @@ import pytest
 import soundfile
 import tones
 import torch
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import sayhear
 from sayhear.models import encoders
-from sayhear.models.ctc import CtcConfig, CtcModel
+from sayhear.models.ctc import CtcConfig, CtcModel, check_encoder
 
 PAGE = Path(__file__).parents[2] / "docs/contributing/adding-a-model.md"
 BLOCKS = re.findall(r"^```\w+\n(.*?)^```", PAGE.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
@@ -81,7 +83,8 @@ def test_a_registered_encoder_trains_in_several_processes(gru):
 def test_a_built_in_encoder_is_one_folder_and_one_line(gru, tmp_path):
     package = shutil.copytree(Path(sayhear.__file__).parent, tmp_path / "src/sayhear")
     (package / "models/gru").mkdir()
-    (package / "models/gru/__init__.py").write_text(ENCODER)
+    imports = "from sayhear.models.encoders import Encoder, EncoderConfig\nfrom sayhear.nn.layers import Length"
+    (package / "models/gru/__init__.py").write_text(re.sub("from sayhear import .*", imports, ENCODER))
     table = package / "models/encoders.py"
     table.write_text(table.read_text().replace("_BUILT_IN = (\n", f"_BUILT_IN = (\n{TABLE_LINE}"))
     environment = os.environ | {"PYTHONPATH": str(package.parent)}
@@ -166,3 +169,63 @@ def test_lengths_that_disagree_are_an_error(gru):
     for kind, message in (("wrong_factor", "subsampling_factor of 1"), ("wrong_module", "correct its forward")):
         with pytest.raises(sayhear.SayhearError, match=message):
             sayhear.train("gru.yaml", "train.jsonl", out=kind, overrides={"model.encoder.kind": kind})
+
+
+class Bidirectional(sayhear.Encoder):
+    def __init__(self, feature_width, config):
+        super().__init__(width=8)
+        self.config = config
+        self.norm = torch.nn.BatchNorm1d(feature_width)
+        self.conv = torch.nn.Conv1d(feature_width, 8, 5, padding=config.padding)
+        self.gru = torch.nn.GRU(8, 4, batch_first=True, bidirectional=True)
+
+    def forward(self, features, lengths, extents):
+        is_real = torch.arange(features.shape[1]) < lengths[:, None]
+        x = self.conv(self.norm(features.mT) * is_real[:, None]).mT
+        if not self.config.packed:
+            return self.gru(x)[0]
+        packed = pack_padded_sequence(x, self.config.output_lengths(lengths), batch_first=True, enforce_sorted=False)
+        return pad_packed_sequence(self.gru(packed)[0], batch_first=True, total_length=x.shape[1])[0]
+
+
+@pytest.fixture
+def bidirectional(gru):
+    @sayhear.register_encoder
+    class BidirectionalConfig(gru.GruConfig):
+        kind: Literal["bidirectional"] = "bidirectional"
+        stride: int = 1
+        padding: int = 2
+        packed: bool = True
+
+        def build(self, feature_width):
+            return Bidirectional(feature_width, self)
+
+        def output_lengths(self, frames):
+            return frames + 2 * self.padding - 4
+
+    return BidirectionalConfig
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        ("packed=false", "another output in a padded batch.*pack_padded_sequence"),
+        ("padding=0", "fails on a clip of one frame.*pad the input"),
+    ],
+)
+def test_an_encoder_that_mishandles_lengths_is_refused_before_training(bidirectional, mistake, message):
+    overrides = ["model.encoder.kind=bidirectional", f"model.encoder.{mistake}"]
+    with pytest.raises(sayhear.SayhearError, match=message):
+        sayhear.train("gru.yaml", "train.jsonl", out="run", overrides=overrides)
+    assert not Path("run").exists()
+
+
+@pytest.mark.parametrize("features", ["mel", "waveform"])
+def test_checking_a_sound_encoder_changes_nothing(bidirectional, features):
+    model = CtcModel(CtcConfig(features={"kind": features}, encoder=bidirectional()), symbols=4)
+    model.encoder.gru.eval()
+    weights, random_state = copy.deepcopy(model.state_dict()), torch.get_rng_state()
+    check_encoder(model)
+    torch.testing.assert_close(model.state_dict(), weights, rtol=0, atol=0)
+    assert torch.equal(torch.get_rng_state(), random_state)
+    assert model.encoder.norm.training and not model.encoder.gru.training

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sayhear.decode.ctc import greedy_tokens
-from sayhear.models.ctc import CtcConfig, CtcModel
+from sayhear.models.ctc import CtcConfig, CtcModel, check_encoder
+from sayhear.models.encoders import EncoderConfig
 from sayhear.tasks.ctc.networks import TorchCtc
 from sayhear.tasks.ctc.recognizer import CtcRecognizer
 from sayhear.text.tokenizers import CharacterTokenizer
@@ -52,6 +53,17 @@ features = st.fixed_dictionaries(
         "pad_value": st.sampled_from([0.0, -2.0]),
     }
 )
+conformer = {"kind": "conformer", "width": 16, "layers": 1}
+transformer = {"kind": "transformer", "width": 16, "inner_width": 16, "layers": 1, "heads": 2}
+
+KINDS = [config.model_fields["kind"].default for config in EncoderConfig.variants()]
+# An encoder that is not here is built from its defaults, and fails the test if it has too few of them.
+CASES = {
+    "jasper": st.fixed_dictionaries({"features": features, "encoder": jaspers}),
+    "gated_conv": st.fixed_dictionaries({"features": features, "encoder": gated}),
+    "conformer": st.just({"encoder": conformer}),
+    "transformer": st.just({"features": {"bands": 16}, "encoder": transformer}),
+}
 
 
 def random_model(config):
@@ -63,10 +75,12 @@ def random_model(config):
     return model
 
 
-@settings(max_examples=80)
-@given(features, jaspers | gated, st.lists(st.integers(1, 6000) | st.integers(900, 6000), min_size=2, max_size=4))
-def test_a_clip_gives_the_same_alone_and_in_any_batch(features, encoder, lengths):
-    model = random_model({"features": features, "encoder": encoder})
+@pytest.mark.parametrize("kind", KINDS)
+@settings(max_examples=40)
+@given(st.data(), st.lists(st.integers(1, 6000) | st.integers(900, 6000), min_size=2, max_size=4))
+def test_a_clip_gives_the_same_alone_and_in_any_batch(kind, data, lengths):
+    model = random_model(data.draw(CASES.get(kind, st.just({"encoder": {"kind": kind}}))))
+    check_encoder(model)
     recognizer = CtcRecognizer(TorchCtc(model), CharacterTokenizer("abc"))
     clips = [np.random.default_rng(length).normal(0, 0.1, length).astype(np.float32) for length in lengths]
     for clip, batched in zip(clips, recognizer.log_probs(clips), strict=True):

@@ -14,6 +14,7 @@ import typing
 from argparse import ArgumentParser
 from collections import defaultdict
 from pathlib import Path
+from typing import TypeVar
 
 from pydantic import BaseModel
 
@@ -70,6 +71,8 @@ def _python():
     for name in sayhear.__all__:
         yield "python", name
         value = getattr(sayhear, name)
+        if isinstance(value, TypeVar):
+            continue
         if not inspect.isclass(value):
             yield from _parameters(f"python {name}", value)
         elif not issubclass(value, Exception):

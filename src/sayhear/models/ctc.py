@@ -17,9 +17,11 @@ from sayhear.base.schema import Config, explain
 from sayhear.decode.search import SearchConfig
 from sayhear.models.encoders import AnyEncoderConfig, StreamTiming, require_buildable
 from sayhear.models.wav2vec2 import WaveformConfig, WaveformFeatures
-from sayhear.nn.layers import Count, Dropout, InitMode, Rate, initialize
+from sayhear.nn.layers import Dropout, InitMode, Length, Rate, frame_mask, initialize
 from sayhear.nn.mel import MelConfig, MelFeatures
 from sayhear.text.tokenizers import Tokenizer
+
+_ROUNDING = 1e-3  # the share of an encoder's largest output by which its outputs may differ from batch to batch
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class CtcConfig(Config):
         self.encoder.check_subsampling()
         return self
 
-    def output_lengths(self, samples: Count) -> Count:
+    def output_lengths(self, samples: Length) -> Length:
         """The output frames of a clip of so many samples."""
         return self.encoder.output_lengths(self.features.lengths(samples))
 
@@ -176,6 +178,50 @@ class CtcModel(nn.Module):
         """The log-probabilities of zero-padded (batch, samples) audio, and their lengths."""
         features, _ = self.features(audio, samples)
         return self.classify(self.encode(features, samples, context)), self.lengths(samples)
+
+
+@torch.no_grad()
+def check_encoder(model: CtcModel) -> None:
+    """Refuse an encoder that lets padding into a clip's output or fails on one frame. The model is left as it was."""
+    modes = {module: module.training for module in model.modules()}
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            fault = _encoder_fault(model.eval())
+    finally:
+        for module, training in modes.items():
+            module.training = training
+    if fault:
+        raise SayhearError(f"the encoder '{model.config.encoder.kind}' {fault}")
+
+
+def _encoder_fault(model: CtcModel) -> str | None:
+    def encode(*lengths: int) -> Tensor:
+        samples = torch.tensor(lengths)
+        audio = noise[: max(lengths)] * frame_mask(samples, max(lengths))[:, :, 0]
+        return model.encode(model.features(audio, samples)[0], samples)
+
+    # Clips of successive lengths, because a strided layer may reach the padding at only some of them.
+    fewest_frames = 16 * model.config.encoder.subsampling_factor
+    lengths = [(fewest_frames + extra) * model.config.features.hop_samples for extra in range(4)]
+    noise = 0.1 * torch.randn(2 * lengths[-1])
+    try:
+        batch = encode(*lengths, len(noise))
+    except Exception:  # It may need a GPU. If it is broken, the first training step says how.
+        return None
+    for length, batched in zip(lengths, batch, strict=False):
+        frames = model.config.output_lengths(length)
+        alone = encode(length)[0, :frames]
+        if (batched[:frames] - alone).abs().max() > _ROUNDING * alone.abs().max():
+            return (
+                "gives a clip another output in a padded batch than alone; mask the frames beyond `lengths` before "
+                "every layer that looks across time, and give a bidirectional RNN a pack_padded_sequence"
+            )
+    try:
+        encode(1)
+    except (RuntimeError, ValueError, IndexError) as error:
+        return f"fails on a clip of one frame ({error}); pad the input of its convolutions and pooling layers"
+    return None
 
 
 class StoredCtc(NamedTuple):

@@ -21,7 +21,7 @@ from torch import Tensor, nn
 
 from sayhear.base.errors import SayhearError, suggest
 from sayhear.base.schema import Config
-from sayhear.nn.layers import Count
+from sayhear.nn.layers import Length
 
 if TYPE_CHECKING:
     from sayhear.nn.onnx.graph import Value
@@ -77,7 +77,7 @@ class Encoder(nn.Module, ABC):
     def forward(self, features: Tensor, lengths: Tensor, extents: Tensor) -> Tensor:
         """Encode (batch, frames, feature width) as (batch, output frames, width).
 
-        The output has exactly `output_lengths(frames)` frames.
+        The output has exactly `output_lengths(frames)` frames. A clip may be as short as one frame.
 
         `lengths` counts each clip's real frames. `extents` also counts the padding that the features give a clip
         when it is alone; most encoders ignore it. A clip's output must not depend on any frame beyond that. An
@@ -121,8 +121,8 @@ class EncoderConfig(Config, ABC):
         """Make the encoder, with new weights."""
 
     @abstractmethod
-    def output_lengths(self, frames: Count) -> Count:
-        """The output frames for so many feature frames. Use only `+`, `-`, `*` and `//`, which suit every `Count`."""
+    def output_lengths(self, frames: Length) -> Length:
+        """The output frames for so many feature frames. Use only `+`, `-`, `*` and `//`, which suit every `Length`."""
 
     @property
     @abstractmethod
@@ -235,10 +235,13 @@ def register_encoder(config: type[C]) -> type[C]:
     return config
 
 
+def is_custom(config: type[EncoderConfig]) -> bool:
+    return not config.__module__.startswith("sayhear.")
+
+
 def custom_encoders() -> tuple[str, ...]:
     """Where a worker process can look for the registered encoders, each as "module:class"."""
-    custom = (config for config in _table().values() if not config.__module__.startswith("sayhear."))
-    return tuple(f"{config.__module__}:{config.__qualname__}" for config in custom)
+    return tuple(f"{config.__module__}:{config.__qualname__}" for config in filter(is_custom, _table().values()))
 
 
 def register_custom_encoders(names: Sequence[str]) -> None:

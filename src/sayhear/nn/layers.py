@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import numpy as np
 import torch
@@ -13,11 +13,14 @@ from torch import Tensor, nn
 
 from sayhear.nn.device import in_float32_on_cpu
 
+if TYPE_CHECKING:
+    from sayhear.nn.onnx.graph import Value
+
 # A number of frames or samples: an int, a tensor with one for each clip, or a value in an ONNX graph.
-Count = Any
+Length = TypeVar("Length", int, Tensor, "Value")
 
 
-def at_least(count: Count, least: int) -> Count:
+def at_least(count: Length, least: int) -> Length:
     if isinstance(count, Tensor):
         return count.clamp(min=least)
     return max(count, least) if isinstance(count, int) else count.at_least(least)
@@ -29,7 +32,7 @@ def frame_mask(lengths: Tensor, frames: int) -> Tensor:
     return inside[:, :, None].float()
 
 
-def strided_lengths(lengths: Count, stride: int) -> Count:
+def strided_lengths(lengths: Length, stride: int) -> Length:
     """Lengths after a convolution whose padding makes up for its kernel."""
     return lengths if stride == 1 else (lengths + stride - 1) // stride
 

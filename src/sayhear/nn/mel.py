@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from torch import Tensor, nn
 
 from sayhear.base.schema import Config
-from sayhear.nn.layers import Count, at_least, frame_mask
+from sayhear.nn.layers import Length, at_least, frame_mask
 
 
 class MelConfig(Config):
@@ -100,14 +100,14 @@ class MelConfig(Config):
         edge, hop = self.edge_samples, self.hop_samples
         return max(self.fft_samples - edge + 1, hop) + (0 if self.centered else edge + hop)
 
-    def _whole_hops(self, samples: Count) -> Count:
+    def _whole_hops(self, samples: Length) -> Length:
         return (samples + (2 * self.edge_samples - self.fft_samples)) // self.hop_samples
 
-    def lengths(self, samples: Count) -> Count:
+    def lengths(self, samples: Length) -> Length:
         """The valid frames of a clip of so many samples. Even the shortest clip gets one."""
         return at_least(self._whole_hops(samples) + int(self.keep_last_frame), 1)
 
-    def extents(self, samples: Count) -> Count:
+    def extents(self, samples: Length) -> Length:
         """The frames that a clip has when it is alone, including those of `pad_value` at its end."""
         multiple = max(self.pad_to, 1)
         return (at_least(self._whole_hops(samples) + 1, 1) + (multiple - 1)) // multiple * multiple

@@ -24,7 +24,7 @@ from torch import Tensor, nn
 from sayhear.models.conformer.layers import Attention, Context, Step, Subsampling, Timeline
 from sayhear.models.encoders import CacheSource, Encoder, EncoderConfig, EncoderStep, StreamTiming
 from sayhear.nn.conv import KernelSize, Pointwise, along_width, conv
-from sayhear.nn.layers import BATCH_DRAWS, BatchNorm, Compilable, Count, Dropout, Rate, frame_mask
+from sayhear.nn.layers import BATCH_DRAWS, BatchNorm, Compilable, Dropout, Length, Rate, frame_mask
 
 if TYPE_CHECKING:
     from sayhear.nn.onnx.graph import Value
@@ -149,11 +149,11 @@ class ConformerConfig(EncoderConfig):
     def subsampling_stages(self) -> int:
         return self.stride.bit_length() - 1
 
-    def halved(self, count: Count) -> Count:
+    def halved(self, count: Length) -> Length:
         """The frames or bands that are left after one stage of subsampling."""
         return (count + (2 if self.causal_subsampling else 1)) // 2
 
-    def output_lengths(self, frames: Count) -> Count:
+    def output_lengths(self, frames: Length) -> Length:
         for _ in range(self.subsampling_stages):
             frames = self.halved(frames)
         return frames

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from sayhear.models.encoders import Encoder, EncoderConfig
 from sayhear.nn.conv import KernelSize, TimeConv
-from sayhear.nn.layers import Compilable, Count, Dropout, Rate, frame_mask, strided_lengths
+from sayhear.nn.layers import Compilable, Dropout, Length, Rate, frame_mask, strided_lengths
 
 if TYPE_CHECKING:
     from sayhear.nn.onnx.graph import Value
@@ -42,7 +42,7 @@ class GatedConvConfig(EncoderConfig):
     def build(self, feature_width: int) -> GatedConvEncoder:
         return GatedConvEncoder(feature_width, self)
 
-    def output_lengths(self, frames: Count) -> Count:
+    def output_lengths(self, frames: Length) -> Length:
         return strided_lengths(frames, self.stride)
 
     @property

@@ -18,9 +18,9 @@ from sayhear.nn.conv import KernelSize, TimeConv
 from sayhear.nn.layers import (
     BatchNorm,
     Compilable,
-    Count,
     Dropout,
     InitMode,
+    Length,
     Rate,
     frame_mask,
     initialize,
@@ -117,7 +117,7 @@ class JasperConfig(EncoderConfig):
     def build(self, feature_width: int) -> JasperEncoder:
         return JasperEncoder(feature_width, self)
 
-    def output_lengths(self, frames: Count) -> Count:
+    def output_lengths(self, frames: Length) -> Length:
         return strided_lengths(frames, self.subsampling_factor)
 
     @property

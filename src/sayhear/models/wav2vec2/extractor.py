@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from sayhear.base.schema import Config
 from sayhear.nn.conv import along_width
-from sayhear.nn.layers import Count, Dropout, Rate, at_least, frame_mask
+from sayhear.nn.layers import Dropout, Length, Rate, at_least, frame_mask
 
 _Sizes = Annotated[tuple[Annotated[int, Field(gt=0, le=16384)], ...], Field(min_length=1, max_length=32)]
 # The first layer's output is a hundred times the audio's size. A CPU is quickest on about this many values at once.
@@ -80,11 +80,11 @@ class WaveformConfig(Config):
         layers = zip(itertools.pairwise((1, *self.channels)), self.kernels, strict=True)
         return sum(inputs * outputs * kernel for (inputs, outputs), kernel in layers)
 
-    def lengths(self, samples: Count) -> Count:
+    def lengths(self, samples: Length) -> Length:
         """The valid frames of a clip of so many samples. Even the shortest clip gets one."""
         return at_least(samples - self.reach_samples, 0) // self.hop_samples + 1
 
-    def extents(self, samples: Count) -> Count:
+    def extents(self, samples: Length) -> Length:
         """The same as `lengths`, because these features add no padding."""
         return self.lengths(samples)
 

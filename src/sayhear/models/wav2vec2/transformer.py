@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from sayhear.models.encoders import Encoder, EncoderConfig
 from sayhear.nn.conv import Pointwise, along_width
-from sayhear.nn.layers import BATCH_DRAWS, Compilable, Count, Dropout, Rate, frame_mask
+from sayhear.nn.layers import BATCH_DRAWS, Compilable, Dropout, Length, Rate, frame_mask
 
 if TYPE_CHECKING:
     from sayhear.nn.onnx.graph import Value
@@ -75,7 +75,7 @@ class TransformerConfig(EncoderConfig):
     def build(self, feature_width: int) -> TransformerEncoder:
         return TransformerEncoder(self)
 
-    def output_lengths(self, frames: Count) -> Count:
+    def output_lengths(self, frames: Length) -> Length:
         return frames
 
     @property

@@ -21,7 +21,8 @@ from sayhear.base import console
 from sayhear.data.config import SilenceTrim
 from sayhear.data.corpus import Corpus, Problem
 from sayhear.data.dataset import Dataset
-from sayhear.models.ctc import CtcModel
+from sayhear.models.ctc import CtcModel, check_encoder
+from sayhear.models.encoders import is_custom
 from sayhear.nn.mel import MelConfig
 from sayhear.tasks.ctc.folder import blank_model
 from sayhear.tasks.ctc.initial_model import initial_model, quoted_symbols
@@ -56,6 +57,8 @@ class CtcPreparation(ClipPreparation[CtcRecipe, CtcTask]):
         dataset.corpus.require_text()
         model, tokenizer, notes = initial_model(loaded, dataset.corpus)
         self.warnings += notes
+        if is_custom(type(model.config.encoder)):
+            check_encoder(model)
         targets = TargetEncoder(recipe.text, tokenizer, turkic_corpus=looks_turkic(dataset.corpus.texts))
 
         if rate := _measure_speaking_rate(dataset, targets):
