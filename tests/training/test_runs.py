@@ -243,7 +243,7 @@ def test_a_clip_that_has_gone_since_is_named_on_resuming(tmp_path):
     data = write_corpus(tmp_path / "data", 8)
     train(data, tmp_path / "run", steps=1)
     (tmp_path / "data/5.wav").unlink()
-    with pytest.raises(SayhearError, match=r"1 clips have gone since.*5\.wav"):
+    with pytest.raises(SayhearError, match=r"1 clip of it can no longer be used.*5\.wav"):
         train(data, tmp_path / "run", steps=2)
 
 

@@ -112,9 +112,10 @@ def _require_usable(folder: Path, recipe: BaseRecipe, identity: dict[str, Any], 
     if recipe.start_name != _START:
         changed = [recipe.start_name if change.startswith(_START) else change for change in changed]
     known = (folder / PROBLEMS).read_text().splitlines() if (folder / PROBLEMS).exists() else []
-    missing = (problem for problem in problems if problem.kind == "missing-audio")
-    lost = [problem for problem in missing if problem_line(problem).strip() not in known]
-    raise AnotherRun(folder, changed, f"{len(lost):,} clips have gone since, such as {lost[0]}. " if lost else "")
+    left_out = (problem for problem in problems if problem.kind != "wrong-duration")
+    lost = [problem for problem in left_out if problem_line(problem).strip() not in known]
+    note = f"{console.counted(len(lost), 'clip')} of it can no longer be used, such as {lost[0]}. " if lost else ""
+    raise AnotherRun(folder, changed, note)
 
 
 def _migrated(stored: Any, identity: dict[str, Any], recipe: BaseRecipe) -> Any:

@@ -56,7 +56,7 @@ def write_sherpa(folder: Path, model: CtcModel, tokenizer: Tokenizer, int8: bool
         return []
     return [
         f"its features have a {config.window} window of {window_ms:g} ms every {hop_ms:g} ms. They are estimated from "
-        "sherpa-onnx's, of 25 ms every 10 ms, so some words may differ; score it on your symbol clips"
+        "sherpa-onnx's, of 25 ms every 10 ms, so some words may differ; score it on your own clips"
     ]
 
 
