@@ -110,7 +110,7 @@ def test_two_writers_of_one_file_do_not_mix(tmp_path):
 @pytest.mark.parametrize("exists", [False, True])
 def test_scratch_is_cleared_once_its_process_is_dead(tmp_path, exists):
     program = (
-        "import pathlib, sys; from sayhear import files\n"
+        "import pathlib, sys; from sayhear.base import files\n"
         "with files.new_folder(pathlib.Path(sys.argv[1])) as scratch:\n"
         "    (scratch / 'half').touch(); print(flush=True); sys.stdin.read()"
     )
