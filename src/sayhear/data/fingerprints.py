@@ -1,8 +1,9 @@
 """Knowing a clip by its sound, whatever its name, format, level or sample rate, and whatever silence surrounds it.
 
-A fingerprint is 256 bits, after Haitsma and Kalker (2002): the sound is cut into 17 spans of time and 17 bands, and
-each bit says whether the step in energy from one band to the next grows from one span to the next. Speech cannot be
-recovered from it. Segments of one recording are also compared by their times.
+A fingerprint holds two patterns of 256 bits, one over the whole clip and one over its loud part. Following Haitsma and
+Kalker (2002), the sound is cut into 17 spans of time and 17 bands, and each bit says whether the step in energy from
+one band to the next grows from one span to the next. Speech cannot be recovered from it. Segments of one recording are
+also compared by their times.
 """
 
 from __future__ import annotations
@@ -190,10 +191,10 @@ class CopyFinder:
         return np.flatnonzero(self._all.found_in(known)) if len(known) else np.zeros(0, np.int64)
 
 
-def copied_from(corpus: Corpus, other: Corpus) -> Mask:
+def copied_from(corpus: Corpus, other: Corpus, fingerprinter: Fingerprinter | None = None) -> Mask:
     """Which clips of `corpus` are the same audio as one of `other`."""
     copied = np.zeros(len(corpus), bool)
-    copied[CopyFinder(corpus).copies_of(other)] = True
+    copied[CopyFinder(corpus, fingerprinter).copies_of(other)] = True
     return copied
 
 
@@ -209,9 +210,9 @@ class ClipHistory:
     trained: Fingerprints = field(default_factory=Fingerprints)
     held_out: Fingerprints = field(default_factory=Fingerprints)
 
-    def trained_on(self, corpus: Corpus) -> Mask:
+    def trained_on(self, corpus: Corpus, fingerprinter: Fingerprinter | None = None) -> Mask:
         trained = np.zeros(len(corpus), bool)
-        trained[CopyFinder(corpus).rows_among(self.trained)] = True
+        trained[CopyFinder(corpus, fingerprinter).rows_among(self.trained)] = True
         return trained
 
     def save(self, folder: Path) -> None:

@@ -9,16 +9,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from sayhear.base.console import counted
 from sayhear.data.config import DataConfig
 from sayhear.data.corpus import Corpus
 from sayhear.data.dataset import Dataset
-from sayhear.data.fingerprints import CopyFinder, Fingerprinter, Mask, history_file, read_history
+from sayhear.data.fingerprints import Fingerprinter, Mask, copied_from, history_file, read_history
 from sayhear.data.listing import DefaultSplit
 from sayhear.data.split import hold_out
 from sayhear.tasks.recipe import ClipRecipe
+from sayhear.training.run_folder import MARKER
 
 OpenScored = Callable[[DataConfig, DefaultSplit], Dataset]
 
@@ -46,16 +45,11 @@ class Splitter:
         self._warnings = warnings
         self.history = read_history(recipe.init)
         self.fingerprinter = Fingerprinter()
-        if recipe.init and Path(recipe.init, "run.json").is_file() and not history_file(recipe.init):
+        if recipe.init and Path(recipe.init, MARKER).is_file() and not history_file(recipe.init):
             warnings.append(
                 f"{recipe.init}: has no record of the clips that it was trained on, so validation may use some of "
                 "them; give --valid clips that it has never heard"
             )
-
-    def _also_in(self, dataset: Dataset, other: Dataset) -> Mask:
-        copied = np.zeros(len(dataset), bool)
-        copied[CopyFinder(dataset.corpus, self.fingerprinter).copies_of(other.corpus)] = True
-        return copied
 
     def _without(self, dataset: Dataset, unwanted: Mask, outcome: str) -> Dataset:
         if not unwanted.any():
@@ -66,16 +60,16 @@ class Splitter:
         return dataset.select(~unwanted)
 
     def _without_history(self, scored: Dataset) -> Dataset:
-        heard = self.history.trained_on(scored.corpus)
+        heard = self.history.trained_on(scored.corpus, self.fingerprinter)
         return self._without(scored, heard, "not scored, as the model of --init was trained on the same audio")
 
     def _separate(self, train: Dataset, scored: Dataset) -> tuple[Dataset, Dataset]:
         """Take shared audio out of `train`; or out of `scored`, if training would be empty or its clips are fixed."""
-        shared = self._also_in(train, scored)
+        shared = copied_from(train.corpus, scored.corpus, self.fingerprinter)
         if not shared.any():
             return train, scored
         if shared.all() or self._recipe.hold_out.rule == "shuffled":
-            trained = self._also_in(scored, train.select(shared))
+            trained = copied_from(scored.corpus, train.corpus.select(shared), self.fingerprinter)
             return train, self._without(scored, trained, "not scored, as the same audio is trained on")
         return self._without(train, shared, f"not trained on, as {scored.corpus.name} has the same audio"), scored
 
